@@ -1,0 +1,1 @@
+"""Measures each part beside its peers. `make bench` runs them all."""
