@@ -1,0 +1,188 @@
+"""Numbered checkpoints of any trackable objects, safe against crashes and damage."""
+
+import json
+import operator
+import os
+import re
+import tempfile
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import tensorflow as tf
+
+from tf_databuf.training import manifest
+from tf_databuf.training.manifest import SavedCheckpoint
+
+# "step-500-7" is the seventh save in its folder. The serial number orders the saves, and keeps a
+# second save of one step from writing over the first.
+_NAME = re.compile(r"step-\d+-(?P<serial>\d+)(?=$|\.|_temp)")
+
+
+class Checkpointer:
+    """Saves objects under a step number, and loads the newest checkpoint that is whole.
+
+    >>> counter = tf.Variable(7)
+    >>> _ = tdb.Checkpointer("run", counter=counter).save(10)
+    >>> counter = tf.Variable(0)
+    >>> tdb.Checkpointer("run", counter=counter).load()
+    10
+    >>> int(counter)
+    7
+
+    A process may die at any moment of a save. The checkpoints are ordinary ones, so
+    `tf.train.latest_checkpoint` and `tf.train.Checkpoint` read them too. One process at a time may
+    save into a folder.
+
+    Args:
+        directory: the folder for the checkpoints. The first save creates it.
+        max_to_keep: how many of the latest saves stay; None keeps all.
+        **objects: anything that `tf.train.Checkpoint` takes.
+    """
+
+    def __init__(
+        self, directory: str | os.PathLike[str], *, max_to_keep: int | None = 3, **objects: Any
+    ) -> None:
+        if max_to_keep is not None and operator.index(max_to_keep) < 1:
+            raise ValueError(
+                f"Checkpointer: max_to_keep must be positive or None, not {max_to_keep}."
+            )
+        directory = os.fspath(directory).removeprefix("file://")
+        self.directory = directory.rstrip("/") if "://" in directory else os.path.abspath(directory)
+        if re.search(r"[*?[\\]", self.directory):
+            raise ValueError(
+                f"Checkpointer: TensorFlow would take {self.directory} for a pattern, and not find "
+                "its checkpoints again. Choose a path without *, ?, [ and \\."
+            )
+        self._state_file = os.path.join(self.directory, "checkpoint")
+        self._max_to_keep = max_to_keep
+        self._checkpoint = tf.train.Checkpoint(**objects)
+        _ = self._checkpoint.save_counter  # Created on first use, and every save holds it.
+
+    def save(self, step: int | tf.Tensor | tf.Variable, metadata: Any = None) -> str:
+        """Saves the objects, and returns the checkpoint's path once it is on the disk.
+
+        Args:
+            step: the number that `load` will return.
+            metadata: anything JSON can hold, to be read through `checkpoints` without restoring.
+        """
+        step = operator.index(step.numpy() if tf.is_tensor(step) else step)
+        if step < 0:
+            raise ValueError(f"Checkpointer.save: step must not be negative, but is {step}.")
+        json.dumps(metadata)  # Fails before anything is written.
+        self._refuse_foreign_checkpoints()
+        self._create_directory()
+
+        serial = 1 + max((serial for serial, _ in self._entries()), default=0)
+        manager = self._manager(f"step-{step}")
+        # Callbacks run before the manager deletes an older checkpoint.
+        options = tf.train.CheckpointOptions(
+            experimental_write_callbacks=[
+                lambda path: manifest.commit(SavedCheckpoint(path, step, metadata))
+            ]
+        )
+        path = manager.save(serial, options=options)
+        self._remove_leftovers()
+        return path
+
+    def load(self, checkpoint: SavedCheckpoint | None = None) -> int:
+        """Restores the objects and returns the step, or -1 where nothing was saved.
+
+        Damaged checkpoints are passed over with a warning. If the objects don't fit the
+        checkpoint, the error leaves them as they were.
+
+        Args:
+            checkpoint: one of `checkpoints()`; by default the newest.
+
+        Raises:
+            tf.errors.DataLossError: there are checkpoints, and all are damaged.
+            ValueError: the checkpoint is of other objects.
+        """
+        checkpoint = checkpoint or next(self.checkpoints(), None)
+        if checkpoint is None:
+            return -1
+        # Objects restore one after another, and the last may be the one that refuses.
+        with tempfile.TemporaryDirectory(prefix="tf_databuf-") as folder:
+            before = self._checkpoint.write(os.path.join(folder, "before"))
+            try:
+                self._restore(checkpoint.path)
+            except BaseException:
+                self._checkpoint.read(before)
+                raise
+        return checkpoint.step
+
+    def checkpoints(self) -> Iterator[SavedCheckpoint]:
+        """The whole checkpoints, newest first. Each is verified when its turn comes."""
+        self._refuse_foreign_checkpoints()
+        paths, damaged = self._committed(), 0
+        for path in paths:
+            try:
+                yield manifest.verify(path)
+            except manifest.DamageError as damage:
+                damaged += 1
+                message = f"Passing over the damaged checkpoint {path}: {damage}."
+                warnings.warn(message, RuntimeWarning, stacklevel=3)
+        if paths and damaged == len(paths):
+            raise tf.errors.DataLossError(
+                None,
+                None,
+                f"Every checkpoint in {self.directory} is damaged. Put back a copy, or delete the "
+                "folder to start again.",
+            )
+
+    def _manager(self, name: str) -> tf.train.CheckpointManager:
+        try:
+            tf.train.get_checkpoint_state(self.directory)
+        except ValueError:  # A power cut can empty this file. The manifests say all that it did.
+            tf.io.gfile.remove(self._state_file)
+        return tf.train.CheckpointManager(
+            self._checkpoint, self.directory, self._max_to_keep, checkpoint_name=name
+        )
+
+    def _restore(self, path: str) -> None:
+        try:
+            self._checkpoint.read(path).expect_partial().assert_existing_objects_matched()
+        except (AssertionError, ValueError) as error:
+            raise ValueError(
+                f"Checkpoint {path} is of other objects. Build them as they were when it was "
+                f"saved, or use another folder. {error}"
+            ) from error
+
+    def _entries(self) -> list[tuple[int, str]]:
+        """The serial number and path of everything that saves have left, newest first."""
+        if not tf.io.gfile.exists(self.directory):
+            return []
+        entries = [
+            (int(match["serial"]), os.path.join(self.directory, name))
+            for name in tf.io.gfile.listdir(self.directory)
+            if (match := _NAME.match(name))
+        ]
+        return sorted(entries, reverse=True)
+
+    def _committed(self) -> list[str]:
+        paths = (path for _, path in self._entries() if path.endswith(manifest.SUFFIX))
+        return [path.removesuffix(manifest.SUFFIX) for path in paths]
+
+    def _create_directory(self) -> None:
+        missing, folder = [], self.directory
+        while "://" not in folder and not os.path.exists(folder):
+            missing.append(folder)
+            folder = os.path.dirname(folder)
+        tf.io.gfile.makedirs(self.directory)
+        for folder in missing:
+            manifest.sync(os.path.dirname(folder))
+
+    def _remove_leftovers(self) -> None:
+        """Deletes what the manager doesn't know of: old manifests, and saves that were cut off."""
+        kept = tuple(f"{path}." for path in self._committed()[: self._max_to_keep])
+        for _, path in self._entries():
+            if not path.startswith(kept):
+                (tf.io.gfile.rmtree if tf.io.gfile.isdir(path) else tf.io.gfile.remove)(path)
+
+    def _refuse_foreign_checkpoints(self) -> None:
+        """A manager would delete them in time, and `load` would start from nothing beside them."""
+        if tf.io.gfile.exists(self._state_file) and not self._committed():
+            raise ValueError(
+                f"{self.directory} holds checkpoints that no Checkpointer has committed. Read them "
+                "with tf.train.Checkpoint, and give the Checkpointer a folder of its own."
+            )
