@@ -1,5 +1,6 @@
 """Finds, checks, builds and loads the kernel library."""
 
-from tf_databuf._native.library import load_ops
+from tf_databuf._native.library import build, load_ops
+from tf_databuf._native.toolchain import BuildError
 
-__all__ = ["load_ops"]
+__all__ = ["BuildError", "build", "load_ops"]

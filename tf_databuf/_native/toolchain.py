@@ -4,6 +4,7 @@ An object file is named after everything that went into it, so a rebuild compile
 changed, and processes that share a folder of objects never see a stale or partial one.
 """
 
+import contextlib
 import fcntl
 import hashlib
 import os
@@ -11,12 +12,14 @@ import re
 import shlex
 import shutil
 import subprocess
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-WARNING_FLAGS = ("-Wall", "-Wextra", "-Wno-unused-parameter", "-Wno-missing-field-initializers")
-LIBRARY_FLAGS = ("-O2", "-ftree-vectorize", "-fPIC", "-fno-semantic-interposition")
+from tf_databuf._native.flags import WARNING_FLAGS, tensorflow_flags
+
+_COMPILERS = ("c++", "g++", "clang++")
+_MAX_JOBS = 8  # Each takes up to a gigabyte.
 
 # Parsing these is most of a kernel's compile time, so they are compiled once.
 _HEAVY_HEADERS = ("dataset.h", "op_kernel.h", "resource_mgr.h", "common_shape_fns.h")
@@ -27,19 +30,32 @@ class BuildError(RuntimeError):
     """The kernels could not be compiled."""
 
 
-def tensorflow_flags() -> tuple[list[str], list[str]]:
-    """The compile and link flags that code needs to call into the installed TensorFlow."""
-    import tensorflow as tf
+class NoCompilerError(BuildError):
+    """There is no C++ compiler to run."""
 
-    major, minor = tf.__version__.split(".")[:2]
-    include = tf.sysconfig.get_include()
-    compile_flags = [
-        *(flag for flag in tf.sysconfig.get_compile_flags() if not flag.startswith("-I")),
-        f"-isystem{include}",
-        "-DNDEBUG",  # TensorFlow's classes have another layout without it.
-        f"-DTDB_TF_VERSION={int(major) * 100 + int(minor)}",
-    ]
-    return compile_flags, tf.sysconfig.get_link_flags()
+
+def find_compiler(name: str | None = None) -> list[str]:
+    """The command of the compiler `name`, or else of $CXX, or else of the system's."""
+    name = (name or os.environ.get("CXX", "")).strip()
+    candidates = [name] if name else _COMPILERS
+    for command in map(shlex.split, candidates):
+        if shutil.which(command[0]):
+            return command
+    raise NoCompilerError(
+        f"tf_databuf has to compile its kernels, but found no C++ compiler (it looked for "
+        f"{', '.join(candidates)}). Install g++ or clang++, or set CXX to a C++17 compiler."
+    )
+
+
+@contextlib.contextmanager
+def locked(path: Path) -> Iterator[int]:
+    """Holds the lock for making `path`, and gives its descriptor."""
+    with path.with_name(f"{path.name}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        try:
+            yield lock.fileno()
+        finally:
+            fcntl.flock(lock, fcntl.LOCK_UN)  # Closing is not enough if a child has a copy.
 
 
 def included_files(root: Path, source: Path) -> set[Path]:
@@ -71,14 +87,13 @@ class Toolchain:
         compile_flags, self._link_flags = tensorflow_flags()
         self._root = root
         self._objects = objects
-        compiler = compiler or os.environ.get("CXX", "c++")
-        self._driver = [*shlex.split(compiler), *flags, "-pthread"]
+        self._driver = [*find_compiler(compiler), *flags, "-pthread"]
         self._compile = [*self._driver, *compile_flags, *WARNING_FLAGS, "-I."]
 
     def build(self, sources: Sequence[Path], output: Path, link_flags: Sequence[str]) -> None:
         """Compiles `sources` in parallel and links them; `output` appears whole or not at all."""
         self._objects.mkdir(parents=True, exist_ok=True)
-        with ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), 8)) as pool:
+        with ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), _MAX_JOBS)) as pool:
             objects = [str(path) for path in pool.map(self._object, sources)]
         # The default linker takes seven times as long to read TensorFlow's symbols.
         linker = ["-fuse-ld=gold"] if shutil.which("ld.gold") else []
@@ -87,10 +102,11 @@ class Toolchain:
     def _object(self, source: Path) -> Path:
         files = included_files(self._root, source)
         output = self._objects / f"{source.stem}-{digest(self._root, files, *self._compile)}.o"
-        if not output.exists():
-            heavy = any(b"tensorflow/core/framework/" in self._read(file) for file in files)
-            precompiled = ["-include", str(self._precompiled_header())] if heavy else []
-            self._make(output, [*self._compile, *precompiled, "-c", str(source)])
+        heavy = any(b"tensorflow/core/framework/" in self._read(file) for file in files)
+        precompiled = []
+        if heavy and not output.exists():
+            precompiled = ["-include", str(self._precompiled_header())]
+        self._make(output, [*self._compile, *precompiled, "-c", str(source)])
         return output
 
     def _read(self, file: Path) -> bytes:
@@ -108,14 +124,20 @@ class Toolchain:
 
     def _make(self, output: Path, command: list[str]) -> None:
         """Runs `command` to write `output`, unless another process gets there first."""
-        with output.with_name(f"{output.name}.lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+        with locked(output) as lock:
             if output.exists():
                 return
             partial = output.with_name(f"{output.name}.partial")
             done = subprocess.run(
-                [*command, "-o", str(partial)], cwd=self._root, capture_output=True, text=True
+                [*command, "-o", str(partial)],
+                cwd=self._root,
+                capture_output=True,
+                errors="replace",
+                pass_fds=[lock],  # A compiler that outlives this process still owns `partial`.
             )
             if done.returncode != 0:
-                raise BuildError(f"Could not build {output.name}:\n{done.stderr[-8000:]}")
+                raise BuildError(
+                    f"Could not build {output.name}: {command[0]} ended with status "
+                    f"{done.returncode}.\n{done.stderr[-8000:]}"
+                )
             partial.replace(output)
