@@ -1,0 +1,60 @@
+# Each target first installs what it needs into .venv, which it makes from $(BASE_PYTHON).
+# To use an environment of your own as it is, name its interpreter: make test PYTHON=python
+
+BASE_PYTHON = python3
+PYTHON = .venv/bin/python
+PARTS = snapshots buffers sequences buckets loader fit
+WORKERS = 2
+
+extras = $(if $(filter file,$(origin PYTHON)),$(addprefix .venv/extra-,$(1)))
+scripts = $(shell $(PYTHON) -c "import sysconfig; print(sysconfig.get_path('scripts'))")
+cxx_files = $(shell find kernels tests -name '*.cc' -o -name '*.h')
+
+.NOTPARALLEL:
+.PHONY: help demo test lint format bench fuzz kernels
+
+help:
+	@sed -n 's/^## //p' Makefile
+
+## make demo [IMAGES=folder]    snapshot, train, kill, resume, and compare the weights
+demo: $(call extras,examples) kernels
+	$(PYTHON) -m examples.kill_and_resume $(if $(IMAGES),--images="$$IMAGES")
+
+## make test [ARGS='-k name']   the Python and C++ tests, the doctests and the code in the docs
+test: $(call extras,dev examples) kernels
+	$(PYTHON) -m pytest --numprocesses=$(WORKERS) --dist=worksteal $(ARGS)
+
+## make lint                    ruff, mypy and clang-format
+lint: $(call extras,dev)
+	$(PYTHON) -m ruff check .
+	$(PYTHON) -m ruff format --check .
+	$(PYTHON) -m mypy
+	@echo clang-format --dry-run
+	@"$(scripts)/clang-format" --dry-run --Werror $(cxx_files)
+
+## make format                  rewrite the sources in the project's style
+format: $(call extras,dev)
+	$(PYTHON) -m ruff check --fix-only .
+	$(PYTHON) -m ruff format .
+	@"$(scripts)/clang-format" -i $(cxx_files)
+
+## make bench [PARTS=buffers]   measure each part beside its peers
+bench: $(call extras,bench examples) kernels
+	for part in $(PARTS); do $(PYTHON) -m benchmarks.$$part || exit; done
+
+## make fuzz [ARGS=...]         fuzz the snapshot parsers (needs clang++ with libFuzzer)
+fuzz: $(call extras,dev)
+	$(PYTHON) -m tests.kernels.fuzz.run $(ARGS)
+
+kernels:
+	$(PYTHON) -c "import tf_databuf; tf_databuf.load_ops()"
+
+.venv/ready:
+	$(BASE_PYTHON) -m venv .venv
+	$(PYTHON) -m pip install --quiet "setuptools>=77"
+	touch $@
+
+# An editable install compiles nothing, so it needs no second TensorFlow to build against.
+.venv/extra-%: pyproject.toml | .venv/ready
+	$(PYTHON) -m pip install --no-build-isolation --editable ".[$*]"
+	touch $@
