@@ -1,0 +1,136 @@
+"""Sentence pairs in buckets."""
+
+import hashlib
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tf_databuf.buckets import order, shard_format
+from tf_databuf.buckets.arguments import valid_seed
+from tf_databuf.buckets.definitions import BucketBatchSize, rows_per_batch
+from tf_databuf.buckets.files import PathLike
+
+
+class ParallelDataSet:
+    """One array of sources, of targets and perhaps of labels for each bucket.
+
+    >>> data = tdb.buckets.ParallelDataSet([np.ones((3, 5))], [np.ones((3, 6))])
+    >>> data.save("shard")
+    >>> tdb.buckets.ParallelDataSet.load("shard").get_bucket_counts()
+    [3]
+
+    Args:
+        source: numeric arrays of shape (rows, width) or (rows, width, factors), with 0 as
+            padding. They are not copied. A bucket may have no rows.
+        target: likewise.
+        label: likewise. Without it, a batch's target is `target` less its last position, and its
+            label is `target` less its first.
+        num_copies: how many rows at the end of each bucket only fill it up; see `fill_up`.
+    """
+
+    def __init__(
+        self,
+        source: Sequence[Any],
+        target: Sequence[Any],
+        label: Sequence[Any] | None = None,
+        *,
+        num_copies: Sequence[int] | None = None,
+    ) -> None:
+        self.source = _arrays("source", source)
+        self.target = _arrays("target", target)
+        self.label = None if label is None else _arrays("label", label)
+        counts = self.get_bucket_counts()
+        for name, arrays in self._sides().items():
+            if (rows := [len(array) for array in arrays]) != counts:
+                raise ValueError(
+                    f"ParallelDataSet: the buckets of source have {counts} rows, "
+                    f"but those of {name} have {rows}."
+                )
+        self.num_copies = [0] * len(self) if num_copies is None else [int(n) for n in num_copies]
+        if len(self.num_copies) != len(self) or not all(
+            0 <= copies < max(count, 1)
+            for copies, count in zip(self.num_copies, counts, strict=True)
+        ):
+            raise ValueError(f"Buckets of {counts} rows cannot hold {self.num_copies} copies.")
+
+    def __len__(self) -> int:
+        """The number of buckets."""
+        return len(self.source)
+
+    def get_bucket_counts(self) -> list[int]:
+        """The number of rows in each bucket."""
+        return [len(array) for array in self.source]
+
+    def fill_up(
+        self,
+        bucket_batch_sizes: Sequence[BucketBatchSize],
+        fill_up: str = "replicate",
+        seed: int = 0,
+    ) -> "ParallelDataSet":
+        """A data set in which random copies of a bucket's rows complete its last batch.
+
+        The copies stay marked, also in a saved shard, and iterators give them the weight 0.
+        """
+        check_fill_up(fill_up)
+        seed = valid_seed(seed)
+        rows, num_copies = [], []
+        for bucket, batch_size in enumerate(rows_per_batch(bucket_batch_sizes, len(self))):
+            count = len(self.source[bucket]) - self.num_copies[bucket]
+            copies = order.filled_up(order.permutation(count, seed, bucket), batch_size)[count:]
+            rows.append(np.concatenate([np.arange(count), copies]))
+            num_copies.append(len(copies))
+        sides = {
+            name: [array[chosen] for array, chosen in zip(arrays, rows, strict=True)]
+            for name, arrays in self._sides().items()
+        }
+        return ParallelDataSet(**sides, num_copies=num_copies)
+
+    def save(self, path: PathLike) -> None:
+        """Writes a shard: a snapshot in the folder `path`. It replaces an earlier shard there."""
+        shard_format.write(path, self._sides(), self.header())
+
+    @classmethod
+    def load(cls, path: PathLike) -> "ParallelDataSet":
+        sides, header = shard_format.read(path)
+        return cls(**sides, num_copies=header.num_copies)
+
+    def header(self) -> shard_format.Header:
+        """What an iterator has to know of this data before it reads any."""
+        digest = hashlib.sha256(repr(self.num_copies).encode())
+        for name, arrays in self._sides().items():
+            for array in arrays:
+                digest.update(f"{name} {array.dtype.name} {array.shape}".encode())
+                digest.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+        specs = {
+            name: [tf.TensorSpec(array.shape, array.dtype) for array in arrays]
+            for name, arrays in self._sides().items()
+        }
+        return shard_format.Header(specs, self.num_copies, digest.hexdigest())
+
+    def _sides(self) -> dict[str, list[np.ndarray]]:
+        sides = {"source": self.source, "target": self.target, "label": self.label}
+        return {name: arrays for name, arrays in sides.items() if arrays is not None}
+
+
+def check_fill_up(fill_up: str) -> None:
+    if fill_up != "replicate":
+        raise ValueError(f'fill_up must be "replicate", but is {fill_up!r}.')
+
+
+def _arrays(name: str, values: Sequence[Any]) -> list[np.ndarray]:
+    return [_array(f"ParallelDataSet: {name}[{i}]", value) for i, value in enumerate(values)]
+
+
+def _array(name: str, value: Any) -> np.ndarray:
+    array = np.asarray(value)
+    if array.dtype.kind not in "iufc" and array.dtype != tf.bfloat16.as_numpy_dtype:
+        raise TypeError(f"{name} must be numeric, but has dtype {array.dtype}.")
+    if array.shape == (0,):
+        array = array.reshape(0, 0)
+    if array.ndim not in (2, 3) or (len(array) > 0 and array.shape[2:] == (0,)):
+        raise ValueError(
+            f"{name} has shape {array.shape}, but must be (rows, width) or (rows, width, factors)."
+        )
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))

@@ -1,0 +1,130 @@
+"""The folder that `prepare` writes, and its report."""
+
+import dataclasses
+import functools
+from pathlib import Path
+from typing import Any
+
+from tf_databuf.buckets import files
+from tf_databuf.buckets.definitions import Bucket, define_bucket_batch_sizes
+from tf_databuf.buckets.iterators import ShardedParallelSampleIter
+from tf_databuf.buckets.vocabulary import Vocabulary
+
+REPORT_FILE = "prepared.json"
+SOURCE_VOCABULARY_FILE = "vocabulary.source.json"
+TARGET_VOCABULARY_FILE = "vocabulary.target.json"
+
+_KIND = "report of prepared data"
+_COUNTS = ("num_shards", "dropped_empty", "dropped_too_long")
+
+
+def shard_name(shard: int) -> str:
+    return f"shard.{shard:05}"
+
+
+@dataclasses.dataclass
+class BucketReport:
+    """What one bucket holds. Tokens are a sentence's words and its end mark."""
+
+    bucket: Bucket
+    pairs: int = 0
+    source_tokens: int = 0
+    target_tokens: int = 0
+
+    @property
+    def padding(self) -> float:
+        """The share of the bucket's positions that hold no token."""
+        positions = self.pairs * sum(self.bucket)
+        return 1 - (self.source_tokens + self.target_tokens) / positions if positions else 0.0
+
+    @property
+    def average_target_len(self) -> float | None:
+        return self.target_tokens / self.pairs if self.pairs else None
+
+
+@dataclasses.dataclass(frozen=True)
+class PreparedData:
+    """Vocabularies and shards in the folder `path`. `str()` gives the report as a table."""
+
+    path: Path
+    num_shards: int
+    dropped_empty: int
+    dropped_too_long: int
+    bucket_reports: list[BucketReport]
+
+    @classmethod
+    def open(cls, path: files.PathLike) -> "PreparedData":
+        report = Path(path, REPORT_FILE)
+        types = {**dict.fromkeys(_COUNTS, int), "buckets": list}
+        fields = files.from_json(_KIND, report.read_bytes(), report, types)
+        try:
+            reports = [
+                BucketReport(tuple(b["bucket"]), b["pairs"], b["source_tokens"], b["target_tokens"])
+                for b in fields.pop("buckets")
+            ]
+        except (KeyError, TypeError):
+            raise ValueError(f"{report} is damaged: a bucket's record is incomplete.") from None
+        return cls(Path(path), bucket_reports=reports, **fields)
+
+    @property
+    def kept(self) -> int:
+        return sum(report.pairs for report in self.bucket_reports)
+
+    @property
+    def buckets(self) -> list[Bucket]:
+        return [report.bucket for report in self.bucket_reports]
+
+    @property
+    def shard_paths(self) -> list[Path]:
+        return [self.path / shard_name(shard) for shard in range(self.num_shards)]
+
+    @functools.cached_property
+    def source_vocabulary(self) -> Vocabulary:
+        return Vocabulary.load(self.path / SOURCE_VOCABULARY_FILE)
+
+    @functools.cached_property
+    def target_vocabulary(self) -> Vocabulary:
+        return Vocabulary.load(self.path / TARGET_VOCABULARY_FILE)
+
+    def iterator(
+        self,
+        batch_size: int,
+        batch_by_words: bool = False,
+        batch_num_devices: int = 1,
+        *,
+        seed: int = 0,
+    ) -> ShardedParallelSampleIter:
+        """An iterator over the shards, with batch sizes from `define_bucket_batch_sizes`."""
+        averages = [report.average_target_len for report in self.bucket_reports]
+        sizes = define_bucket_batch_sizes(
+            self.buckets, batch_size, batch_by_words, batch_num_devices, averages
+        )
+        return ShardedParallelSampleIter(
+            self.shard_paths, self.buckets, batch_size, sizes, seed=seed
+        )
+
+    def as_dict(self) -> dict[str, Any]:
+        """The report, ready for JSON."""
+        return {
+            "kept": self.kept,
+            **{name: getattr(self, name) for name in _COUNTS},
+            "buckets": [
+                {**dataclasses.asdict(report), "padding": round(report.padding, 4)}
+                for report in self.bucket_reports
+            ],
+        }
+
+    def write_report(self) -> None:
+        files.write_text(self.path / REPORT_FILE, files.to_json(_KIND, self.as_dict()))
+
+    def __str__(self) -> str:
+        lines = [f"{'bucket':>12} {'pairs':>12} {'padding':>8}"]
+        lines += [
+            f"{report.bucket!s:>12} {report.pairs:>12,} {report.padding:>8.1%}"
+            for report in self.bucket_reports
+        ]
+        lines.append(
+            f"Pairs kept: {self.kept:,}. Dropped: {self.dropped_empty:,} with an empty side, "
+            f"{self.dropped_too_long:,} too long. Shards: {self.num_shards:,}."
+        )
+        return "\n".join(lines)

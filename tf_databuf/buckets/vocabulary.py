@@ -1,0 +1,88 @@
+"""Words and their ids."""
+
+import collections
+import heapq
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from tf_databuf.buckets import files
+from tf_databuf.buckets.text import split_words
+
+_KIND = "vocabulary"
+_RESERVED = ("<pad>", "<unk>", "<s>", "</s>")
+_MIN_COUNTED_WORDS = 2_000_000
+
+
+class Vocabulary:
+    """Numbers `words` from 4 on. No text maps to a reserved id: a literal "</s>" is a word.
+
+    >>> vocabulary = tdb.buckets.Vocabulary(["the", "cat"])
+    >>> vocabulary.encode("the black cat")
+    [4, 1, 5]
+    >>> vocabulary.decode([2, 4, 1, 5, 3, 0])
+    'the <unk> cat'
+    """
+
+    PAD, UNKNOWN, START, END = range(len(_RESERVED))
+
+    def __init__(self, words: Iterable[str]) -> None:
+        self.words = tuple(words)
+        if not all(isinstance(word, str) for word in self.words):
+            raise ValueError("A vocabulary's words must be strings.")
+        self._spellings = _RESERVED + self.words
+        self._ids = {word: i for i, word in enumerate(self.words, start=len(_RESERVED))}
+        if len(self._ids) != len(self.words):
+            raise ValueError("A vocabulary's words must be distinct.")
+
+    def __len__(self) -> int:
+        """The number of ids, the reserved ones included: the size of an embedding."""
+        return len(self._spellings)
+
+    def encode(self, sentence: str | Sequence[str]) -> list[int]:
+        """The ids of a sentence's words, with no start or end mark."""
+        words = split_words(sentence) if isinstance(sentence, str) else sentence
+        id_of, unknown = self._ids.get, self.UNKNOWN
+        return [id_of(word, unknown) for word in words]
+
+    def decode(self, ids: Iterable[int]) -> str:
+        """The words up to the first end mark."""
+        words = []
+        for i in map(int, ids):
+            if not 0 <= i < len(self):
+                raise ValueError(f"There is no id {i} in a vocabulary of size {len(self)}.")
+            if i == self.END:
+                break
+            if i not in (self.PAD, self.START):
+                words.append(self._spellings[i])
+        return " ".join(words)
+
+    def save(self, path: files.PathLike) -> None:
+        files.write_text(path, files.to_json(_KIND, {"reserved": _RESERVED, "words": self.words}))
+
+    @classmethod
+    def load(cls, path: files.PathLike) -> "Vocabulary":
+        return cls(files.from_json(_KIND, Path(path).read_bytes(), path, {"words": list})["words"])
+
+
+class WordCounter:
+    """Finds the `num_words` most frequent words in bounded memory.
+
+    Counts are exact up to millions of distinct words. Past that, the rarest are forgotten.
+    """
+
+    def __init__(self, num_words: int) -> None:
+        self._num_words = num_words
+        self._capacity = max(_MIN_COUNTED_WORDS, 4 * num_words)
+        self._counts: collections.Counter[str] = collections.Counter()
+
+    def add(self, words: Iterable[str]) -> None:
+        self._counts.update(words)
+        if len(self._counts) > self._capacity:
+            self._counts = collections.Counter(dict(self._most_frequent(self._capacity // 2)))
+
+    def vocabulary(self, min_count: int) -> Vocabulary:
+        frequent = self._most_frequent(self._num_words)
+        return Vocabulary(word for word, count in frequent if count >= min_count)
+
+    def _most_frequent(self, limit: int) -> list[tuple[str, int]]:
+        return heapq.nsmallest(limit, self._counts.items(), key=lambda item: (-item[1], item[0]))
