@@ -1,0 +1,184 @@
+#include <algorithm>
+#include <cstdint>
+#include <limits>
+#include <numeric>
+#include <set>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/match.h"
+#include "kernels/core/buckets/plan.h"
+#include "kernels/core/random.h"
+#include "tests/kernels/testing.h"
+
+namespace tf_databuf {
+namespace {
+
+using Rows = std::vector<int64_t>;
+using Columns = std::vector<std::vector<int64_t>>;
+
+absl::StatusOr<BucketPlan> Plan(const Columns& columns, int64_t batch_tokens,
+                                std::vector<int64_t> boundaries = {}, bool drop_long = false) {
+  const auto read = [&](int column, int64_t first, absl::Span<int64_t> lengths) {
+    std::copy_n(columns[column].begin() + first, lengths.size(), lengths.begin());
+    return absl::OkStatus();
+  };
+  return BucketPlan::Create(
+      columns[0].size(), read,
+      {static_cast<int>(columns.size()), batch_tokens, std::move(boundaries), drop_long});
+}
+
+Columns RandomLengths(int num_columns, int64_t rows, int64_t longest, uint64_t seed) {
+  Columns columns(num_columns, std::vector<int64_t>(rows));
+  for (int c = 0; c < num_columns; ++c) {
+    for (int64_t row = 0; row < rows; ++row) {
+      columns[c][row] = Below(Derive(Derive(seed, c), row), longest + 1);
+    }
+  }
+  return columns;
+}
+
+// Runs all workers from `position`, which it advances, to the epoch's end or for `steps`.
+std::vector<BucketPlan::Step> Run(const BucketPlan& plan, int64_t epoch, int64_t shards,
+                                  int64_t& position, int64_t steps = -1) {
+  std::vector<BucketPlan::Step> batches;
+  for (; position < plan.end_position() && steps != 0; --steps) {
+    for (int64_t shard = 0; shard < shards; ++shard) {
+      batches.push_back(plan.StepAt(7, epoch, position, shard, shards));
+      EXPECT_EQ(batches.back().next_position, batches[batches.size() - 1 - shard].next_position);
+    }
+    EXPECT(batches.back().next_position > position);
+    position = batches.back().next_position;
+  }
+  return batches;
+}
+
+std::vector<BucketPlan::Step> WholeEpoch(const BucketPlan& plan, int64_t epoch = 0,
+                                         int64_t shards = 1) {
+  int64_t position = 0;
+  return Run(plan, epoch, shards, position);
+}
+
+Rows Joined(const std::vector<BucketPlan::Step>& batches, Rows rows = {}) {
+  for (const auto& batch : batches) rows.insert(rows.end(), batch.rows.begin(), batch.rows.end());
+  return rows;
+}
+
+void ExpectEachOnce(Rows rows, int64_t count) {
+  Rows all(count);
+  std::iota(all.begin(), all.end(), 0);
+  std::sort(rows.begin(), rows.end());
+  EXPECT(rows == all);
+}
+
+int64_t PaddedTokens(const Columns& columns, const Rows& rows) {
+  int64_t tokens = 0;
+  for (const auto& lengths : columns) {
+    int64_t longest = 0;
+    for (int64_t row : rows) longest = std::max(longest, lengths[row]);
+    tokens += longest * rows.size();
+  }
+  return tokens;
+}
+
+TEST(EveryRowComesOnceWithinTheBudgetAndWorkersKeepStep) {
+  for (uint64_t seed = 0; seed < 300; ++seed) {
+    const int num_columns = 1 + seed % kMaxLengthColumns;
+    const int64_t rows = Below(Derive(seed, 100), 300);
+    const int64_t longest = 1 + Below(Derive(seed, 101), seed % 2 ? 20 : 5000);
+    const int64_t budget = num_columns * longest * (1 + Below(Derive(seed, 102), 8));
+    const int64_t shards = 1 + Below(Derive(seed, 103), 9);
+    const Columns columns = RandomLengths(num_columns, rows, longest, seed);
+    const BucketPlan plan = VALUE_OF(Plan(columns, budget));
+    const auto batches = WholeEpoch(plan, seed, shards);
+    EXPECT_EQ(static_cast<int64_t>(batches.size()), plan.StepsPerEpoch(shards) * shards);
+    for (const auto& batch : batches) EXPECT(PaddedTokens(columns, batch.rows) <= budget);
+    ExpectEachOnce(Joined(batches), rows);
+  }
+}
+
+TEST(WorkersMayChangeAtEveryStep) {
+  for (uint64_t seed = 0; seed < 500; ++seed) {
+    const BucketPlan plan = VALUE_OF(Plan(RandomLengths(1, 40, 10, seed), 10 + seed % 30));
+    Rows rows;
+    for (int64_t position = 0, step = 0; position < plan.end_position(); ++step) {
+      rows = Joined(Run(plan, 0, 1 + Below(Derive(seed, step), 8), position, 1), rows);
+    }
+    EXPECT(rows == Joined(WholeEpoch(plan)));
+  }
+}
+
+TEST(NoWorkerGoesEmptyWhileBatchesHaveTwoRows) {
+  for (int64_t shards = 1; shards <= 8; ++shards) {
+    for (int64_t rows = 2 * shards; rows < 70; rows += 2) {
+      const BucketPlan plan = VALUE_OF(Plan({Rows(rows, 5)}, 10));
+      for (const auto& batch : WholeEpoch(plan, 0, shards)) EXPECT(!batch.rows.empty());
+    }
+  }
+}
+
+TEST(BatchesDifferBetweenEpochsEvenIfAllLengthsDo) {
+  Rows lengths(2000);
+  std::iota(lengths.begin(), lengths.end(), 1000);
+  const BucketPlan plan = VALUE_OF(Plan({lengths}, 20000));
+  std::set<std::set<int64_t>> distinct;
+  for (int epoch = 0; epoch < 2; ++epoch) {
+    for (const auto& batch : WholeEpoch(plan, epoch)) {
+      distinct.emplace(batch.rows.begin(), batch.rows.end());
+    }
+  }
+  EXPECT(distinct.size() > 1.95 * plan.num_batches());
+}
+
+TEST(EqualLengthsFillTheBudgetExactly) {
+  EXPECT_EQ(VALUE_OF(Plan({Rows(30, 1001)}, 3003)).num_batches(), 10);
+  EXPECT_EQ(VALUE_OF(Plan({Rows(30, 0)}, 3)).num_batches(), 10);
+}
+
+TEST(OnlyTheLastBatchFallsShortOfItsBoundary) {
+  const Columns columns = RandomLengths(2, 1000, 30, 1);
+  const BucketPlan plan = VALUE_OF(Plan(columns, 500, {8, 10, 16, 10, 30, 32}));
+  const auto batches = WholeEpoch(plan);
+  for (const auto& batch : batches) {
+    const RowLengths widths = batch.boundary.value();
+    for (int64_t row : batch.rows) {
+      EXPECT(columns[0][row] <= widths[0] && columns[1][row] <= widths[1]);
+    }
+    const int64_t rows = batch.rows.size();
+    EXPECT(&batch == &batches.back() ? rows <= 500 / Tokens(widths) : rows == 500 / Tokens(widths));
+  }
+  ExpectEachOnce(Joined(batches), 1000);
+}
+
+TEST(LongRowsAreNamedOrDropped) {
+  const int64_t huge = std::numeric_limits<int64_t>::max();
+  const Columns columns = {{3, 6, 5, huge}, {3, 5, 5, huge}};
+  EXPECT(absl::StrContains(Plan(columns, 10).status().message(), "Row 1 has length 6 + 5"));
+  const BucketPlan plan = VALUE_OF(Plan(columns, 10, {}, true));
+  EXPECT_EQ(plan.num_dropped(), 2);
+  EXPECT_EQ(Joined(WholeEpoch(plan)).size(), 2u);
+  EXPECT_EQ(VALUE_OF(Plan(columns, 10, {2, 2}, true)).end_position(), 0);
+}
+
+TEST(AnyPositionInRangeIsSafe) {
+  const BucketPlan plan = VALUE_OF(Plan(RandomLengths(1, 60, 12, 3), 24, {3, 12}));
+  for (int64_t position = 0; position < plan.end_position(); ++position) {
+    const int64_t next = plan.StepAt(0, 0, position, position % 3, 3).next_position;
+    EXPECT(next > position && next <= plan.end_position());
+  }
+}
+
+TEST(BadOptionsAreRefused) {
+  EXPECT_CODE(Plan({{1}}, 0), kInvalidArgument);
+  EXPECT_CODE(Plan({{1}}, LengthClasses::kMaxBatchTokens + 1), kInvalidArgument);
+  EXPECT_CODE(Plan(Columns(kMaxLengthColumns + 1, {1}), 100), kInvalidArgument);
+  EXPECT_CODE(Plan({{1}}, 10, {4, 4}), kInvalidArgument);
+  EXPECT_CODE(Plan({{1}}, 10, {0, 4}), kInvalidArgument);
+  EXPECT_CODE(Plan({{1}}, 10, {4, 11}), kInvalidArgument);
+  EXPECT_CODE(Plan({{1}, {1}}, 10, {1, 2, 3}), kInvalidArgument);
+  EXPECT_CODE(Plan({{1}, {1}}, 10, {1, 3, 4, 2}), kInvalidArgument);
+  EXPECT_CODE(Plan({{-1}}, 10), kDataLoss);
+}
+
+}  // namespace
+}  // namespace tf_databuf
