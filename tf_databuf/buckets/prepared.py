@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import re
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from tf_databuf.buckets.vocabulary import Vocabulary
 REPORT_FILE = "prepared.json"
 SOURCE_VOCABULARY_FILE = "vocabulary.source.json"
 TARGET_VOCABULARY_FILE = "vocabulary.target.json"
+OWN_NAMES = re.compile(r"prepared\.json|vocabulary\.(source|target)\.json|shard\.\d+")
 
 _KIND = "report of prepared data"
 _COUNTS = ("num_shards", "dropped_empty", "dropped_too_long")

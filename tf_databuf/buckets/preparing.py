@@ -75,7 +75,7 @@ def prepare(
     integer("min_count", min_count)
     integer("pairs_per_shard", pairs_per_shard)
     seed = valid_seed(seed)
-    _check_output(output, overwrite, inputs=(source, target))
+    _check_output(output, overwrite)
     vocabularies = None
     if vocabularies_from is not None:
         earlier = PreparedData.open(vocabularies_from)
@@ -109,7 +109,7 @@ def prepare(
         with tqdm(desc="Writing", total=corpus.kept, unit=" pairs", disable=hidden) as bar:
             _write_shards(pairs, corpus.kept, vocabularies, seed, result, bar)
         result.write_report()
-        _check_output(output, overwrite, inputs=())  # Much time may have passed.
+        _check_output(output, overwrite)  # Much time may have passed.
     return dataclasses.replace(result, path=Path(output))
 
 
@@ -145,18 +145,16 @@ class _Corpus:
         return self._source_words.vocabulary(min_count), self._target_words.vocabulary(min_count)
 
 
-def _check_output(
-    output: files.PathLike, overwrite: bool, inputs: Iterable[files.PathLike]
-) -> None:
+def _check_output(output: files.PathLike, overwrite: bool) -> None:
     if files.is_vacant(output):
         return
     if not Path(output, prepared.REPORT_FILE).is_file():
         raise FileExistsError(f"{output} exists and holds no prepared data. Name a new folder.")
     if not overwrite:
         raise FileExistsError(f"{output} holds prepared data already. Ask to overwrite it.")
-    for path in inputs:
-        if Path(path).resolve().is_relative_to(Path(output).resolve()):
-            raise FileExistsError(f"Overwriting {output} would delete {path}. Name a new folder.")
+    for name in os.listdir(output):
+        if not prepared.OWN_NAMES.fullmatch(name):
+            raise FileExistsError(f"Overwriting {output} would delete {name}. Move that away.")
 
 
 def _write_shards(

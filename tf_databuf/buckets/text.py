@@ -123,7 +123,7 @@ def _decoded(
         head, stream = _peek(gzip.GzipFile(fileobj=stream))
     for magic, kind in _OTHER_ARCHIVES.items():
         if head.startswith(magic):
-            raise ValueError(f"{path} is a {kind} file. Unpack it, or compress it with gzip.")
+            raise ValueError(f"{path} is packed with {kind}. Unpack it, or use gzip.")
     try:
         return io.TextIOWrapper(stream, _encoding(head, encoding), _MARK_UNDECODABLE, newline="\n")
     except LookupError:
