@@ -19,8 +19,9 @@ inline constexpr int kMaxRank = 250;
 inline constexpr int64_t kMaxRows = int64_t{1} << 48;
 inline constexpr int64_t kMaxValueBytes = int64_t{1} << 35;  // One row of one column.
 
-// Blocks are cut when their rows reach this size before encoding.
+// A block is cut when it reaches either of these; its bytes count before encoding.
 inline constexpr int64_t kBlockBytes = 1 << 20;
+inline constexpr int64_t kMaxBlockRows = 1 << 20;
 
 struct Column {
   std::string name;   // For messages.

@@ -1,0 +1,60 @@
+#ifndef KERNELS_CORE_SNAPSHOT_BLOCK_CACHE_H_
+#define KERNELS_CORE_SNAPSHOT_BLOCK_CACHE_H_
+
+#include <cstdint>
+#include <list>
+#include <memory>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "kernels/core/file_system.h"
+#include "kernels/core/mutex.h"
+#include "kernels/core/snapshot/chunk.h"
+
+namespace tf_databuf {
+
+// A block whose wanted chunks have passed their checksums and can be read.
+struct LoadedBlock {
+  int64_t rows = 0;
+  std::vector<Chunk> chunks;            // By Schema::chunk().
+  std::list<std::string> buffers;       // What chunks point into, other than `mapping`.
+  const MappedFile* mapping = nullptr;  // Its table owns it.
+  const std::string* file = nullptr;    // For messages. Its table owns it.
+};
+
+// Keeps the most recently used blocks, up to a number of bytes in their buffers. A block without
+// buffers stays for good. Thread-safe; threads that miss the same block load it once.
+class BlockCache {
+ public:
+  using Loaded = absl::StatusOr<std::shared_ptr<const LoadedBlock>>;
+
+  explicit BlockCache(int64_t capacity) : capacity_(capacity) {}
+
+  // Null if the block is not there yet.
+  std::shared_ptr<const LoadedBlock> Find(int64_t key);
+
+  Loaded FindOrLoad(int64_t key, absl::FunctionRef<Loaded()> load);
+
+ private:
+  struct Entry {
+    std::shared_ptr<const LoadedBlock> block;  // Null while it is being loaded.
+    int64_t bytes = 0;
+    std::list<int64_t>::iterator recency;  // Only if it has bytes.
+  };
+
+  std::shared_ptr<const LoadedBlock> Use(Entry& entry) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+
+  const int64_t capacity_;
+  Mutex mutex_;
+  Condition loaded_;
+  std::unordered_map<int64_t, Entry> entries_ ABSL_GUARDED_BY(mutex_);
+  std::list<int64_t> newest_first_ ABSL_GUARDED_BY(mutex_);
+  int64_t bytes_ ABSL_GUARDED_BY(mutex_) = 0;
+};
+
+}  // namespace tf_databuf
+
+#endif  // KERNELS_CORE_SNAPSHOT_BLOCK_CACHE_H_

@@ -1,0 +1,122 @@
+#include "kernels/core/snapshot/chunk.h"
+
+#include "kernels/core/snapshot/compression.h"
+#include "kernels/core/snapshot/schema.h"
+
+namespace tf_databuf {
+namespace {
+
+// Neither codec can shrink its input further.
+constexpr int64_t kMaxRatio = 1100;
+
+template <typename Narrow, typename Full>
+void AddBase(const char* stored, int64_t count, uint64_t base, char* __restrict out) {
+  for (int64_t i = 0; i < count; ++i) {
+    const auto value = static_cast<Full>(static_cast<Full>(base) +
+                                         LoadUnaligned<Narrow>(stored + i * sizeof(Narrow)));
+    std::memcpy(out + i * sizeof(Full), &value, sizeof(Full));
+  }
+}
+
+bool IsIntegerWidth(int width) { return width == 1 || width == 2 || width == 4 || width == 8; }
+
+}  // namespace
+
+bool ChunkInfo::IsPlausible(int full_width, int64_t rows) const {
+  const bool narrowed = width < full_width && IsIntegerWidth(width) && IsIntegerWidth(full_width);
+  if (!narrowed && (width != full_width || base != 0)) return false;
+  if (count < 0 || count > 2 * kMaxValueBytes || size < 0) return false;
+  const int64_t decoded = count * width;
+  if (codec == Codec::kRaw) return size == decoded;
+  if (codec > Codec::kSnappyRows || decoded > kMaxCompressedBytes || size > decoded) return false;
+  return decoded <= size * kMaxRatio && (codec != Codec::kSnappyRows || size >= 4 * rows);
+}
+
+absl::StatusOr<Chunk> Chunk::Open(const ChunkInfo& info, const char* stored, int64_t rows,
+                                  std::string* buffer) {
+  Chunk chunk;
+  chunk.data_ = stored;
+  chunk.size_ = info.size;
+  chunk.count_ = info.count;
+  chunk.base_ = info.base;
+  chunk.width_ = info.width;
+  if (info.codec == Codec::kSnappyRows) {
+    chunk.row_table_size_ = static_cast<int32_t>(4 * rows);
+  } else if (info.codec != Codec::kRaw) {
+    buffer->resize(info.count * info.width);
+    const auto uncompress = info.codec == Codec::kSnappy ? UncompressSnappy : UncompressZlib;
+    if (!uncompress(absl::string_view(stored, info.size), absl::MakeSpan(*buffer))) {
+      return absl::DataLossError("cannot be uncompressed");
+    }
+    chunk.data_ = buffer->data();
+    chunk.size_ = buffer->size();
+  }
+  return chunk;
+}
+
+int64_t Chunk::Integer(int64_t index) const {
+  const char* stored = data_ + index * width_;
+  switch (width_) {
+    case 1:
+      return base_ + LoadUnaligned<uint8_t>(stored);
+    case 2:
+      return base_ + LoadUnaligned<uint16_t>(stored);
+    case 4:
+      return base_ + LoadUnaligned<uint32_t>(stored);
+    default:
+      return LoadUnaligned<int64_t>(stored);
+  }
+}
+
+void Chunk::Widen(const char* stored, int64_t count, int full_width, char* out) const {
+  if (count == 0) return;
+  switch (width_ << 8 | full_width) {
+    case 0x102:
+      return AddBase<uint8_t, uint16_t>(stored, count, base_, out);
+    case 0x104:
+      return AddBase<uint8_t, uint32_t>(stored, count, base_, out);
+    case 0x108:
+      return AddBase<uint8_t, uint64_t>(stored, count, base_, out);
+    case 0x204:
+      return AddBase<uint16_t, uint32_t>(stored, count, base_, out);
+    case 0x208:
+      return AddBase<uint16_t, uint64_t>(stored, count, base_, out);
+    case 0x408:
+      return AddBase<uint32_t, uint64_t>(stored, count, base_, out);
+    default:
+      std::memcpy(out, stored, count * width_);
+  }
+}
+
+bool Chunk::UncompressRow(int64_t row, int64_t size, char* out) const {
+  const int64_t begin = row == 0 ? 0 : LoadUnaligned<uint32_t>(data_ + 4 * (row - 1));
+  const int64_t end = LoadUnaligned<uint32_t>(data_ + 4 * row);
+  return begin <= end && end <= size_ - row_table_size_ &&
+         UncompressSnappy(absl::string_view(data_ + row_table_size_ + begin, end - begin),
+                          absl::MakeSpan(out, size));
+}
+
+bool Chunk::CopyRow(int64_t row, int64_t begin, int64_t count, int full_width, char* out) const {
+  if (!compressed_by_row()) {
+    Copy(begin, count, full_width, out);
+    return true;
+  }
+  if (width_ == full_width) return UncompressRow(row, count * width_, out);
+  std::string narrow(count * width_, '\0');
+  if (!UncompressRow(row, narrow.size(), narrow.data())) return false;
+  Widen(narrow.data(), count, full_width, out);
+  return true;
+}
+
+bool Chunk::ViewRow(int64_t row, int64_t begin, int64_t count, std::string* scratch,
+                    absl::string_view* out) const {
+  if (!compressed_by_row()) {
+    *out = absl::string_view(data_ + begin, count);
+    return true;
+  }
+  scratch->resize(count);
+  *out = *scratch;
+  return UncompressRow(row, count, scratch->data());
+}
+
+}  // namespace tf_databuf

@@ -1,0 +1,65 @@
+// A segment's index: where its blocks are, and how their chunks are encoded.
+
+#ifndef KERNELS_CORE_SNAPSHOT_INDEX_H_
+#define KERNELS_CORE_SNAPSHOT_INDEX_H_
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
+#include "kernels/core/snapshot/block_builder.h"
+#include "kernels/core/snapshot/chunk.h"
+#include "kernels/core/snapshot/metadata.h"
+#include "kernels/core/snapshot/schema.h"
+
+namespace tf_databuf {
+
+void AppendIndexEntry(const EncodedBlock& block, int file, std::string* entries);
+
+// `order[i]` is the place of the segment's row i among the rows of its blocks; empty if it is i.
+std::string FinishIndex(const Schema& schema, absl::string_view entries,
+                        absl::Span<const uint32_t> order);
+
+// Immutable. It keeps pointing into the bytes that it was parsed from.
+class Index {
+ public:
+  struct Block {
+    int64_t offset;
+    int32_t rows;
+    int32_t file;
+  };
+
+  // Checks that the blocks hold the segment's rows and fill its files, and that every chunk is
+  // plausible. An error's message continues a sentence whose subject is the index.
+  static absl::StatusOr<Index> Parse(absl::string_view bytes, const Schema& schema,
+                                     const Segment& segment);
+
+  int num_blocks() const { return static_cast<int>(blocks_.size()); }
+  const Block& block(int number) const { return blocks_[number]; }
+  ChunkInfo chunk(int block, int number) const;
+
+  // The place of each block's first row, and last the number of rows.
+  absl::Span<const int64_t> starts() const { return starts_; }
+
+  bool reorders() const { return !order_.empty(); }
+
+  // May be out of range only if the bytes changed after Parse().
+  int64_t PlaceOf(int64_t row) const {
+    return reorders() ? LoadUnaligned<uint32_t>(order_.data() + 4 * row) : row;
+  }
+
+ private:
+  Index() = default;
+
+  int num_chunks_ = 0;
+  std::vector<Block> blocks_;
+  std::vector<ChunkInfo> chunks_;
+  std::vector<int64_t> starts_;
+  absl::string_view order_;
+};
+
+}  // namespace tf_databuf
+
+#endif  // KERNELS_CORE_SNAPSHOT_INDEX_H_

@@ -1,0 +1,136 @@
+#include "kernels/core/snapshot/segment_reader.h"
+
+#include "kernels/core/crc32c.h"
+#include "kernels/core/status.h"
+
+namespace tf_databuf {
+
+std::atomic<int64_t>& BytesLoaded() {
+  static std::atomic<int64_t> bytes{0};
+  return bytes;
+}
+
+SegmentReader::SegmentReader(FileSystem& files, std::string folder, const Schema& schema,
+                             const Segment& segment)
+    : files_(files),
+      folder_(std::move(folder)),
+      schema_(schema),
+      segment_(segment),
+      opened_(segment.files.size()) {}
+
+absl::StatusOr<std::unique_ptr<SegmentReader>> SegmentReader::Open(FileSystem& files,
+                                                                   std::string folder,
+                                                                   const Schema& schema,
+                                                                   const Segment& segment) {
+  std::unique_ptr<SegmentReader> reader(new SegmentReader(files, folder, schema, segment));
+  TDB_ASSIGN_OR_RETURN(const File* file, reader->OpenFile(0));
+  TDB_ASSIGN_OR_RETURN(const char* start,
+                       reader->Fetch(*file, file->stat.size - segment.index_size,
+                                     segment.index_size, &reader->index_buffers_));
+  const absl::string_view bytes(start, segment.index_size);
+  absl::StatusOr<Index> index = Crc32c(bytes) == segment.index_crc
+                                    ? Index::Parse(bytes, schema, segment)
+                                    : absl::DataLossError("fails its checksum");
+  if (!index.ok()) {
+    return DamageError(folder,
+                       absl::StrCat("the index of ", file->name, " ", index.status().message()));
+  }
+  reader->index_ = *std::move(index);
+  reader->index_mapping_ = file->mapping.get();
+  if (!reader->index_->reorders()) reader->index_buffers_.clear();
+  return reader;
+}
+
+BlockCache::Loaded SegmentReader::Load(int number, const std::vector<bool>& wanted) {
+  const Index::Block& where = index_->block(number);
+  TDB_ASSIGN_OR_RETURN(const File* file, OpenFile(where.file));
+  auto block = std::make_shared<LoadedBlock>();
+  block->rows = where.rows;
+  block->chunks.resize(schema_.num_chunks());
+  block->mapping = file->mapping.get();
+  block->file = &file->name;
+
+  const char* stored = nullptr;
+  int64_t offset = where.offset;
+  for (int i = 0; i < schema_.num_chunks(); offset += index_->chunk(number, i++).size) {
+    if (!wanted[i]) continue;
+    if (i == 0 || !wanted[i - 1]) {
+      // Neighbours are fetched together: a remote read costs the same whatever its size.
+      int64_t size = 0;
+      for (int j = i; j < schema_.num_chunks() && wanted[j]; ++j) {
+        size += index_->chunk(number, j).size;
+      }
+      TDB_ASSIGN_OR_RETURN(stored, Fetch(*file, offset, size, &block->buffers));
+    }
+    const ChunkInfo info = index_->chunk(number, i);
+    std::string& uncompressed = block->buffers.emplace_back();
+    const absl::StatusOr<Chunk> chunk = Crc32c(absl::string_view(stored, info.size)) == info.crc
+                                            ? Chunk::Open(info, stored, where.rows, &uncompressed)
+                                            : absl::DataLossError("fails its checksum");
+    if (!chunk.ok()) {
+      return DamageError(folder_, absl::StrCat("block ", number, " of ", file->name, " ",
+                                               chunk.status().message(), " (offset ", offset, ")"));
+    }
+    if (uncompressed.empty()) block->buffers.pop_back();
+    block->chunks[i] = *chunk;
+    stored += info.size;
+  }
+  return block;
+}
+
+absl::Status SegmentReader::OpenAllFiles() {
+  for (size_t i = 0; i < segment_.files.size(); ++i) TDB_RETURN_IF_ERROR(OpenFile(i).status());
+  return absl::OkStatus();
+}
+
+bool SegmentReader::Changed() {
+  MutexLock lock(mutex_);
+  for (const std::unique_ptr<const File>& file : opened_) {
+    if (file == nullptr || file->mapping == nullptr) continue;
+    const absl::StatusOr<FileStat> now = files_.Stat(JoinPath(folder_, file->name));
+    if (file->mapping->faulted() || !now.ok() || !(*now == file->stat)) return true;
+  }
+  return false;
+}
+
+absl::StatusOr<const SegmentReader::File*> SegmentReader::OpenFile(int number) {
+  MutexLock lock(mutex_);
+  if (opened_[number] != nullptr) return opened_[number].get();
+
+  auto file = std::make_unique<File>();
+  file->name = segment_.path(number);
+  const std::string path = JoinPath(folder_, file->name);
+  const absl::StatusOr<FileStat> stat = files_.Stat(path);
+  if (!stat.ok()) return Explain(stat.status(), file->name);
+  if (stat->is_folder) return DamageError(folder_, absl::StrCat(file->name, " is a folder"));
+  absl::StatusOr<std::unique_ptr<MappedFile>> mapping = files_.Map(path);
+  if (!mapping.ok()) return Explain(mapping.status(), file->name);
+  file->stat = *stat;
+  file->mapping = *std::move(mapping);
+  if (file->mapping != nullptr) file->stat.size = file->mapping->bytes().size();
+  if (file->stat.size != segment_.files[number].size) {
+    return DamageError(folder_, absl::StrCat(file->name, " has ", file->stat.size,
+                                             " bytes instead of ", segment_.files[number].size));
+  }
+  opened_[number] = std::move(file);
+  return opened_[number].get();
+}
+
+absl::StatusOr<const char*> SegmentReader::Fetch(const File& file, int64_t offset, int64_t size,
+                                                 std::list<std::string>* buffers) {
+  BytesLoaded() += size;
+  if (file.mapping != nullptr) return file.mapping->bytes().data() + offset;
+  std::string& buffer = buffers->emplace_back(size, '\0');
+  const absl::Status status =
+      files_.Read(JoinPath(folder_, file.name), offset, absl::MakeSpan(buffer));
+  if (!status.ok()) return Explain(status, file.name);
+  return buffer.data();
+}
+
+absl::Status SegmentReader::Explain(const absl::Status& status, const std::string& name) const {
+  if (absl::IsNotFound(status)) return DamageError(folder_, absl::StrCat(name, " is missing"));
+  if (absl::IsOutOfRange(status)) return DamageError(folder_, absl::StrCat(name, " is cut short"));
+  return status;
+}
+
+}  // namespace tf_databuf

@@ -1,0 +1,77 @@
+// Reads and checks the files of one segment.
+
+#ifndef KERNELS_CORE_SNAPSHOT_SEGMENT_READER_H_
+#define KERNELS_CORE_SNAPSHOT_SEGMENT_READER_H_
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "kernels/core/file_system.h"
+#include "kernels/core/mutex.h"
+#include "kernels/core/snapshot/block_cache.h"
+#include "kernels/core/snapshot/index.h"
+#include "kernels/core/snapshot/metadata.h"
+
+namespace tf_databuf {
+
+// Opens each file when it is first needed. Thread-safe. Any fault of the stored data is DataLoss
+// that names the file.
+class SegmentReader {
+ public:
+  // Reads the index. `files`, `schema` and `segment` must outlive the reader, and the reader the
+  // blocks that it loads.
+  static absl::StatusOr<std::unique_ptr<SegmentReader>> Open(FileSystem& files, std::string folder,
+                                                             const Schema& schema,
+                                                             const Segment& segment);
+
+  const Index& index() const { return *index_; }
+
+  // Loads the chunks whose entries in `wanted` are true.
+  BlockCache::Loaded Load(int block, const std::vector<bool>& wanted);
+
+  // DataLoss unless every file is there with its size.
+  absl::Status OpenAllFiles();
+
+  // Whether a mapped file is no longer as it was when its blocks were checked.
+  bool Changed();
+
+  // Whether a reader has seen zeros in place of the index.
+  bool index_faulted() const { return index_mapping_ != nullptr && index_mapping_->faulted(); }
+
+ private:
+  struct File {
+    std::string name;  // Relative to the snapshot's folder.
+    FileStat stat;
+    std::unique_ptr<MappedFile> mapping;  // May be null.
+  };
+
+  SegmentReader(FileSystem& files, std::string folder, const Schema& schema,
+                const Segment& segment);
+
+  absl::StatusOr<const File*> OpenFile(int number);
+  absl::StatusOr<const char*> Fetch(const File& file, int64_t offset, int64_t size,
+                                    std::list<std::string>* buffers);
+  absl::Status Explain(const absl::Status& status, const std::string& name) const;
+
+  FileSystem& files_;
+  const std::string folder_;
+  const Schema& schema_;
+  const Segment& segment_;
+  std::list<std::string> index_buffers_;
+  const MappedFile* index_mapping_ = nullptr;
+  std::optional<Index> index_;
+  Mutex mutex_;
+  std::vector<std::unique_ptr<const File>> opened_ ABSL_GUARDED_BY(mutex_);
+};
+
+// The bytes of blocks and indexes that this process has loaded from snapshots.
+std::atomic<int64_t>& BytesLoaded();
+
+}  // namespace tf_databuf
+
+#endif  // KERNELS_CORE_SNAPSHOT_SEGMENT_READER_H_

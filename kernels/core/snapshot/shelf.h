@@ -1,0 +1,55 @@
+// Shares open tables, so that a new epoch or a rewritten dataset checks no block a second time.
+
+#ifndef KERNELS_CORE_SNAPSHOT_SHELF_H_
+#define KERNELS_CORE_SNAPSHOT_SHELF_H_
+
+#include <map>
+#include <memory>
+#include <string>
+#include <tuple>
+
+#include "absl/status/statusor.h"
+#include "kernels/core/mutex.h"
+#include "kernels/core/snapshot/table.h"
+
+namespace tf_databuf {
+
+// The tables that are open at or below one path. They close when its last user lets go of the
+// shelf. Thread-safe.
+class Shelf {
+ public:
+  // How hard to look for files that changed since a table last checked them.
+  enum class Check { kEveryFile, kSomeFiles };
+
+  Shelf(FileSystem& files, Executor& executor) : files_(files), executor_(executor) {}
+
+  // The one shelf of this process for `path`.
+  static std::shared_ptr<Shelf> For(FileSystem& files, Executor& executor, const std::string& path);
+
+  // The snapshot in `folder` as it is now, or null if none has been finished there.
+  absl::StatusOr<std::shared_ptr<Table>> Find(const std::string& folder,
+                                              const TableOptions& options = {},
+                                              Check check = Check::kEveryFile);
+
+  // Like Find(), but a missing snapshot is an error, as is one without the given `identity`.
+  absl::StatusOr<std::shared_ptr<Table>> Open(const std::string& folder, absl::string_view identity,
+                                              const TableOptions& options = {},
+                                              Check check = Check::kEveryFile);
+
+ private:
+  using Key = std::tuple<std::optional<std::vector<int>>, int64_t, bool>;
+  struct Entry {
+    FileStat metadata_stat;
+    std::shared_ptr<const Metadata> metadata;
+    std::map<Key, std::shared_ptr<Table>> tables;
+  };
+
+  FileSystem& files_;
+  Executor& executor_;
+  Mutex mutex_;
+  std::map<std::string, Entry> entries_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace tf_databuf
+
+#endif  // KERNELS_CORE_SNAPSHOT_SHELF_H_

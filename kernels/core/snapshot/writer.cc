@@ -1,0 +1,118 @@
+#include "kernels/core/snapshot/writer.h"
+
+#include <algorithm>
+
+#include "kernels/core/status.h"
+
+namespace tf_databuf {
+namespace {
+
+constexpr int64_t kMinSegmentBytes = 4 << 20;
+constexpr int64_t kMaxSegmentBytes = 1 << 30;
+constexpr int64_t kMaxOpenIndexBytes = 64 << 20;
+
+// Where rows name their shard, these bound the memory for unfinished blocks and for the order.
+constexpr int64_t kMaxBufferedBytes = 64 << 20;
+constexpr size_t kMaxOrderedRows = 4 << 20;
+
+}  // namespace
+
+Writer::Writer(FileSystem& files, Executor& executor, const std::string& folder,
+               const std::string& run, const Schema& schema, Compression compression, Layout layout,
+               Contents contents)
+    : schema_(schema),
+      layout_(std::move(layout)),
+      block_bytes_(std::min(kBlockBytes, layout_.segment_bytes.value_or(kBlockBytes))),
+      num_dealt_shards_(std::max<int>(contents.shards.size(), 1)),
+      contents_(std::move(contents)),
+      block_(schema),
+      segments_(files, folder, run, schema, layout_.namer, std::exchange(contents_.segments, {})),
+      queue_(executor, compression) {
+  for (size_t i = 0; layout_.shard_per_row && i < contents_.shards.size(); ++i) {
+    shards_.emplace(contents_.shards[i], Shard{static_cast<int>(i), BlockBuilder(schema)});
+  }
+}
+
+absl::Status Writer::Append(Row row, int64_t shard_value) {
+  TDB_ASSIGN_OR_RETURN(const int64_t size, BlockBuilder::Inspect(schema_, row, &contents_.digest));
+  ++contents_.rows;
+  contents_.bytes += size;
+  if (layout_.shard_per_row) return AppendToShard(row, size, shard_value);
+  block_.Add(row, size);
+  const bool full = block_.bytes() >= block_bytes_ ||
+                    block_.rows() >= std::min(kMaxBlockRows, layout_.segment_rows);
+  return full ? PushInTurn() : absl::OkStatus();
+}
+
+absl::StatusOr<Contents> Writer::Flush() {
+  TDB_RETURN_IF_ERROR(PushInTurn());
+  TDB_RETURN_IF_ERROR(Seal());
+  TDB_RETURN_IF_ERROR(segments_.Sync());
+  Contents contents = contents_;
+  contents.segments = segments_.sealed();
+  return contents;
+}
+
+absl::Status Writer::PushInTurn() {
+  if (block_.rows() == 0) return absl::OkStatus();
+  return queue_.Push(std::exchange(block_, block_.Successor()),
+                     [this](const EncodedBlock& block) { return StoreInTurn(block); });
+}
+
+absl::Status Writer::StoreInTurn(const EncodedBlock& block) {
+  TDB_RETURN_IF_ERROR(segments_.Add(block, NextShard()));
+  const int64_t target = layout_.segment_bytes.value_or(std::clamp(
+      segments_.sealed_bytes() / (4 * num_dealt_shards_), kMinSegmentBytes, kMaxSegmentBytes));
+  const bool full = segments_.bytes() >= target || segments_.rows() >= layout_.segment_rows ||
+                    segments_.index_bytes() >= kMaxOpenIndexBytes;
+  return full ? segments_.Seal() : absl::OkStatus();
+}
+
+absl::Status Writer::AppendToShard(Row row, int64_t size, int64_t shard_value) {
+  auto found = shards_.find(shard_value);
+  if (found == shards_.end()) {
+    const int number = shards_.size();
+    if (number == kMaxShards) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("shard_func gives more than ", kMaxShards, " different values."));
+    }
+    contents_.shards.push_back(shard_value);
+    found = shards_.emplace(shard_value, Shard{number, BlockBuilder(schema_)}).first;
+  }
+  Shard& shard = found->second;
+  shard.block.Add(row, size);
+  shard.rows.push_back(order_.size());
+  order_.push_back(0);
+  buffered_bytes_ += size;
+  segment_bytes_ += size;
+
+  if (segment_bytes_ >= kMaxSegmentBytes || order_.size() >= kMaxOrderedRows) return Seal();
+  if (buffered_bytes_ >= kMaxBufferedBytes) return PushShards();
+  const bool full = shard.block.bytes() >= block_bytes_ || shard.block.rows() >= kMaxBlockRows;
+  return full ? PushShard(shard) : absl::OkStatus();
+}
+
+absl::Status Writer::PushShard(Shard& shard) {
+  if (shard.rows.empty()) return absl::OkStatus();
+  for (const uint32_t row : std::exchange(shard.rows, {})) order_[row] = placed_rows_++;
+  buffered_bytes_ -= shard.block.bytes();
+  return queue_.Push(std::exchange(shard.block, BlockBuilder(schema_)),
+                     [this, number = shard.number](const EncodedBlock& block) {
+                       return segments_.Add(block, number);
+                     });
+}
+
+absl::Status Writer::PushShards() {
+  for (auto& entry : shards_) TDB_RETURN_IF_ERROR(PushShard(entry.second));
+  return absl::OkStatus();
+}
+
+absl::Status Writer::Seal() {
+  TDB_RETURN_IF_ERROR(PushShards());
+  TDB_RETURN_IF_ERROR(queue_.Drain());
+  if (std::is_sorted(order_.begin(), order_.end())) order_.clear();
+  placed_rows_ = segment_bytes_ = 0;
+  return segments_.Seal(std::exchange(order_, {}));
+}
+
+}  // namespace tf_databuf
