@@ -1,0 +1,64 @@
+// A buffer as a TensorFlow resource: it checks tensors against the data spec and allocates them.
+
+#ifndef KERNELS_BUFFER_BUFFER_RESOURCE_H_
+#define KERNELS_BUFFER_BUFFER_RESOURCE_H_
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "kernels/core/buffer/buffer.h"
+#include "tensorflow/core/framework/op_kernel.h"
+#include "tensorflow/core/framework/resource_mgr.h"
+
+namespace tf_databuf {
+
+// As Python prints a tuple: (), (3,), (3, 4).
+std::string ShapeText(const tensorflow::TensorShape& shape);
+
+// The attributes of the op that makes a buffer.
+struct BufferOptions {
+  static absl::StatusOr<BufferOptions> Read(tensorflow::OpKernelConstruction* ctx);
+
+  std::string kind;
+  std::vector<std::string> names;
+  tensorflow::DataTypeVector dtypes;
+  std::vector<tensorflow::TensorShape> shapes;
+  int64_t capacity;
+  int64_t seed;
+  float alpha;
+  int64_t num_envs;
+};
+
+class BufferResource : public tensorflow::ResourceBase {
+ public:
+  struct Batch {
+    std::vector<const void*> columns;
+    int64_t rows;
+  };
+
+  // `options` come from BufferOptions::Read.
+  explicit BufferResource(BufferOptions options);
+
+  const BufferOptions& options() const { return options_; }
+  Buffer& buffer() const { return *buffer_; }
+
+  // The kind and the data spec. A checkpoint restores into any buffer with the same text.
+  std::string DebugString() const override;
+
+  // The op's inputs from `first` on, which must be a batch of rows.
+  absl::StatusOr<Batch> InputBatch(tensorflow::OpKernelContext* ctx, int first) const;
+
+  // Allocates the op's first outputs, one for each column, with the dimensions `rows` in front.
+  absl::StatusOr<std::vector<void*>> AllocateColumns(tensorflow::OpKernelContext* ctx,
+                                                     const tensorflow::TensorShape& rows) const;
+
+ private:
+  const BufferOptions options_;
+  const std::unique_ptr<Buffer> buffer_;
+};
+
+}  // namespace tf_databuf
+
+#endif  // KERNELS_BUFFER_BUFFER_RESOURCE_H_

@@ -1,0 +1,131 @@
+"""Takes batches apart along a data spec, and puts them together again."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tf_databuf.buffers import _private
+
+Nest = Any
+
+
+def _name(path: Sequence[object]) -> str:
+    return "/".join(map(str, path)) or "data"
+
+
+class Fields:
+    """The leaves of a data spec, in `tf.nest`'s order."""
+
+    def __init__(self, data_spec: Nest, owner: str) -> None:
+        self._paths = list(_private.flat_paths(data_spec))
+        self.names = [_name(path) for path in self._paths]
+        specs = tf.nest.flatten(data_spec)
+        for name, spec in zip(self.names, specs, strict=True):
+            if not isinstance(spec, tf.TensorSpec):
+                raise TypeError(f'{owner}: "{name}" must be a tf.TensorSpec, but is {spec!r}.')
+            if not spec.shape.is_fully_defined():
+                raise ValueError(
+                    f'{owner}: "{name}" has shape {spec.shape}, but all rows need one known shape. '
+                    "Leave the batch dimension out, and pad or serialize values of varying size."
+                )
+        self.spec = tf.nest.pack_sequence_as(data_spec, specs)
+        self.dtypes = [spec.dtype for spec in specs]
+        self.shapes = [tuple(spec.shape) for spec in specs]
+        self._numpy_dtypes = [
+            np.dtype(dtype.as_numpy_dtype) if dtype.is_numeric or dtype.is_bool else None
+            for dtype in self.dtypes
+        ]
+
+    def columns_of(self, batch: Nest, caller: str) -> list[Any]:
+        """The leaves of `batch` as an op's inputs, checked as far as their shapes are known."""
+        columns = self._leaves(batch, caller)
+        rows, counted = None, 0
+        for i, column in enumerate(columns):
+            if type(column) is np.ndarray and self._is_ready(i, column):
+                shape = column.shape
+            else:
+                columns[i] = column = self._tensor(i, column, caller)
+                if column.shape.rank is None:
+                    continue
+                shape = tuple(column.shape.as_list())
+            if not shape or shape[1:] != self.shapes[i]:
+                self._check_partial_shape(i, shape, caller)
+            if rows is None:
+                rows, counted = shape[0], i
+            elif shape[0] != rows and shape[0] is not None:
+                raise ValueError(
+                    f'{caller}: "{self.names[i]}" has {shape[0]} rows, '
+                    f'but "{self.names[counted]}" has {rows}.'
+                )
+        return columns
+
+    def batch_of(self, columns: Sequence[tf.Tensor]) -> Nest:
+        """An op's outputs in the spec's structure."""
+        if not tf.executing_eagerly():
+            # Unlike `tf.no_gradient`, this travels with a SavedModel.
+            columns = [tf.stop_gradient(column) for column in columns]
+        return tf.nest.pack_sequence_as(self.spec, columns)
+
+    def _is_ready(self, i: int, array: np.ndarray) -> bool:
+        return self._numpy_dtypes[i] is not None and array.dtype == self._numpy_dtypes[i]
+
+    def _leaves(self, batch: Nest, caller: str) -> list[Any]:
+        try:
+            tf.nest.assert_same_structure(self.spec, batch)
+            return tf.nest.flatten(batch)
+        except (TypeError, ValueError):
+            pass
+        try:  # Ten times slower, but takes lists for tuples and for columns.
+            return _private.flatten_up_to(self.spec, batch, check_types=False)
+        except (TypeError, ValueError, KeyError):
+            raise ValueError(f"{caller}: {self._difference(batch)}.") from None
+
+    def _difference(self, batch: Nest) -> str:
+        found = list(_private.flat_paths(batch))
+        for path in self._paths:
+            if not any(other[: len(path)] == path for other in found):
+                return f'"{_name(path)}" is missing from the batch; data_spec has {self.names}'
+        for other in found:
+            if not any(other[: len(path)] == path for path in self._paths):
+                return f'"{_name(other)}" is not in data_spec, which has {self.names}'
+        return f"the batch is not nested like data_spec, which is {self.spec}"
+
+    def _tensor(self, i: int, column: Any, caller: str) -> tf.Tensor:
+        dtype = self.dtypes[i]
+        if not isinstance(column, tf.Tensor):
+            try:
+                column = _convert(column, dtype)
+            except (TypeError, ValueError, OverflowError) as error:
+                raise TypeError(
+                    f'{caller}: "{self.names[i]}" is not a dense batch of {dtype.name}: {error}'
+                ) from None
+        if column.dtype is not dtype:
+            raise TypeError(
+                f'{caller}: "{self.names[i]}" has dtype {column.dtype.name}, '
+                f"but data_spec expects {dtype.name}."
+            )
+        return column
+
+    def _check_partial_shape(self, i: int, shape: tuple[int | None, ...], caller: str) -> None:
+        if not tf.TensorShape([None, *self.shapes[i]]).is_compatible_with(shape):
+            expected = str(("batch", *self.shapes[i])).replace("'", "")
+            raise ValueError(
+                f'{caller}: "{self.names[i]}" has shape {shape}, but data_spec expects {expected}.'
+            )
+
+
+def _convert(column: Any, dtype: tf.DType) -> tf.Tensor:
+    """Arrays keep their dtype. Python values take `dtype`, if it holds them."""
+    if dtype.is_quantized and isinstance(column, np.ndarray):
+        # `Tensor.numpy` gives these as plain integers.
+        plain = column.dtype == np.dtype(dtype.as_numpy_dtype)[0]
+        return tf.bitcast(column, dtype) if plain else tf.convert_to_tensor(column)
+    if hasattr(column, "dtype"):
+        return tf.convert_to_tensor(column)
+    if dtype.is_integer:
+        for value in tf.nest.flatten(column):
+            if isinstance(value, int | np.integer) and not dtype.min <= int(value) <= dtype.max:
+                raise ValueError(f"{value} is out of range.")
+    return tf.convert_to_tensor(column, dtype)
