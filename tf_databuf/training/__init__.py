@@ -1,5 +1,6 @@
 """Checkpoints that survive a crash, and Keras training that resumes exactly."""
 
 from tf_databuf.training.checkpointer import Checkpointer
+from tf_databuf.training.keras_fit import fit
 
-__all__ = ["Checkpointer"]
+__all__ = ["Checkpointer", "fit"]

@@ -1,0 +1,141 @@
+"""Small training runs, and the check that stopping one changes nothing."""
+
+import shutil
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+import tf_databuf as tdb
+
+ROWS = 10
+_random = np.random.default_rng(0)
+X = _random.normal(size=(ROWS, 3)).astype(np.float32)
+Y = (np.arange(ROWS) % 2).astype(np.int32)
+
+
+def rows():
+    return tf.data.Dataset.from_tensor_slices((X, Y))
+
+
+def shuffled():
+    """Three batches, of which the last is short."""
+    return rows().shuffle(ROWS, seed=1).batch(4)
+
+
+def make_model(optimizer="adam", units=4, **compile_arguments):
+    keras.utils.set_random_seed(0)
+    layers = keras.layers
+    model = keras.Sequential(
+        [
+            keras.Input([3]),
+            layers.Dense(units, activation="relu"),
+            layers.BatchNormalization(),
+            layers.Dropout(0.3),
+            layers.Dense(1, activation="sigmoid"),
+        ]
+    )
+    model.compile(optimizer, "binary_crossentropy", metrics=["accuracy"], **compile_arguments)
+    return model
+
+
+def variables_of(model):
+    return [*model.variables, *model.optimizer.variables, *model.metrics_variables]
+
+
+def values_of(model):
+    copies = model.distribute_strategy.experimental_local_results
+    return [[copy.numpy().tobytes() for copy in copies(v.value)] for v in variables_of(model)]
+
+
+def scramble(model):
+    """Stands in for building the model anew, which would cost another trace."""
+    for variable in variables_of(model):
+        for copy in model.distribute_strategy.experimental_local_results(variable.value):
+            copy.assign(tf.ones_like(copy) * 3)
+
+
+class Recorder(keras.callbacks.Callback):
+    """Notes every step's number and logs. They are its state, so it returns all of a run's."""
+
+    def __init__(self):
+        super().__init__()
+        self.steps, self.steps_here = [], 0
+
+    def on_train_batch_end(self, batch, logs=None):
+        self.steps.append((batch, {name: float(value) for name, value in logs.items()}))
+        self.steps_here += 1
+
+    def get_state(self):
+        return self.steps
+
+    def set_state(self, state):
+        self.steps = state
+
+
+class Crash(Exception):
+    pass
+
+
+class CrashAfter(keras.callbacks.Callback):
+    """Lets `executions` calls of the train function be saved, and raises after the next."""
+
+    def __init__(self, executions):
+        super().__init__()
+        self.left = executions
+
+    def on_train_batch_end(self, batch, logs=None):
+        self.left -= 1
+        if self.left < 0:
+            raise Crash
+
+
+class Copier(keras.callbacks.Callback):
+    """Keeps what a kill would leave, after every save."""
+
+    def __init__(self, folder):
+        super().__init__()
+        self.folder, self.copies, self._newest = folder, [], None
+
+    def copy(self, *_, **__):
+        newest = tf.train.latest_checkpoint(self.folder)
+        if newest != self._newest:
+            self._newest = newest
+            self.copies.append(shutil.copytree(self.folder, f"{self.folder}-{len(self.copies)}"))
+
+    on_train_batch_begin = on_epoch_end = on_train_end = copy
+
+
+def train(model, data, folder, callbacks=(), **arguments):
+    """All that must not depend on interruptions, and the number of executions in this call."""
+    recorder = Recorder()
+    arguments = {"epochs": 3, "save_every": 1, "verbose": 0, **arguments}
+    history = tdb.fit(model, data, folder, callbacks=[*callbacks, recorder], **arguments)
+    outcome = {
+        "steps": recorder.steps,
+        "epochs": history.epoch,
+        "history": history.history,
+        "variables": values_of(model),
+    }
+    return outcome, recorder.steps_here
+
+
+def assert_resumes_from_every_save(model, make_data, folder, more=dict, **arguments):
+    """Resumes from each checkpoint of a run, with new data objects and `more()` arguments."""
+    copier, extra = Copier(folder / "run"), more()
+    extra["callbacks"] = [*extra.get("callbacks", ()), copier]
+    unbroken, executions = train(model, make_data(), folder / "run", **extra, **arguments)
+    assert len(copier.copies) > len(unbroken["epochs"])
+
+    left = []
+    for copy in copier.copies:
+        scramble(model)
+        resumed, taken = train(
+            model, make_data(), copy, **more(), **{**arguments, "save_every": 99}
+        )
+        assert resumed == unbroken, f"the run resumed from {copy} differs"
+        left.append(taken)
+    assert left == sorted(left, reverse=True)
+    assert left[0] < executions
+    assert left[-1] == 0
+    return unbroken

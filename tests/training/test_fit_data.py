@@ -1,0 +1,167 @@
+"""Every kind of data resumes at every step, and hands the model the right rows."""
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import tf_databuf as tdb
+from tests.training.runs import Crash, CrashAfter, assert_resumes_from_every_save, train
+
+Range = tf.data.Dataset.range
+
+
+class Listener(keras.Model):
+    """Learns nothing, but remembers the numbers it was given, in order."""
+
+    def __init__(self, **compile_arguments):
+        super().__init__()
+        self.heard = self.add_weight(
+            shape=[200], initializer="zeros", dtype="int64", trainable=False
+        )
+        self.count = self.add_weight(shape=[], initializer="zeros", dtype="int32", trainable=False)
+        self.compile("sgd", **compile_arguments)
+        self.built = True
+
+    def train_step(self, data):
+        numbers = tf.cast(tf.nest.flatten(data)[0], tf.int64)
+        places = self.count + tf.range(tf.size(numbers))
+        self.heard.value.scatter_nd_update(places[:, None], tf.reshape(numbers, [-1]))
+        self.count.assign_add(tf.size(numbers))
+        return {"sum": tf.reduce_sum(numbers)}
+
+    def numbers(self):
+        return self.heard.numpy()[: int(self.count.numpy())].tolist()
+
+
+def shuffled(rows=5, seed=1):
+    return Range(rows).shuffle(rows, seed=seed)
+
+
+FINITE = {
+    "plain": lambda: Range(5).batch(2),
+    "shuffle": lambda: shuffled().batch(2),
+    "prefetch": lambda: shuffled().map(tf.identity, num_parallel_calls=2).batch(2).prefetch(9),
+    "unknown length": lambda: shuffled(7).filter(lambda x: x < 5).batch(2),
+    "two shuffles": lambda: shuffled().interleave(lambda x: Range(x, x + 1)).shuffle(9, 2).batch(2),
+    "shuffle, cache": lambda: shuffled().cache().batch(2),
+    "cache, shuffle": lambda: shuffled().cache().shuffle(3, seed=2).batch(2),
+    "concatenate": lambda: shuffled(3).concatenate(shuffled(2).map(lambda x: x + 3)).batch(2),
+}
+
+
+@pytest.mark.parametrize("name", FINITE)
+def test_a_finite_dataset(tmp_path, name):
+    model = Listener()
+    assert_resumes_from_every_save(model, FINITE[name], tmp_path)
+    epochs = np.reshape(model.numbers(), (3, 5)).tolist()
+    assert [sorted(epoch) for epoch in epochs] == [[0, 1, 2, 3, 4]] * 3
+    assert (epochs[0] == epochs[1] == epochs[2]) == (name in ("plain", "shuffle, cache"))
+
+
+PASS_AFTER_PASS = {
+    "batch, repeat": lambda: shuffled().batch(2).repeat().prefetch(1),
+    "repeat, batch": lambda: shuffled().repeat().batch(2),
+    "two shuffles": lambda: shuffled().shuffle(9, seed=2).batch(2).repeat(),
+    "finite": lambda: shuffled().batch(2),
+}
+
+
+@pytest.mark.parametrize("name", PASS_AFTER_PASS)
+def test_steps_per_epoch(tmp_path, name):
+    model = Listener()
+    run = assert_resumes_from_every_save(model, PASS_AFTER_PASS[name], tmp_path, steps_per_epoch=4)
+    assert [batch for batch, _ in run["steps"]] == [0, 1, 2, 3] * 3
+    passes = np.reshape(model.numbers()[:20], (4, 5)).tolist()
+    assert [sorted(numbers) for numbers in passes] == [[0, 1, 2, 3, 4]] * 4
+    assert len(set(map(tuple, passes))) > 2
+
+
+@pytest.mark.parametrize(("steps_per_epoch", "ends"), [(None, [2, 3]), (5, [2, 4])])
+def test_steps_per_execution_need_not_divide_the_epoch(tmp_path, steps_per_epoch, ends):
+    model = Listener(steps_per_execution=3)
+    run = assert_resumes_from_every_save(
+        model, lambda: shuffled(7).batch(2), tmp_path, steps_per_epoch=steps_per_epoch
+    )
+    assert [batch for batch, _ in run["steps"]] == ends * 3
+    assert sorted(model.numbers()[:21]) == sorted([*range(7)] * 3)
+
+
+@pytest.mark.parametrize("name", ["shuffle", "two shuffles"])
+@pytest.mark.parametrize("reuses_dataset", [False, True])
+def test_a_crash_after_every_single_step(tmp_path, name, reuses_dataset):
+    unbroken, _ = train(Listener(), FINITE[name](), tmp_path / "unbroken")
+    model, dataset = Listener(), FINITE[name]()
+    for _ in range(8):
+        with pytest.raises(Crash):
+            train(model, dataset, tmp_path / "broken", [CrashAfter(1)])
+        dataset = dataset if reuses_dataset else FINITE[name]()
+    assert train(model, dataset, tmp_path / "broken") == (unbroken, 1)
+
+
+def test_a_resume_reads_nothing_twice(tmp_path):
+    read = []
+
+    def note(x):
+        read.append(int(x))
+        return x
+
+    def make():
+        noted = Range(100).map(lambda x: tf.numpy_function(note, [x], tf.int64, stateful=False))
+        return noted.map(lambda x: tf.ensure_shape(x, [])).shuffle(2, seed=1).batch(10)
+
+    model = Listener()
+    with pytest.raises(Crash):
+        train(model, make(), tmp_path, [CrashAfter(4)], epochs=1)
+    read.clear()
+    train(model, make(), tmp_path, epochs=1)
+    assert min(read) >= 40
+    assert sorted(model.numbers()) == list(range(100))
+
+
+def test_a_generator_is_run_forward_when_an_inexact_resume_is_accepted(tmp_path):
+    def make():
+        spec = tf.TensorSpec([], tf.int64)
+        return tf.data.Dataset.from_generator(lambda: range(5), output_signature=spec).batch(2)
+
+    model = Listener()
+    assert_resumes_from_every_save(model, make, tmp_path, exact=False, epochs=2)
+    assert model.numbers() == [0, 1, 2, 3, 4] * 2
+
+
+class Counting(tf.Module):
+    """Three batches an epoch. A used-up epoch ends at the next draw, or at the next `iter`."""
+
+    def __init__(self, ends_at_iter):
+        self.epoch, self.batch, self.ends_at_iter = tf.Variable(0), tf.Variable(0), ends_at_iter
+
+    def __len__(self):
+        return 3
+
+    def __iter__(self):
+        if self.ends_at_iter and self.batch == 3:
+            self._next_epoch()
+        while self.batch < 3:
+            yield np.array([self.epoch * 3 + self.batch.assign_add(1) - 1])
+        if not self.ends_at_iter:
+            self._next_epoch()
+
+    def _next_epoch(self):
+        self.epoch.assign_add(1)
+        self.batch.assign(0)
+
+
+@pytest.mark.parametrize("steps_per_epoch", [None, 3])
+@pytest.mark.parametrize("ends_at_iter", [False, True])
+def test_any_trackable_iterable(tmp_path, ends_at_iter, steps_per_epoch):
+    model = Listener()
+    assert_resumes_from_every_save(
+        model, lambda: Counting(ends_at_iter), tmp_path, steps_per_epoch=steps_per_epoch, epochs=2
+    )
+    assert model.numbers() == list(range(6))
+
+
+def test_empty_data_is_an_error(tmp_path):
+    for steps_per_epoch in (None, 2):
+        with pytest.raises(ValueError, match="empty"):
+            tdb.fit(Listener(), Range(0).batch(2), tmp_path, steps_per_epoch=steps_per_epoch)

@@ -1,0 +1,71 @@
+"""Saves the epoch counters that live in datasets, such as that of `shuffle`.
+
+An iterator's state holds a counter only while that stage runs: `batch`, `take`, `shuffle` and
+others forget an input that has ended. So counters are also read between passes, each through an
+iterator of its own stage.
+"""
+
+import re
+from collections.abc import Sequence
+
+import tensorflow as tf
+
+from tf_databuf.training import _private
+
+State = list[bytes]
+
+_ITEMS_PER_CHUNK = 512  # A serialized tensor ends at 2 GB, and a shuffle buffer may be larger.
+_COUNTER_KEY = re.compile(
+    rb"Iterator::Root([\w:\[\]]*)::(Shuffle(?:AndRepeat)?|Random|Databuf(?:Reader|Bucketed)\w*)@@"
+)
+_STORED_OR_IN_A_FUNCTION = re.compile(
+    rb"Cache|DatabufSnapshot|(FlatMap|(?<!Directed)Interleave\w*)\["
+)
+
+
+def state_of(iterator: tf.data.Iterator) -> State:
+    items = _private.iterator_state(iterator)
+    return [
+        tf.io.serialize_tensor(items[start : start + _ITEMS_PER_CHUNK]).numpy()
+        for start in range(0, len(items), _ITEMS_PER_CHUNK)
+    ]
+
+
+def iterator_at(dataset: tf.data.Dataset, state: State) -> tf.data.Iterator:
+    iterator = iter(dataset)
+    items = tf.concat([tf.io.parse_tensor(chunk, tf.variant) for chunk in state], axis=0)
+    _private.set_iterator_state(iterator, items)
+    return iterator
+
+
+def on_demand(dataset: tf.data.Dataset, symbolic: bool = False) -> tf.data.Dataset:
+    """`dataset`, with iterators that start no thread, and so move no counter, until asked."""
+    options = tf.data.Options()
+    options.experimental_warm_start = False
+    options.experimental_symbolic_checkpoint = symbolic
+    return dataset.with_options(options)
+
+
+class EpochCounters:
+    """The counters of some stages, later stages first. No pass may be under way.
+
+    Reading skips one order of a stock shuffle, so every run must read at the same points.
+    """
+
+    def __init__(self, stages: Sequence[tf.data.Dataset]) -> None:
+        self._stages = [on_demand(stage) for stage in stages]
+
+    def read(self) -> list[State]:
+        return [state_of(iter(stage)) for stage in self._stages]
+
+    def write(self, states: list[State]) -> None:
+        for stage, state in zip(self._stages, states, strict=True):
+            iterator_at(stage, state)
+
+    def are_all_in(self, state: State) -> bool:
+        """Whether the state of an iterator over the whole pipeline holds every counter."""
+        if not self._stages:
+            return True
+        keys = {key for chunk in state for key in _COUNTER_KEY.findall(chunk)}
+        found = sum(not _STORED_OR_IN_A_FUNCTION.search(path) for path, _ in keys)
+        return found >= len(self._stages)

@@ -1,0 +1,135 @@
+"""Where the batches come from: the interface, and its form for Python iterables."""
+
+import abc
+from collections.abc import Iterator, Sized
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tf_databuf.training._private import Trackable
+
+END: Any = object()
+
+
+class Feed(abc.ABC):
+    """Hands out batches, pass after pass, and can say where it stands.
+
+    Attributes:
+        length: the batches in a pass, where that is known.
+        hazards: why it cannot be resumed exactly.
+        objects: what has to be saved beside `position()`.
+        iterator: a tf.data iterator to draw from in a graph. Report such draws to `count`.
+    """
+
+    length: int | None = None
+    hazards: list[str]
+    objects: dict[str, Trackable]
+    iterator: tf.data.Iterator | None = None
+
+    @abc.abstractmethod
+    def next(self) -> Any:
+        """The next batch, or `END` once at the end of each pass."""
+
+    @abc.abstractmethod
+    def count(self, batches: int) -> None:
+        """Notes that batches were handed out."""
+
+    @abc.abstractmethod
+    def example(self, needs_values: bool) -> Any:
+        """A batch, or its specs. The position is undefined from here until a restore."""
+
+    @abc.abstractmethod
+    def position(self) -> Any:
+        """What `seek` needs, as plain values."""
+
+    @abc.abstractmethod
+    def seek(self, position: Any) -> None:
+        """Goes to a saved position, after `objects` were restored."""
+
+    @abc.abstractmethod
+    def description(self) -> dict[str, Any]:
+        """What the data is, for JSON."""
+
+    @abc.abstractmethod
+    def adopt(self, saved: dict[str, Any]) -> str | None:
+        """Prepares for positions of the data described, or says how that data differs."""
+
+    @abc.abstractmethod
+    def close(self) -> None:
+        """Lets go of the pass that is under way."""
+
+
+class IterableFeed(Feed):
+    """A trackable iterable, which keeps its own position and refuses that of other data."""
+
+    def __init__(self, data: Any) -> None:
+        self._data = data
+        self._batches: Iterator[Any] | None = None
+        self._handed_out = 0
+        # A restored iterable whose pass is used up may give either nothing or the next pass.
+        self._at_end = False
+        self._may_be_empty = True
+        self.hazards = []
+        self.objects = {"iterable": data}
+        self.length = _length(data)
+
+    def next(self) -> Any:
+        batch = END if self._at_end else self._draw()
+        if batch is END and self._may_be_empty and not self._handed_out:
+            self.close()
+            batch = self._draw()
+        self._may_be_empty = self._at_end
+        if batch is END:
+            self.close()
+            self._handed_out, self._at_end = 0, False
+            return END
+        self.count(1)
+        return tf.nest.map_structure(_as_tensor, batch)
+
+    def count(self, batches: int) -> None:
+        self._handed_out += batches
+
+    def example(self, needs_values: bool) -> Any:
+        batch = self.next()
+        self.close()
+        return batch
+
+    def position(self) -> Any:
+        if hasattr(self._data, "iter_next"):
+            at_end = not self._data.iter_next()
+        else:
+            at_end = self._handed_out == self.length
+        return self._handed_out, bool(self._handed_out) and at_end
+
+    def seek(self, position: Any) -> None:
+        self._handed_out, self._at_end = position
+        self._may_be_empty = True
+
+    def description(self) -> dict[str, Any]:
+        return {"type": type(self._data).__name__}
+
+    def adopt(self, saved: dict[str, Any]) -> str | None:
+        if saved["type"] != type(self._data).__name__:
+            return f"it was a {saved['type']}, and this is a {type(self._data).__name__}"
+        return None
+
+    def close(self) -> None:
+        self._batches = None
+
+    def _draw(self) -> Any:
+        if self._batches is None:
+            data = self._data
+            self._batches = iter(data.keras_batches() if hasattr(data, "keras_batches") else data)
+        return next(self._batches, END)
+
+
+def _length(data: Any) -> int | None:
+    try:
+        return len(data) if isinstance(data, Sized) else getattr(data, "num_batches", None)
+    except TypeError:  # A loader of a generator.
+        return None
+
+
+def _as_tensor(leaf: Any) -> Any:
+    return tf.convert_to_tensor(leaf) if isinstance(leaf, np.ndarray | np.generic) else leaf

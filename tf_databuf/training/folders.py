@@ -1,0 +1,78 @@
+"""Where each worker saves, and which checkpoint they all resume from."""
+
+import os
+import re
+
+import tensorflow as tf
+
+from tf_databuf.training.checkpointer import Checkpointer
+from tf_databuf.training.manifest import SavedCheckpoint
+from tf_databuf.training.workers import Workers
+
+KEPT = 3
+
+_FORMAT_VERSION = 1
+_FIRST_WORKER = re.compile(r"worker-0-of-(\d+)/?")
+
+
+def folder_of(directory: str, index: int, count: int) -> str:
+    return directory if count == 1 else os.path.join(directory, f"worker-{index}-of-{count}")
+
+
+def header(*, step: int, epoch: int, is_first: bool) -> dict[str, int]:
+    """The part of a checkpoint's metadata that `choose` reads."""
+    return {"fit_version": _FORMAT_VERSION, "moment": step + epoch, "is_first": is_first}
+
+
+def choose(directory: str, workers: Workers) -> SavedCheckpoint | None:
+    """The newest checkpoint that every worker has. All of them must call this.
+
+    Where a job with another number of workers got further, it is that of its first worker.
+    """
+    own = _newest_in_common(folder_of(directory, workers.index, workers.count), workers)
+    names = tf.io.gfile.listdir(directory) if tf.io.gfile.exists(directory) else []
+    counts = {1, *(int(match[1]) for match in map(_FIRST_WORKER.fullmatch, names) if match)}
+    others = [
+        next(Checkpointer(folder_of(directory, 0, count)).checkpoints(), None)
+        for count in sorted(counts - {workers.count})
+    ]
+    chosen = max([own, *others], key=_moment)
+    if len(set(workers.exchange([_moment(chosen)]).flat)) > 1:
+        raise ValueError(
+            f"tdb.fit: only some workers can see the newest checkpoint in {directory}. To change "
+            "the number of workers, give all of them the same checkpoint_dir on shared storage."
+        )
+    return chosen
+
+
+def _newest_in_common(folder: str, workers: Workers) -> SavedCheckpoint | None:
+    checkpoints = Checkpointer(folder).checkpoints()
+    if workers.count == 1:
+        return next(checkpoints, None)
+    mine = {_moment(checkpoint): checkpoint for checkpoint in reversed(list(checkpoints))}
+    moments = sorted(mine)[-KEPT:]
+    has_progress = not all(checkpoint.metadata["is_first"] for checkpoint in mine.values())
+    table = workers.exchange([has_progress, *moments, *[-1] * (KEPT - len(moments))])
+    if common := [moment for moment in moments if (table[:, 1:] == moment).any(axis=1).all()]:
+        return mine[common[-1]]
+    if table[:, 0].any():
+        raise tf.errors.DataLossError(
+            None,
+            None,
+            f"tdb.fit: the workers have no checkpoint in common; this one's are in {folder}. Put "
+            "the lost folder back, or use another checkpoint_dir to start again.",
+        )
+    return None  # The job died during its first save.
+
+
+def _moment(checkpoint: SavedCheckpoint | None) -> int:
+    """A number that grows with every step and every epoch's end."""
+    if checkpoint is None:
+        return -1
+    metadata = checkpoint.metadata
+    if not isinstance(metadata, dict) or metadata.get("fit_version") != _FORMAT_VERSION:
+        raise ValueError(
+            f"Checkpoint {checkpoint.path} was not saved by this version of tdb.fit. Use another "
+            "checkpoint_dir, or the version that saved it."
+        )
+    return metadata["moment"]

@@ -1,0 +1,195 @@
+"""`model.fit` that can be stopped at any step."""
+
+import contextlib
+import json
+import operator
+import os
+import warnings
+import zlib
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tf_databuf.training import callback_state
+from tf_databuf.training._private import Trackable
+from tf_databuf.training.checkpointer import Checkpointer
+from tf_databuf.training.dataset_feed import DatasetFeed
+from tf_databuf.training.driver import Driver
+from tf_databuf.training.feed import Feed, IterableFeed
+from tf_databuf.training.run import Progress, Run
+from tf_databuf.training.step import Step
+from tf_databuf.training.validation import Validation
+from tf_databuf.training.workers import Workers
+
+_FOR_ARRAYS_ONLY = ("x", "y", "sample_weight", "batch_size", "validation_split")
+
+
+def fit(
+    model: keras.Model,
+    data: Any,
+    checkpoint_dir: str | os.PathLike[str],
+    epochs: int = 1,
+    save_every: int | None = None,
+    track: Mapping[str, Any] | None = None,
+    *,
+    exact: bool = True,
+    **keras_fit_arguments: Any,
+) -> keras.callbacks.History:
+    """Runs `model.fit`, saves as it goes, and carries on from the newest checkpoint.
+
+    However often it is stopped and called again, the weights, the optimizer, the metrics and the
+    history come out as in an unbroken run. SIGTERM and Ctrl-C finish the step and save first.
+
+    >>> import keras
+    >>> model = keras.Sequential([keras.Input([2]), keras.layers.Dense(1)])
+    >>> model.compile("sgd", "mse")
+    >>> data = tf.data.Dataset.from_tensor_slices((tf.ones([8, 2]), tf.ones([8]))).batch(4)
+    >>> tdb.fit(model, data, checkpoint_dir="run", epochs=2, verbose=0).epoch
+    [0, 1]
+    >>> tdb.fit(model, data, checkpoint_dir="run", epochs=3, verbose=0).epoch  # Trains one more.
+    [0, 1, 2]
+
+    Args:
+        model: a compiled Keras model.
+        data: the batches: a `tf.data.Dataset`, a `tdb.DataLoader`, a bucket iterator, or another
+            trackable iterable. With several workers, each passes its own shard.
+        checkpoint_dir: the folder of this run.
+        epochs: the number of epochs in the whole run.
+        save_every: the steps between saves; by default, a minute's worth. Every epoch's end is
+            saved too.
+        track: other trackable objects to save with the model, by name.
+        exact: whether to refuse a pipeline or a model that cannot be resumed exactly.
+        **keras_fit_arguments: as for `model.fit`. A callback's state is saved if it is one of
+            Keras's, or has the methods `get_state()` and `set_state(state)`.
+
+    Returns:
+        The history of all epochs, including those of earlier calls.
+
+    Raises:
+        ValueError: the run could not be resumed exactly, or the checkpoint is of another model or
+            of other data. The checkpoint is left as it is.
+    """
+    arguments = keras_fit_arguments
+    _check_model(model)
+    for name in _FOR_ARRAYS_ONLY:
+        value = arguments.pop(name, None)
+        if value is not None and not (name == "validation_split" and value == 0):
+            raise TypeError(
+                f"tdb.fit takes no {name}: data gives whole batches, with their labels."
+            )
+    epochs = _count("epochs", epochs, least=0)
+    initial_epoch = _count("initial_epoch", arguments.pop("initial_epoch", 0), least=0)
+    if save_every is not None:
+        save_every = _count("save_every", save_every, least=1)
+    if (steps_per_epoch := arguments.pop("steps_per_epoch", None)) is not None:
+        steps_per_epoch = _count("steps_per_epoch", steps_per_epoch, least=1)
+    track = _trackables(track or {})
+    callbacks = _callback_list(arguments.pop("callbacks", None))
+
+    workers = Workers(model.distribute_strategy)
+    feed = _feed_of(data, steps_per_epoch)
+    pieces = workers.replicas if _is_unsharded(feed, workers) else workers.local_replicas
+    run = Run(
+        directory=Checkpointer(checkpoint_dir).directory,
+        model=model,
+        feed=feed,
+        step=Step(model, arguments.pop("class_weight", None), pieces),
+        validation=Validation(arguments.pop("validation_data", None)),
+        track=track,
+        workers=workers,
+        exact=exact,
+        progress=Progress(epoch=initial_epoch),
+    )
+    run.report("this pipeline", feed.hazards)
+    run.report("the validation data", run.validation.hazards)
+    with contextlib.closing(feed):
+        run.load()
+        driver = Driver(
+            run,
+            callbacks,
+            epochs=epochs,
+            steps_per_epoch=steps_per_epoch,
+            save_every=save_every,
+            verbose=arguments.pop("verbose", "auto"),
+        )
+        return driver.fit(**{**arguments, "shuffle": False})
+
+
+def _check_model(model: Any) -> None:
+    if keras.backend.backend() != "tensorflow" or not isinstance(model, keras.Model):
+        raise TypeError(
+            f"tdb.fit needs a Keras 3 model on the TensorFlow backend, not a {type(model)} with "
+            f"the backend {keras.backend.backend()}."
+        )
+    if not model.compiled:
+        raise ValueError("tdb.fit: call model.compile() first.")
+
+
+def _count(name: str, value: Any, least: int) -> int:
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise TypeError(f"tdb.fit: {name} must be an integer, not {value!r}.") from None
+    if number < least:
+        raise ValueError(f"tdb.fit: {name} must be at least {least}, not {number}.")
+    return number
+
+
+def _trackables(track: Any) -> dict[str, Any]:
+    if not isinstance(track, Mapping) or not all(isinstance(name, str) for name in track):
+        raise TypeError('tdb.fit: track must map names to objects, as in {"buffer": buffer}.')
+    tf.train.Checkpoint(**track)  # Refuses what is not trackable.
+    return dict(track)
+
+
+def _callback_list(callbacks: Any) -> callback_state.Callbacks:
+    if isinstance(callbacks, keras.callbacks.CallbackList):
+        callbacks = callbacks.callbacks
+    callbacks = tf.nest.flatten(callbacks or [])
+    callback_state.check(callbacks)
+    return callbacks
+
+
+def _feed_of(data: Any, steps_per_epoch: int | None) -> Feed:
+    if isinstance(data, tf.data.Dataset):
+        if steps_per_epoch is None and data.cardinality() == tf.data.INFINITE_CARDINALITY:
+            raise ValueError("tdb.fit: the dataset has no end, so pass steps_per_epoch.")
+        return DatasetFeed(data)
+    if isinstance(data, Trackable) and isinstance(data, Iterable) and not tf.is_tensor(data):
+        return IterableFeed(data)
+    raise TypeError(
+        f"tdb.fit cannot save its position in a {type(data).__name__}. Pass a tf.data.Dataset (not "
+        "a distributed one), a tdb.DataLoader or a bucket iterator."
+    )
+
+
+def _is_unsharded(feed: Feed, workers: Workers) -> bool:
+    """Whether all workers have the same dataset, so that each must take its part of a batch."""
+    if workers.count == 1 or not isinstance(feed, DatasetFeed):
+        return False
+    description = feed.description()
+    layout = description["layout"]
+    table = workers.exchange(
+        [
+            zlib.crc32(json.dumps(description).encode()),
+            layout.get("num_shards", 1),
+            layout.get("shard_index", 0),
+        ]
+    )
+    digests, counts, indices = table.T.tolist()
+    shards = sorted(zip(indices, counts, strict=True))
+    if max(counts) > 1 and shards != [(index, workers.count) for index in range(workers.count)]:
+        raise ValueError(
+            f"tdb.fit: {workers.count} workers read the (shard_index, num_shards) {shards}, which "
+            f"would lose or repeat rows. Give worker i the shard i of {workers.count}."
+        )
+    if len(set(digests)) > 1:
+        return False
+    warnings.warn(
+        "tdb.fit: all workers have the same dataset, so each reads every row and trains on its "
+        "part of each batch. Give each its own shard to read less.",
+        stacklevel=3,
+    )
+    return True
