@@ -46,6 +46,7 @@ cc_library(
 [
     cc_test(
         name = source.split("/")[-1].removesuffix(".cc"),
+        srcs = [source],
         copts = COPTS,
         deps = [
             ":core",

@@ -56,5 +56,6 @@ kernels:
 
 # An editable install compiles nothing, so it needs no second TensorFlow to build against.
 .venv/extra-%: pyproject.toml | .venv/ready
-	$(PYTHON) -m pip install --no-build-isolation --editable ".[$*]"
+	@echo "Installing the $* extra into .venv. The first one brings TensorFlow and takes a minute."
+	$(PYTHON) -m pip install --quiet --no-build-isolation --editable ".[$*]"
 	touch $@
