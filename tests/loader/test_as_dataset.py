@@ -1,0 +1,73 @@
+import itertools
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import tf_databuf as tdb
+from tests.loader.datasets import Calls, augmented, image
+from tests.resuming import plain
+
+
+def test_each_pass_is_an_epoch(num_workers):
+    reference = tdb.DataLoader(Calls(11, augmented), 2, shuffle=True)
+    loader = tdb.DataLoader(Calls(11, augmented), 2, shuffle=True, num_workers=num_workers)
+    dataset = loader.as_dataset()
+    assert len(dataset) == 6
+    assert dataset.element_spec["image"] == tf.TensorSpec([None, 1024], tf.float32)
+    assert plain(list(dataset.repeat(2).prefetch(4))) == plain([*reference, *reference])
+
+
+def test_lists_become_tuples():
+    loader = tdb.DataLoader.from_generator(2).set_batch_generator(lambda: [[np.arange(2), "a"]])
+    assert plain(list(loader.as_dataset())) == [([0, 1], b"a")]
+
+
+def test_sizes_that_vary_are_left_open_or_reported():
+    def padded(widths):
+        return tdb.DataLoader([np.ones((width, 2)) for width in widths])
+
+    assert padded([1, 2]).as_dataset().element_spec.shape.as_list() == [None, None, 2]
+    late = [1] * 9 + [2]
+    with pytest.raises(tf.errors.InvalidArgumentError, match=r"\(1, 2, 2\).*element_spec"):
+        list(padded(late).as_dataset())
+    dataset = padded(late).as_dataset(tf.TensorSpec([1, None, 2], tf.float64))
+    assert [batch.shape[1] for batch in dataset] == late
+    with pytest.raises(ValueError, match="no batch to take types from"):
+        padded([]).as_dataset()
+
+
+@pytest.mark.parametrize(("taken", "expected"), [(1, [[1], [2]]), (3, [[0], [1], [2]])])
+def test_the_first_pass_after_a_restore_starts_at_the_next_batch(taken, expected):
+    loader, restored = tdb.DataLoader(range(3)), tdb.DataLoader(range(3))
+    list(itertools.islice(loader, taken))
+    restored.deserialize(loader.serialize())
+    assert plain(list(restored.as_dataset())) == expected
+
+
+def test_a_restore_that_breaks_the_promised_length_is_an_error():
+    loader = tdb.DataLoader(range(3))
+    dataset = loader.as_dataset()
+    next(iter(loader))
+    loader.deserialize(loader.serialize())
+    with pytest.raises(tf.errors.InvalidArgumentError, match="after restoring"):
+        list(dataset)
+
+
+def test_keras_trains_on_the_epochs_in_turn():
+    def make_loader(num_workers):
+        dataset = Calls(10, lambda i: (image(i) / 1000 * np.random.rand(), float(i)))
+        return tdb.DataLoader(dataset, 4, shuffle=True, num_workers=num_workers)
+
+    def make_model():
+        model = keras.Sequential([keras.layers.Dense(1, kernel_initializer="zeros")])
+        model.compile("sgd", "mse")
+        return model
+
+    fitted, stepped, reference = make_model(), make_model(), make_loader(0)
+    fitted.fit(make_loader(2).as_dataset(), epochs=3, verbose=0, shuffle=False)
+    for _ in range(3):
+        for batch in reference:
+            stepped.train_on_batch(*batch)
+    np.testing.assert_allclose(fitted.get_weights()[0], stepped.get_weights()[0], rtol=1e-5)

@@ -1,0 +1,120 @@
+"""Turns samples into a batch, copying each value once: to where TensorFlow will read it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tf_databuf.loader.fields import Field, is_array_like
+from tf_databuf.loader.memory import align
+
+_MAX_DEPTH = 32
+# Smaller fields stay out of a batch's memory, so that keeping its labels doesn't pin its images.
+_MIN_PLACED_BYTES = 4096
+
+
+class Placed(NamedTuple):
+    """Where an array lies in a batch's memory."""
+
+    offset: int
+    shape: tuple[int, ...]
+    dtype: str
+
+    def view(self, memory: np.ndarray) -> np.ndarray:
+        return np.ndarray(self.shape, self.dtype, memory, self.offset)
+
+
+class Batch(NamedTuple):
+    structure: Any  # A nest of indices into `leaves`.
+    leaves: list[np.ndarray | Placed]
+    memory: np.ndarray | None
+
+
+class Draft:
+    """A batch whose samples have been checked, but not yet copied."""
+
+    def __init__(self, samples: Sequence[Any], labels: Sequence[int], name: str = "sample") -> None:
+        self._labels = labels
+        self._fields: list[Field] = []
+        self._structure = self._gather(name, samples, depth=0)
+
+    @classmethod
+    def of_batch(cls, batch: Any) -> "Draft":
+        """The draft of something that the user's code has batched already."""
+        draft = cls([batch], [0], name="batch")
+        for field in draft._fields:
+            field.unstack()
+        return draft
+
+    def drop_rows(self) -> None:
+        for field in self._fields:
+            field.drop_rows()
+
+    def write(self, allocate: Callable[[int], np.ndarray]) -> Batch:
+        """Copies the values. `allocate` is asked at most once, for aligned bytes."""
+        places, size = {}, 0
+        for field in self._fields:
+            if field.is_plain and field.nbytes >= _MIN_PLACED_BYTES:
+                places[field] = Placed(size, field.shape, field.dtype.str)
+                size = align(size + field.nbytes)
+        memory = None
+        if places:
+            memory = allocate(size)
+            for field, place in places.items():
+                field.write(place.view(memory))
+        leaves = [places.get(f) or f.write(np.empty(f.shape, f.dtype)) for f in self._fields]
+        return Batch(self._structure, leaves, memory)
+
+    def _gather(self, name: str, values: Sequence[Any], depth: int) -> Any:
+        if depth > _MAX_DEPTH:
+            raise ValueError(f"{name} is nested more than {_MAX_DEPTH} deep.")
+        first, keys = values[0], _keys(values[0])
+        for value, label in zip(values, self._labels, strict=True):
+            if _keys(value) != keys:
+                raise ValueError(
+                    f"{name} is {_describe(first)} in sample {self._labels[0]}, "
+                    f"but {_describe(value)} in sample {label}."
+                )
+        if keys is None:
+            self._fields.append(Field(name, values, self._labels))
+            return len(self._fields) - 1
+        names = getattr(first, "_fields", None)
+        children = [
+            self._gather(
+                f"{name}.{names[key]}" if names else f"{name}[{key!r}]",
+                [value[key] for value in values],
+                depth + 1,
+            )
+            for key in keys
+        ]
+        return _like(first, children)
+
+
+def fill(structure: Any, leaves: Sequence[Any]) -> Any:
+    """A batch's `structure` with each index replaced by that leaf."""
+    if isinstance(structure, int):
+        return leaves[structure]
+    children = structure.values() if isinstance(structure, dict) else structure
+    return _like(structure, [fill(child, leaves) for child in children])
+
+
+def _keys(value: Any) -> Any:
+    """What indexes the children of a nest, or None for a leaf."""
+    if isinstance(value, (np.ndarray, int, float, str)):
+        return None
+    if isinstance(value, tuple) or (isinstance(value, list) and not is_array_like(value)):
+        return range(len(value))
+    return value.keys() if isinstance(value, Mapping) else None
+
+
+def _like(nest: Any, children: list[Any]) -> Any:
+    if isinstance(nest, tuple):
+        return type(nest)(*children) if hasattr(nest, "_fields") else tuple(children)
+    return children if isinstance(nest, list) else dict(zip(nest, children, strict=True))
+
+
+def _describe(value: Any) -> str:
+    keys, kind = _keys(value), type(value).__name__
+    if keys is None:
+        return f"one {kind}"
+    return f"a {kind} of {len(keys)}" if isinstance(keys, range) else f"a {kind} of {list(keys)}"

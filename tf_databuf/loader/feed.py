@@ -1,0 +1,176 @@
+"""Moves a position through a plan's epochs, one handed-out batch at a time."""
+
+import contextlib
+import itertools
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import tensorflow as tf
+
+from tf_databuf.loader.collate import Batch
+from tf_databuf.loader.in_process import InProcess
+from tf_databuf.loader.plans import Plan
+from tf_databuf.loader.pool import Pool
+from tf_databuf.loader.position import Position
+from tf_databuf.loader.sources import End, Source
+from tf_databuf.loader.tensors import check_device, to_tensors
+
+Runner = InProcess | Pool
+
+
+class Feed:
+    """The state behind a `DataLoader`. Thread-safe, because tf.data calls it from its threads.
+
+    The position is all that matters: the runner and its run can be dropped at any time, and are
+    made again from it. Nothing here is in a cycle, so workers end with the last reference.
+    """
+
+    def __init__(self, seed: int, make_runner: Callable[[Source], Runner]) -> None:
+        self.position = Position()
+        self._seed = seed
+        self._make_runner = make_runner
+        self._lock = threading.RLock()
+        self._plan: Plan | None = None
+        self._device: str | None = None
+        self._runner: Runner | None = None
+        self._run: Iterator[Batch | End] | None = None
+        self._ticket: object = None  # Held by the one iterator that may advance.
+
+    @property
+    def plan(self) -> Plan:
+        if self._plan is None:
+            raise ValueError("DataLoader: call set_batch_generator or set_sample_generator first.")
+        return self._plan
+
+    def use(self, plan: Plan, device: str | None) -> None:
+        with self._lock:
+            self.position.check(plan.settings())
+            self.close()
+            self._plan, self._device = plan, device
+
+    def save(self) -> str:
+        return self.position.serialize(self._settings())
+
+    def restore(self, text: str) -> None:
+        position = Position.deserialize(text)
+        with self._lock:
+            if self._plan:
+                self._refresh()
+            position.check(self._settings())
+            self.position, self._run = position, None
+
+    def begin_epoch(self) -> object:
+        """A ticket for `next_batch`. An epoch of which nothing was handed out isn't skipped."""
+        with self._lock:
+            self._prepare()
+            self.position.check(self._settings())
+            if self.position.offset and not self.position.is_resuming:
+                self.position = self.position.next_epoch()
+            self._run, self._ticket = None, object()
+            return self._ticket
+
+    def skip_spent_epoch(self) -> None:
+        with self._lock:
+            if self.position.offset and self.plan.num_batches(self.position.offset) == 0:
+                self.position, self._run = self.position.next_epoch(), None
+
+    def next_batch(self, ticket: object) -> Any:
+        """A nest of tensors, or None at the end of the epoch."""
+        with self._lock:
+            if ticket is not self._ticket:
+                raise RuntimeError(
+                    "DataLoader: this iterator's epoch is over, because the loader has begun "
+                    "another or was closed. To iterate twice at once, use two loaders."
+                )
+            epoch, offset, _ = self.position
+            with self._stopping_on_error():
+                self._run = self._run or self._start_run(epoch, offset)
+                batch = next(self._run, None)
+                if isinstance(batch, Batch):
+                    tensors = to_tensors(batch, self._device)
+                    self.position = Position(epoch, self.plan.advance(offset))
+                    return tensors
+                if batch and batch.num_batches < offset:
+                    raise ValueError(
+                        f"DataLoader: the generator was to continue after {offset} batches, but "
+                        f"ended after {batch.num_batches}. It must yield the same each time."
+                    )
+            self.position, self._run, self._ticket = self.position.next_epoch(), None, None
+            return None
+
+    def peek(self, count: int) -> list[Any]:
+        """Up to `count` batches from the start of the current epoch. The position stays."""
+        with self._lock:
+            self._prepare()
+            with self._stopping_on_error():
+                self._run = None
+                run = self._start_run(self.position.epoch, 0, limit=count)
+                return [to_tensors(batch, None) for batch in run if isinstance(batch, Batch)]
+
+    def abandon(self, ticket: object) -> None:
+        """Stops working ahead for an iterator that is gone. The collector may call this."""
+        if ticket is self._ticket and self._lock.acquire(blocking=False):
+            try:
+                self._run = None
+            finally:
+                self._lock.release()
+
+    def close(self) -> None:
+        with self._lock:
+            self._ticket = None
+            self._stop()
+
+    def _settings(self) -> dict[str, Any]:
+        return {**(self._plan.settings() if self._plan else {}), "seed": self._seed}
+
+    def _refresh(self) -> None:
+        if self.plan.refresh():
+            self._stop()  # The workers have copies of the old dataset.
+
+    def _prepare(self) -> None:
+        if tf.inside_function():
+            raise RuntimeError("DataLoader: in a tf.function, iterate over loader.as_dataset().")
+        if self._device:
+            check_device(self._device)
+        self._refresh()
+
+    def _start_run(
+        self, epoch: int, offset: int, limit: int | None = None
+    ) -> Iterator[Batch | End]:
+        self._runner = self._runner or self._make_runner(self.plan.source)
+        return self._runner.run(itertools.islice(self.plan.requests(epoch, offset), limit))
+
+    @contextlib.contextmanager
+    def _stopping_on_error(self) -> Iterator[None]:
+        """Ctrl-C can leave half a message behind, and a traceback can keep the loader alive."""
+        try:
+            yield
+        except BaseException:
+            self._stop()
+            raise
+
+    def _stop(self) -> None:
+        runner, self._runner = self._runner, None
+        if runner:
+            runner.close()
+        self._run = None
+
+
+class Epoch(Iterator[Any]):
+    """An iterator over the batches of one epoch."""
+
+    def __init__(self, feed: Feed, ticket: object) -> None:
+        self._feed: Feed | None = feed
+        self._ticket = ticket
+
+    def __next__(self) -> Any:
+        batch = self._feed.next_batch(self._ticket) if self._feed else None
+        if batch is None:
+            self._feed = None
+            raise StopIteration
+        return batch
+
+    def __del__(self) -> None:
+        if self._feed:
+            self._feed.abandon(self._ticket)

@@ -1,0 +1,72 @@
+"""Shared memory without a name: the kernel frees it when the last process lets go of it."""
+
+import ctypes
+import io
+import mmap
+import os
+import tempfile
+import weakref
+from typing import ClassVar
+
+import numpy as np
+
+_ALIGNMENT = 64  # TensorFlow aborts on a tensor that is aligned to less.
+
+# The mmap module would hold a descriptor for each batch that the user holds.
+_libc = ctypes.CDLL(None, use_errno=True)
+_libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_int64]
+_libc.mmap.restype = ctypes.c_ssize_t
+_libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
+
+
+def align(size: int) -> int:
+    return size + -size % _ALIGNMENT
+
+
+def private_memory(size: int) -> np.ndarray:
+    """`size` aligned bytes of the ordinary heap."""
+    memory = np.empty(size + _ALIGNMENT, np.uint8)
+    start = -memory.ctypes.data % _ALIGNMENT
+    return memory[start : start + size]
+
+
+def anonymous_file(size: int = 0) -> io.BufferedRandom:
+    """A file in memory, which doesn't count against the size of /dev/shm."""
+    if hasattr(os, "memfd_create"):
+        file = os.fdopen(os.memfd_create("tf_databuf"), "w+b")
+    else:
+        file = tempfile.TemporaryFile()  # noqa: SIM115
+    file.truncate(size)
+    return file
+
+
+class Segment:
+    """A mapping of a whole file, which lasts as long as this object or a view of it."""
+
+    mapped: ClassVar["weakref.WeakSet[Segment]"] = weakref.WeakSet()
+
+    def __init__(self, descriptor: int, flags: int = mmap.MAP_SHARED) -> None:
+        self.size = os.fstat(descriptor).st_size
+        protection = mmap.PROT_READ | mmap.PROT_WRITE
+        self.address = _libc.mmap(None, self.size, protection, flags, descriptor, 0)
+        if self.address == -1:
+            code = ctypes.get_errno()
+            raise OSError(code, f"Can't map {self.size} bytes of memory: {os.strerror(code)}")
+        # Tensors may still be read while the interpreter shuts down.
+        weakref.finalize(self, _libc.munmap, self.address, self.size).atexit = False
+        Segment.mapped.add(self)
+
+    def view(self, size: int | None = None) -> np.ndarray:
+        """The first `size` bytes. The array's `base` dies with the last array made from it."""
+        return np.asarray(_View(self, self.size if size is None else size))
+
+
+class _View:
+    def __init__(self, segment: Segment, size: int) -> None:
+        self._segment = segment
+        self.__array_interface__ = {
+            "version": 3,
+            "data": (segment.address, False),
+            "shape": (size,),
+            "typestr": "|u1",
+        }

@@ -1,0 +1,88 @@
+"""Deals requests out to workers in turn, and so gets the batches back in order."""
+
+import collections
+import contextlib
+import io
+import itertools
+import os
+import time
+import weakref
+from collections.abc import Iterator
+from typing import Any
+
+from tf_databuf.loader.collate import Batch
+from tf_databuf.loader.shipping import ship
+from tf_databuf.loader.sources import End, Source
+from tf_databuf.loader.worker import EXIT_SECONDS, Worker
+
+_MAX_PREFETCH = 1024
+
+
+class Closed(RuntimeError):
+    """The pool was closed under a run, as happens to tf.data's threads when Python exits."""
+
+
+class Pool:
+    """Workers that last until `close`, the pool's collection or the interpreter's exit."""
+
+    def __init__(
+        self, source: Source, num_workers: int, prefetch: int, timeout: float | None
+    ) -> None:
+        try:
+            shipment = ship(source)
+        except (OSError, MemoryError):
+            raise
+        except Exception as error:
+            raise TypeError(
+                f"DataLoader can't pickle its dataset or functions for the workers: {error}. "
+                "Open files, locks and connections on first use, or load without workers."
+            ) from error
+        self._workers = [Worker(source, shipment.fileno(), timeout) for _ in range(num_workers)]
+        self._window = num_workers * min(prefetch, _MAX_PREFETCH)
+        self._owner = os.getpid()
+        self.close = weakref.finalize(self, _shut_down, self._workers, shipment, self._owner)
+
+    def run(self, requests: Iterator[Any]) -> Iterator[Batch | End]:
+        """The answers to `requests`. One run must end or be dropped before the next begins."""
+        turns = zip(itertools.cycle(self._workers), requests)
+        busy: collections.deque[Worker] = collections.deque()
+
+        def top_up() -> None:
+            for worker, request in itertools.islice(turns, self._window - len(busy)):
+                busy.append(worker)
+                worker.submit(request)
+
+        def collect() -> Batch | End:
+            result = busy.popleft().collect()
+            top_up()
+            return result
+
+        try:
+            top_up()
+            while busy:
+                yield collect()
+        except Exception:
+            if self.close.alive:
+                raise
+            raise Closed("DataLoader: the workers were shut down during an epoch.") from None
+        except GeneratorExit:
+            if busy and self.close.alive and os.getpid() == self._owner:
+                for worker in self._workers:
+                    worker.abandon()
+            raise
+
+
+def _shut_down(workers: list[Worker], shipment: io.BufferedRandom, owner: int) -> None:
+    if os.getpid() != owner:  # A fork inherits the pool, but the workers aren't its own.
+        return
+    deadline = time.monotonic() + EXIT_SECONDS
+
+    def end(worker: Worker) -> None:
+        worker.end(max(0, deadline - time.monotonic()))
+
+    # The stack goes on to the other workers if Ctrl-C interrupts the wait for one.
+    with shipment, contextlib.ExitStack() as stack:
+        for worker in workers:
+            stack.callback(end, worker)
+        for worker in workers:
+            worker.hang_up()

@@ -1,0 +1,50 @@
+"""Hands a batch's arrays to TensorFlow."""
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tf_databuf.loader.collate import Batch, Placed, fill
+
+
+def device_of(places: Any) -> str | None:
+    """The one device name that `places` stands for."""
+    if isinstance(places, (list, tuple)):
+        if len(places) != 1:
+            raise ValueError(
+                f"DataLoader: places must hold one device, but holds {len(places)}. For several, "
+                "distribute as_dataset() with a tf.distribute strategy."
+            )
+        (places,) = places
+    if places is not None and not isinstance(places, str):
+        raise TypeError(f'DataLoader: places must be a name such as "/GPU:0", not {places!r}.')
+    return places
+
+
+def check_device(device: str) -> None:
+    """TensorFlow's soft placement would use another device without a word."""
+    wanted = tf.DeviceSpec.from_string(device)
+    names = [known.name for known in tf.config.list_logical_devices()]
+    for known in map(tf.DeviceSpec.from_string, names):
+        if known.device_type == wanted.device_type and wanted.device_index in (
+            None,
+            known.device_index,
+        ):
+            return
+    raise ValueError(f"DataLoader: there is no device {device!r}. TensorFlow has {names}.")
+
+
+def to_tensors(batch: Batch, device: str | None) -> Any:
+    """The batch as a nest of tensors. Those in its memory keep that memory alive."""
+    tensors = [_to_tensor(leaf, batch.memory) for leaf in batch.leaves]
+    if device:
+        with tf.device(device):
+            tensors = [tf.identity(tensor) for tensor in tensors]
+    return fill(batch.structure, tensors)
+
+
+def _to_tensor(leaf: np.ndarray | Placed, memory: Any) -> tf.Tensor:
+    if isinstance(leaf, Placed):
+        return tf.experimental.dlpack.from_dlpack(leaf.view(memory).__dlpack__())
+    return tf.constant(leaf, tf.string if leaf.dtype.hasobject else None)
