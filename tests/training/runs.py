@@ -122,9 +122,9 @@ def train(model, data, folder, callbacks=(), **arguments):
 
 def assert_resumes_from_every_save(model, make_data, folder, more=dict, **arguments):
     """Resumes from each checkpoint of a run, with new data objects and `more()` arguments."""
-    copier, extra = Copier(folder / "run"), more()
+    data, copier, extra = make_data(), Copier(folder / "run"), more()
     extra["callbacks"] = [*extra.get("callbacks", ()), copier]
-    unbroken, executions = train(model, make_data(), folder / "run", **extra, **arguments)
+    unbroken, executions = train(model, data, folder / "run", **extra, **arguments)
     assert len(copier.copies) > len(unbroken["epochs"])
 
     left = []

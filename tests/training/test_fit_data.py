@@ -26,7 +26,9 @@ class Listener(keras.Model):
     def train_step(self, data):
         numbers = tf.cast(tf.nest.flatten(data)[0], tf.int64)
         places = self.count + tf.range(tf.size(numbers))
-        self.heard.value.scatter_nd_update(places[:, None], tf.reshape(numbers, [-1]))
+        self.heard.assign(
+            tf.tensor_scatter_nd_update(self.heard, places[:, None], tf.reshape(numbers, [-1]))
+        )
         self.count.assign_add(tf.size(numbers))
         return {"sum": tf.reduce_sum(numbers)}
 
@@ -159,6 +161,19 @@ def test_any_trackable_iterable(tmp_path, ends_at_iter, steps_per_epoch):
         model, lambda: Counting(ends_at_iter), tmp_path, steps_per_epoch=steps_per_epoch, epochs=2
     )
     assert model.numbers() == list(range(6))
+
+
+@pytest.mark.parametrize("steps_per_execution", [1, 2])
+def test_batches_of_changing_shapes_with_ragged_sparse_and_missing_fields(
+    tmp_path, steps_per_execution
+):
+    def fields(x):
+        ragged = tf.ragged.range(x)
+        return {"a": x, "b": ragged, "c": ragged.to_sparse(), "d": ragged.to_tensor(), "e": None}
+
+    model = Listener(steps_per_execution=steps_per_execution)
+    assert_resumes_from_every_save(model, lambda: Range(5).batch(2).map(fields), tmp_path, epochs=2)
+    assert model.numbers() == [0, 1, 2, 3, 4] * 2
 
 
 def test_empty_data_is_an_error(tmp_path):

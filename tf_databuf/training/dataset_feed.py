@@ -1,6 +1,7 @@
 """Batches from a tf.data dataset."""
 
 import itertools
+from collections.abc import Mapping
 from typing import Any
 
 import tensorflow as tf
@@ -19,7 +20,7 @@ class DatasetFeed(Feed):
     found them.
     """
 
-    def __init__(self, dataset: tf.data.Dataset) -> None:
+    def __init__(self, dataset: tf.data.Dataset, track: Mapping[str, Any]) -> None:
         self._pipeline = pipeline.inspect(dataset)
         if self._pipeline.reads_state:
             options = tf.data.Options()
@@ -39,7 +40,7 @@ class DatasetFeed(Feed):
         self._since_anchor = 0
         cardinality = int(dataset.cardinality())
         self.length = cardinality if cardinality >= 0 else None
-        self.hazards = self._pipeline.hazards
+        self.hazards = self._pipeline.hazards_with(track)
         self.objects = {}
 
     def next(self) -> Any:

@@ -203,6 +203,8 @@ class Driver(keras.callbacks.CallbackList):
         _private.wait_for(self)
         self._run.save(self.callbacks)
         self._saved_step, self._saved_time = self._run.progress.step, time.monotonic()
+        self._signals.pending = self._signals.pending or int(self._agreed[1])
+        self._agreed = (False, 0)
         # No worker may leave before all have saved.
         if signal := self._run.workers.exchange([self._signals.pending]).max():
             self._signals.deliver(int(signal))

@@ -4,7 +4,6 @@ import abc
 from collections.abc import Iterator, Sized
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
 from tf_databuf.training._private import Trackable
@@ -132,4 +131,4 @@ def _length(data: Any) -> int | None:
 
 
 def _as_tensor(leaf: Any) -> Any:
-    return tf.convert_to_tensor(leaf) if isinstance(leaf, np.ndarray | np.generic) else leaf
+    return leaf if leaf is None or tf.is_tensor(leaf) else tf.convert_to_tensor(leaf)

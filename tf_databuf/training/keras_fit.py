@@ -89,7 +89,7 @@ def fit(
     callbacks = _callback_list(arguments.pop("callbacks", None))
 
     workers = Workers(model.distribute_strategy)
-    feed = _feed_of(data, steps_per_epoch)
+    feed = _feed_of(data, steps_per_epoch, track)
     pieces = workers.replicas if _is_unsharded(feed, workers) else workers.local_replicas
     run = Run(
         directory=Checkpointer(checkpoint_dir).directory,
@@ -152,11 +152,11 @@ def _callback_list(callbacks: Any) -> callback_state.Callbacks:
     return callbacks
 
 
-def _feed_of(data: Any, steps_per_epoch: int | None) -> Feed:
+def _feed_of(data: Any, steps_per_epoch: int | None, track: Mapping[str, Any]) -> Feed:
     if isinstance(data, tf.data.Dataset):
         if steps_per_epoch is None and data.cardinality() == tf.data.INFINITE_CARDINALITY:
             raise ValueError("tdb.fit: the dataset has no end, so pass steps_per_epoch.")
-        return DatasetFeed(data)
+        return DatasetFeed(data, track)
     if isinstance(data, Trackable) and isinstance(data, Iterable) and not tf.is_tensor(data):
         return IterableFeed(data)
     raise TypeError(

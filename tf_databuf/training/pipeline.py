@@ -7,7 +7,7 @@ The facts come from the Python objects. A serialized graph would copy every in-m
 import dataclasses
 import hashlib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -40,6 +40,7 @@ class Pipeline:
         stored_counters: those that stand before a cache or a snapshot.
         hazards: why it cannot be resumed exactly, with the remedies.
         random_hazards: those among them that are random ops.
+        sampled: for each stage that samples from a buffer, the resources that it uses.
         allows_symbolic: whether it is a reader with only stages that symbolic checkpoints suit.
         reads_state: whether it reads a variable or a buffer, which training may change.
     """
@@ -50,8 +51,22 @@ class Pipeline:
     stored_counters: list[tf.data.Dataset] = dataclasses.field(default_factory=list)
     hazards: list[str] = dataclasses.field(default_factory=list)
     random_hazards: list[str] = dataclasses.field(default_factory=list)
+    sampled: list[list[tf.Tensor]] = dataclasses.field(default_factory=list)
     allows_symbolic: bool = True
     reads_state: bool = False
+
+    def hazards_with(self, track: Mapping[str, Any]) -> list[str]:
+        """`hazards`, and one more if it samples from a buffer that is not in `track`."""
+        root = tf.train.Checkpoint(**track)
+        tracked = tf.train.TrackableView(root).descendants()
+        resource = tf.saved_model.experimental.TrackableResource
+        handles = {id(each.resource_handle) for each in tracked if isinstance(each, resource)}
+        if all(handles.intersection(map(id, resources)) for resources in self.sampled):
+            return self.hazards
+        return [
+            *self.hazards,
+            'It samples from a buffer that is not saved. Pass track={"buffer": ...}.',
+        ]
 
 
 def inspect(dataset: tf.data.Dataset) -> Pipeline:
@@ -86,6 +101,11 @@ def inspect(dataset: tf.data.Dataset) -> Pipeline:
 
         samples = [op for op in ops if op.startswith("Databuf") and graph_ops.is_stateful(op)]
         pipeline.reads_state |= bool(samples) or "ReadVariableOp" in ops
+        if samples:
+            functions = _private.arguments_of(stage).values()
+            pipeline.sampled.append(
+                [t for f in functions for t in getattr(f, "captured_inputs", ())]
+            )
         if samples and (ahead := (later | {kind}) & _READ_AHEAD):
             pipeline.hazards.append(
                 f"{min(ahead)} runs {min(samples)} ahead of training, so its samples depend on "

@@ -36,6 +36,7 @@ class Step:
         self._model = model
         self._weigh = _private.class_weight_function(class_weight) if class_weight else None
         self._pieces = pieces
+        self._trace_for_shapes: dict[str, Any] = {}
         # Kept on Keras's own function, so that `compile` discards them with it.
         model.make_train_function()
         options = repr((class_weight, self._pieces))
@@ -53,11 +54,12 @@ class Step:
 
         A model that runs eagerly has none, and has to take a step on `example` instead.
         """
-        shapes = self.shapes.setdefault("first", _shapes_of(example))
+        if not self.shapes:
+            self.shapes["first"] = _shapes_of(example)
         if self._model.run_eagerly:
             self._run(example)
             return None
-        return self._trace(example, shapes)
+        return self._trace(example, self.shapes["first"])
 
     def run_from(self, iterator: tf.data.Iterator, steps: int, logs: Logs) -> tuple[int, Logs]:
         """Takes up to `steps` steps in one call. Gives their number and the last logs."""
@@ -69,16 +71,19 @@ class Step:
         return int(taken), logs
 
     def _trace(self, batch: Any, shapes: Shapes) -> Any:
-        leaves = tf.nest.flatten(batch)
-        key = repr((shapes, [getattr(leaf, "dtype", None) for leaf in leaves]))
-        if key not in self._traces:
-            specs = tf.nest.pack_sequence_as(batch, list(map(_spec, leaves, shapes)))
-            strategy = self._model.distribute_strategy
-            if strategy.num_replicas_in_sync > 1:
-                with strategy.scope():  # Replicas must not race to create the variables.
-                    _private.build_for(self._model, specs)
-            self._traces[key] = self._compile().get_concrete_function(specs)
-        return self._traces[key]
+        key = repr(shapes)
+        if key not in self._trace_for_shapes:
+            specs = tf.nest.pack_sequence_as(
+                batch, list(map(_spec, tf.nest.flatten(batch), shapes))
+            )
+            if repr(specs) not in self._traces:
+                strategy = self._model.distribute_strategy
+                if strategy.num_replicas_in_sync > 1:
+                    with strategy.scope():  # Replicas must not race to create the variables.
+                        _private.build_for(self._model, specs)
+                self._traces[repr(specs)] = self._compile().get_concrete_function(specs)
+            self._trace_for_shapes[key] = self._traces[repr(specs)]
+        return self._trace_for_shapes[key]
 
     def _compile(self) -> Any:
         run = tf.autograph.experimental.do_not_convert(lambda batch: self._run(batch))  # As Keras.
@@ -160,9 +165,9 @@ def _covering(one: list[int | None] | None, other: list[int | None] | None) -> A
 
 
 def _spec(leaf: Any, shape: list[int | None] | None) -> tf.TypeSpec | None:
-    if leaf is None:
+    if leaf is None or isinstance(leaf, tf.NoneTensorSpec):
         return None
     spec = leaf if isinstance(leaf, tf.TypeSpec) else tf.type_spec_from_value(leaf)
     if isinstance(spec, tf.RaggedTensorSpec):
         return tf.RaggedTensorSpec(shape, spec.dtype, spec.ragged_rank, spec.row_splits_dtype)
-    return None if spec.value_type is type(None) else type(spec)(shape, spec.dtype)
+    return type(spec)(shape, spec.dtype)

@@ -1,0 +1,181 @@
+"""What cannot be resumed exactly is reported, and what doesn't fit a checkpoint is refused."""
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import tf_databuf as tdb
+from tests.training.runs import X, Y, make_model, rows, shuffled, train, values_of
+from tests.training.test_fit_data import Listener, Range
+from tf_databuf.training.values import Values
+
+
+def noisy(x):
+    return x + tf.random.uniform([], maxval=2, dtype=tf.int64)
+
+
+def with_generator():
+    generator = tf.random.Generator.from_seed(1)
+    return Range(4).map(lambda x: x + generator.uniform([], maxval=2, dtype=tf.int64))
+
+
+def with_keras_layer():
+    layer = keras.layers.GaussianNoise(1.0)
+    return Range(4).map(lambda x: layer(tf.cast(x, tf.float32), training=True))
+
+
+def with_captured_shuffle():
+    inner = Range(4).shuffle(4, seed=1)
+    return Range(2).flat_map(lambda _: inner)
+
+
+HAZARDS = {
+    "RandomUniformInt.*stateless": lambda: Range(4).map(noisy),
+    "RandomUniformInt is": lambda: Range(2).interleave(lambda _: Range(2).map(noisy)),
+    "RngReadAndSkip.*stateless": with_generator,
+    "AssignVariableOp.*into the model": with_keras_layer,
+    "from_generator.*DataLoader": lambda: tf.data.Dataset.from_generator(
+        lambda: [1], output_signature=tf.TensorSpec([], tf.int64)
+    ),
+    "py_function.*materialize": lambda: Range(4).map(lambda x: tf.py_function(abs, [x], tf.int64)),
+    "deterministic=False": lambda: Range(4).map(abs, num_parallel_calls=2, deterministic=False),
+    "captured by a function": with_captured_shuffle,
+}
+
+
+@pytest.mark.parametrize("message", HAZARDS)
+def test_an_inexact_pipeline_is_reported_before_the_first_step(tmp_path, message):
+    model = Listener()
+    with pytest.raises(ValueError, match=f"(?s){message}.*exact=False"):
+        tdb.fit(model, HAZARDS[message]().batch(2), tmp_path)
+    assert not model.numbers()
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("message", ["RandomUniformInt.*stateless", "py_function.*materialize"])
+def test_an_inexact_resume_can_be_accepted(tmp_path, message):
+    def make():
+        return HAZARDS[message]().map(lambda x: tf.ensure_shape(x, [])).batch(2)
+
+    train(Listener(), make(), tmp_path, epochs=1, exact=False)
+    assert train(Listener(), make(), tmp_path, epochs=2, exact=False)[1] == 2
+
+
+def test_random_ops_in_the_model_and_in_validation_are_reported(tmp_path):
+    class Noisy(Listener):
+        def train_step(self, data):
+            return super().train_step(noisy(data))
+
+    model = Noisy()
+    with pytest.raises(ValueError, match="the model exactly:\n- RandomUniformInt"):
+        tdb.fit(model, Range(4).batch(2), tmp_path)
+    assert not model.numbers()
+    with pytest.raises(ValueError, match="the validation data exactly"):
+        tdb.fit(Listener(), Range(4).batch(2), tmp_path, validation_data=Range(4).map(noisy))
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.iterdir()}
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("saved")
+    train(make_model("sgd"), shuffled(), folder, epochs=1)
+    return folder
+
+
+OTHER_DATA = {
+    "TensorSlice have": lambda: (
+        tf.data.Dataset.from_tensor_slices((X + 1, Y)).shuffle(10, 1).batch(4)
+    ),
+    "Shuffle have": lambda: rows().shuffle(10, seed=2).batch(4),
+    "Batch have": lambda: rows().shuffle(10, seed=1).batch(5),
+    "these are TensorSlice, Batch": lambda: rows().batch(4),
+    "this is a OwnedIterator": lambda: iter(shuffled()),
+}
+
+
+@pytest.mark.parametrize("message", OTHER_DATA)
+def test_a_checkpoint_of_other_data_is_refused_and_left_whole(saved, message):
+    model, files = make_model("sgd"), contents(saved)
+    before = values_of(model)
+    with pytest.raises(ValueError, match=f"is of other data: .*{message}"):
+        train(model, OTHER_DATA[message](), saved)
+    assert values_of(model) == before
+    assert contents(saved) == files
+
+
+@pytest.mark.parametrize(
+    ("message", "options"),
+    [("variable 0 was float32.3, 4.", {"optimizer": "sgd", "units": 5}), ("was SGD", {})],
+)
+def test_a_checkpoint_of_another_model_is_refused_and_left_whole(saved, message, options):
+    model, files = make_model(**options), contents(saved)
+    before = model.get_weights()
+    with pytest.raises(ValueError, match=f"is of another model: .*{message}"):
+        train(model, shuffled(), saved)
+    np.testing.assert_equal(model.get_weights(), before)
+    assert contents(saved) == files
+
+
+def test_other_tracked_objects_and_other_checkpoints_are_refused(saved, tmp_path):
+    with pytest.raises(ValueError, match="it tracked"):
+        train(Listener(), shuffled(), saved, track={"count": tf.Variable(0)})
+    tdb.Checkpointer(tmp_path).save(1)
+    with pytest.raises(ValueError, match="not saved by this version"):
+        train(Listener(), shuffled(), tmp_path)
+
+
+def test_a_function_is_part_of_the_data_but_tuning_is_not(tmp_path):
+    def make(factor, threads):
+        return Range(4).map(lambda x: x * factor, threads).batch(2).prefetch(threads)
+
+    train(Listener(), make(2, threads=1), tmp_path, epochs=1)
+    with pytest.raises(ValueError, match="ParallelMap have changed"):
+        train(Listener(), make(3, threads=1), tmp_path, epochs=2)
+    assert train(Listener(), make(2, threads=3), tmp_path, epochs=2)[1] == 2
+
+
+@pytest.mark.parametrize(
+    ("error", "message", "arguments"),
+    [
+        (TypeError, "position in a list", {"data": [X]}),
+        (TypeError, "position in a generator", {"data": (x for x in X)}),
+        (ValueError, "no end", {"data": lambda: Range(4).repeat()}),
+        (TypeError, "Keras 3 model", {"model": len}),
+        (ValueError, "save_every must be at least 1", {"save_every": 0}),
+        (TypeError, "epochs must be an integer", {"epochs": 1.5}),
+        (TypeError, "no batch_size", {"batch_size": 4}),
+        (TypeError, "map names to objects", {"track": [1]}),
+        (ValueError, "trackable", {"track": {"number": 1}}),
+        (ValueError, "BackupAndRestore", {"callbacks": [keras.callbacks.BackupAndRestore("x")]}),
+    ],
+)
+def test_bad_arguments(tmp_path, error, message, arguments):
+    arguments = {"model": Listener(), "data": Range(4).batch(2), **arguments}
+    if callable(arguments["data"]):
+        arguments["data"] = arguments["data"]()
+    with pytest.raises(error, match=message):
+        tdb.fit(checkpoint_dir=tmp_path, **arguments)
+
+
+def test_compiling_in_a_callback_is_refused(tmp_path):
+    model = Listener()
+    callback = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: model.compile("sgd"))
+    with pytest.raises(RuntimeError, match="compiled the model again"):
+        train(model, Range(4).batch(2), tmp_path, [callback])
+
+
+def test_a_callbacks_state_comes_back_with_its_types(tmp_path):
+    saved, restored = Values(), Values()
+    saved.value = {
+        (1, "key"): [None, True, 2**70, float("inf"), "tëxt", b"\xff\0", (), ["list"]],
+        "arrays": (np.float32(0.1), np.arange(4, dtype=np.int16).reshape(2, 2), tf.constant([0.5])),
+    }
+    tf.train.Checkpoint(restored).read(tf.train.Checkpoint(saved).write(tmp_path / "values"))
+    assert repr(restored.value) == repr(saved.value)
+    saved.value = {"a set": {1}}
+    with pytest.raises(TypeError, match="cannot save a set"):
+        saved.export()
