@@ -9,8 +9,7 @@ import tensorflow as tf
 from keras.src.trainers.data_adapters import tf_dataset_adapter
 from tensorflow.python.data.ops import structured_function
 from tensorflow.python.framework import op_def_registry
-
-Trackable = tf.__internal__.tracking.Trackable
+from tensorflow.python.trackable.base import Trackable
 
 _IGNORE_EXTERNAL_STATE = 1
 

@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from tf_databuf.training import manifest
@@ -66,7 +67,7 @@ class Checkpointer:
             step: the number that `load` will return.
             metadata: anything JSON can hold, to be read through `checkpoints` without restoring.
         """
-        step = operator.index(step.numpy() if tf.is_tensor(step) else step)
+        step = operator.index(np.asarray(step))
         if step < 0:
             raise ValueError(f"Checkpointer.save: step must not be negative, but is {step}.")
         json.dumps(metadata)  # Fails before anything is written.

@@ -181,7 +181,7 @@ class Driver(keras.callbacks.CallbackList):
                     f"tdb.fit: the data of worker {table[:, 0].argmax()} ended before that of the "
                     "others. Give all the same number of batches, or pass steps_per_epoch."
                 )
-            self._agreed = table[:, 1].any(), table[:, 2].max()
+            self._agreed = bool(table[:, 1].any()), int(table[:, 2].max())
         if batch is END and (self._steps_per_epoch or not run.progress.batch):
             raise ValueError("tdb.fit: the data is empty, or can be read only once.")
         return batch
@@ -203,7 +203,7 @@ class Driver(keras.callbacks.CallbackList):
         _private.wait_for(self)
         self._run.save(self.callbacks)
         self._saved_step, self._saved_time = self._run.progress.step, time.monotonic()
-        self._signals.pending = self._signals.pending or int(self._agreed[1])
+        self._signals.pending = self._signals.pending or self._agreed[1]
         self._agreed = (False, 0)
         # No worker may leave before all have saved.
         if signal := self._run.workers.exchange([self._signals.pending]).max():

@@ -106,11 +106,13 @@ class IterableFeed(Feed):
         self._may_be_empty = True
 
     def description(self) -> dict[str, Any]:
-        return {"type": type(self._data).__name__}
+        return {"type": type(self._data).__name__, "length": self.length}
 
     def adopt(self, saved: dict[str, Any]) -> str | None:
         if saved["type"] != type(self._data).__name__:
             return f"it was a {saved['type']}, and this is a {type(self._data).__name__}"
+        if saved["length"] != self.length:
+            return f"it had {saved['length']} batches, and this has {self.length}"
         return None
 
     def close(self) -> None:

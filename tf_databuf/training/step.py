@@ -165,7 +165,7 @@ def _covering(one: list[int | None] | None, other: list[int | None] | None) -> A
 
 
 def _spec(leaf: Any, shape: list[int | None] | None) -> tf.TypeSpec | None:
-    if leaf is None or isinstance(leaf, tf.NoneTensorSpec):
+    if not hasattr(leaf, "dtype"):  # None, or its spec.
         return None
     spec = leaf if isinstance(leaf, tf.TypeSpec) else tf.type_spec_from_value(leaf)
     if isinstance(spec, tf.RaggedTensorSpec):
