@@ -1,0 +1,27 @@
+// Says in a user's words why two keys differ.
+
+#ifndef KERNELS_CORE_KEY_DIFFERENCE_H_
+#define KERNELS_CORE_KEY_DIFFERENCE_H_
+
+#include <cstdint>
+#include <string>
+
+#include "kernels/core/json.h"
+#include "kernels/core/key/ingredients.h"
+
+namespace tf_databuf {
+
+struct Difference {
+  std::string line;      // Empty if there is none.
+  int64_t distance = 0;  // Only for comparing: the smaller, the more alike the pipelines are.
+};
+
+Difference Compare(const Ingredients& before, const Ingredients& after);
+
+// One line such as "variable scale changed", or "" if nothing differs. Takes any JSON.
+std::string DescribeDifference(const Json::Value& old_ingredients,
+                               const Json::Value& new_ingredients);
+
+}  // namespace tf_databuf
+
+#endif  // KERNELS_CORE_KEY_DIFFERENCE_H_
