@@ -86,28 +86,32 @@ absl::Status PrioritizedBuffer::Update(absl::Span<const int64_t> ids,
           "\"ids\" has ", id, ", but the ids given out so far are [0, ", next_id, ")."));
     }
   }
+  std::vector<SumTree::Leaf> leaves;
   for (size_t i = 0; i < ids.size(); ++i) {
     if (ids[i] < ring_.oldest_id()) continue;
-    SetPriority(ids[i] - ring_.oldest_id(), priorities[i]);
+    leaves.push_back(SetPriority(ids[i] - ring_.oldest_id(), priorities[i]));
     highest_ = std::max(highest_, priorities[i]);
   }
+  masses_.Set(std::move(leaves));
   return absl::OkStatus();
 }
 
-void PrioritizedBuffer::SetPriority(int64_t index, double priority) {
+SumTree::Leaf PrioritizedBuffer::SetPriority(int64_t index, double priority) {
   const int64_t slot = ring_.SlotOf(index);
   priorities_[slot] = priority;
-  masses_.Set(slot, MassOf(priority, alpha_));
+  return {slot, MassOf(priority, alpha_)};
 }
 
 void PrioritizedBuffer::SetNewest(absl::Span<const double> priorities) {
   priorities_.resize(ring_.size());
+  std::vector<SumTree::Leaf> leaves;
   int64_t index = ring_.size() - static_cast<int64_t>(priorities.size());
   for (double priority : priorities) {
-    if (index >= 0) SetPriority(index, priority);
+    if (index >= 0) leaves.push_back(SetPriority(index, priority));
     highest_ = std::max(highest_, priority);
     ++index;
   }
+  masses_.Set(std::move(leaves));
 }
 
 void PrioritizedBuffer::ClearMarks() {

@@ -15,7 +15,7 @@ using ::tensorflow::tstring;
 constexpr size_t kChunkBytes = 4 << 20;
 
 // Gather asks for the start of a record this many rows early; the hardware streams the rest.
-constexpr size_t kPrefetchRows = 4;
+constexpr size_t kPrefetchRows = 8;
 constexpr size_t kPrefetchBytes = 1024;
 constexpr size_t kCacheLineBytes = 64;
 

@@ -3,21 +3,27 @@
 #include <algorithm>
 #include <limits>
 
+#include "absl/base/casts.h"
+
 namespace tf_databuf {
-namespace {
-
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
-
-}  // namespace
 
 SumTree::SumTree() : levels_(1) { levels_[0].sums.resize(1); }
 
-void SumTree::Set(int64_t leaf, double mass) {
-  int64_t group = leaf / kFanOut;
-  if (group >= static_cast<int64_t>(levels_[0].sums.size())) Grow(leaf);
-  levels_[0].sums[group].of[leaf % kFanOut] = mass;
-  for (size_t level = 0; level + 1 < levels_.size(); ++level, group /= kFanOut) {
-    UpdateParent(level, group);
+void SumTree::Set(std::vector<Leaf> leaves) {
+  for (const auto [leaf, mass] : leaves) {
+    if (leaf / kFanOut >= static_cast<int64_t>(levels_[0].sums.size())) Grow(leaf);
+    levels_[0].sums[leaf / kFanOut].of[leaf % kFanOut] = mass;
+  }
+  // All leaves climb together, so that their cache misses overlap and neighbours merge.
+  for (size_t level = 0; level + 1 < levels_.size(); ++level) {
+    size_t parents = 0;
+    for (const Leaf& node : leaves) {
+      const int64_t group = node.number / kFanOut;
+      if (parents > 0 && leaves[parents - 1].number == group) continue;
+      UpdateParent(level, group);
+      leaves[parents++].number = group;
+    }
+    leaves.resize(parents);
   }
 }
 
@@ -31,13 +37,13 @@ std::vector<int64_t> SumTree::Find(std::vector<double> points) const {
   for (size_t level = levels_.size(); level-- > 0;) {
     for (size_t i = 0; i < points.size(); ++i) {
       const double* masses = levels_[level].sums[nodes[i]].of;
-      // The last child with mass that starts at or before the point. The first starts at zero.
-      double starts[kFanOut], start = 0;
+      double starts[kFanOut] = {0};
       int chosen = 0;
-      for (int child = 0; child < kFanOut; start += masses[child++]) {
-        starts[child] = start;
-        chosen = std::max(chosen, child * ((masses[child] > 0) & (start <= points[i])));
+      for (int child = 1; child < kFanOut; ++child) {
+        starts[child] = starts[child - 1] + masses[child - 1];
+        chosen += starts[child] <= points[i];
       }
+      while (masses[chosen] == 0) --chosen;  // Rounding can put a point past the last mass.
       points[i] -= starts[chosen];
       nodes[i] = nodes[i] * kFanOut + chosen;
       if (level > 0) __builtin_prefetch(&levels_[level - 1].sums[nodes[i]]);
@@ -53,11 +59,12 @@ double SumTree::SumOf(size_t level, int64_t group) const {
 
 double SumTree::LeastOf(size_t level, int64_t group) const {
   const Level& nodes = levels_[level];
-  double least = kInfinity;
+  // The bits of doubles that are not negative sort as the numbers do. Less one, zero sorts last.
+  uint64_t least = std::numeric_limits<uint64_t>::max();
   for (double mass : (level == 0 ? nodes.sums : nodes.least)[group].of) {
-    least = std::min(least, mass > 0 ? mass : kInfinity);
+    least = std::min(least, absl::bit_cast<uint64_t>(mass) - 1);
   }
-  return least;
+  return absl::bit_cast<double>(least + 1);
 }
 
 void SumTree::UpdateParent(size_t level, int64_t group) {

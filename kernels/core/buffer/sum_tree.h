@@ -15,17 +15,22 @@ namespace tf_databuf {
 // It grows to the highest leaf set; other leaves have no mass. Not thread-safe.
 class SumTree {
  public:
+  struct Leaf {
+    int64_t number;
+    double mass;
+  };
+
   SumTree();
 
-  // `mass` is finite and not negative.
-  void Set(int64_t leaf, double mass);
+  // The masses are finite and not negative. Where a leaf comes twice, the last counts.
+  void Set(std::vector<Leaf> leaves);
 
   // `leaf` has been set.
   double mass(int64_t leaf) const { return levels_[0].sums[leaf / kFanOut].of[leaf % kFanOut]; }
 
   double Total() const;
 
-  // The least mass above zero; infinity if there is none.
+  // The least mass above zero; zero if there is none.
   double Least() const;
 
   // With the masses laid end to end, the leaf under each of `points`, which are not negative.

@@ -16,7 +16,7 @@ TEST(AgreesWithAListWhileItGrows) {
   for (int step = 0; step < 1400; ++step) {
     const int64_t leaf = Below(Derive(1, step), step / 2 + 1);
     masses[leaf] = step == 0 ? 9 : Below(Derive(2, step), 6);
-    tree.Set(leaf, masses[leaf]);
+    tree.Set({{leaf, masses[leaf]}});
     if (step % 20 != 0) continue;
 
     double total = 0, least = INFINITY;
@@ -36,17 +36,17 @@ TEST(AgreesWithAListWhileItGrows) {
 
 TEST(NoPointFindsALeafWithoutMass) {
   SumTree tree;
-  tree.Set(3, 0.1);
-  tree.Set(5000, 0);
-  tree.Set(600, 0.2);
+  tree.Set({{3, 0.1}, {4, 7}, {5000, 0}, {600, 0.2}, {4, 0}});
+  EXPECT_EQ(tree.Total(), 0.1 + 0.2);
+  EXPECT_EQ(tree.Least(), 0.1);
   EXPECT(tree.Find({0, tree.Total(), 1e9}) == std::vector<int64_t>{3, 600, 600});
 }
 
 TEST(AHugeMassLeavesNoTrace) {
   SumTree tree;
-  tree.Set(100, 1e-30);
-  tree.Set(7, 1e30);
-  tree.Set(7, 0);
+  tree.Set({{100, 1e-30}});
+  tree.Set({{7, 1e30}});
+  tree.Set({{7, 0}});
   EXPECT_EQ(tree.Total(), 1e-30);
 }
 
