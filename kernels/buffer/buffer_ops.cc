@@ -76,7 +76,9 @@ REGISTER_BUFFER_OP("DatabufBufferAdd")
     .Input("columns: dtypes")
     .Attr("dtypes: list(type) >= 1")
     .SetShapeFn(tf::shape_inference::NoOutputs)
-    .Doc("Appends a batch of rows.");
+    .Doc(R"(Appends a batch of rows.
+columns: A tensor for each column or, for several columns without strings, one uint8 vector with
+  their bytes one after another. The other ops that add rows take the same.)");
 
 REGISTER_READING_OP("DatabufBufferRead")
     .Input("indices: Index")

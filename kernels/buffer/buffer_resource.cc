@@ -104,6 +104,7 @@ std::string BufferResource::DebugString() const {
 absl::StatusOr<BufferResource::Batch> BufferResource::InputBatch(tf::OpKernelContext* ctx,
                                                                  int first) const {
   const int fields = options_.names.size();
+  if (fields > 1 && ctx->num_inputs() - first == 1) return Unpack(ctx->input(first));
   if (ctx->num_inputs() - first != fields) {
     return absl::InvalidArgumentError(absl::StrCat("the batch has ", ctx->num_inputs() - first,
                                                    " fields, but data_spec has ", fields, "."));
@@ -129,6 +130,20 @@ absl::StatusOr<BufferResource::Batch> BufferResource::InputBatch(tf::OpKernelCon
     }
     batch.rows = column.dim_size(0);
     batch.columns[c] = column.data();
+  }
+  return batch;
+}
+
+absl::StatusOr<BufferResource::Batch> BufferResource::Unpack(const tf::Tensor& packed) const {
+  if (packed.dtype() != tf::DT_UINT8 || packed.dims() != 1 || buffer_->strings_per_row() > 0 ||
+      packed.NumElements() % buffer_->record_bytes() != 0) {
+    return absl::InvalidArgumentError("the batch is one tensor, but not the bytes of whole rows.");
+  }
+  Batch batch{{}, packed.NumElements() / buffer_->record_bytes()};
+  const char* column = static_cast<const char*>(packed.data());
+  for (size_t c = 0; c < options_.dtypes.size(); ++c) {
+    batch.columns.push_back(column);
+    column += batch.rows * options_.shapes[c].num_elements() * tf::DataTypeSize(options_.dtypes[c]);
   }
   return batch;
 }

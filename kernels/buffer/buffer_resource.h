@@ -47,7 +47,8 @@ class BufferResource : public tensorflow::ResourceBase {
   // The kind and the data spec. A checkpoint restores into any buffer with the same text.
   std::string DebugString() const override;
 
-  // The op's inputs from `first` on, which must be a batch of rows.
+  // The op's inputs from `first` on, which must be a batch of rows: a tensor for each column or,
+  // for several columns without strings, one uint8 vector with their bytes one after another.
   absl::StatusOr<Batch> InputBatch(tensorflow::OpKernelContext* ctx, int first) const;
 
   // Allocates the op's first outputs, one for each column, with the dimensions `rows` in front.
@@ -55,6 +56,8 @@ class BufferResource : public tensorflow::ResourceBase {
                                                      const tensorflow::TensorShape& rows) const;
 
  private:
+  absl::StatusOr<Batch> Unpack(const tensorflow::Tensor& packed) const;
+
   const BufferOptions options_;
   const std::unique_ptr<Buffer> buffer_;
 };

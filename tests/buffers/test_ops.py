@@ -47,6 +47,8 @@ def test_bad_handles_and_inputs_are_errors(ops):
         lambda: ops.databuf_buffer_size(tf.reshape(buffer, [1])),
         lambda: ops.databuf_buffer_add(buffer, BATCH[:1]),
         lambda: ops.databuf_buffer_add(buffer, BATCH[::-1]),
+        lambda: ops.databuf_buffer_add(buffer, [np.zeros(8, np.uint8)]),
+        lambda: ops.databuf_buffer_add(make(ops, dtypes=[tf.int8] * 2), [np.zeros(4, np.uint8)]),
         lambda: ops.databuf_buffer_add(buffer, [BATCH[0], tf.constant("a")]),
         lambda: ops.databuf_buffer_add(trajectories, BATCH),
         lambda: ops.databuf_buffer_add_step(buffer, [True, True], BATCH),

@@ -116,6 +116,18 @@ def test_takes_text_strided_arrays_and_variables():
     assert plain(buffer.get_all()) == (["é".encode(), b"b", b"c"], [[0, 2], [1, 3], [7, 8]])
 
 
+@pytest.mark.parametrize("count", [0, 1, 3, 40_000])
+@pytest.mark.parametrize("dtype", [tf.float64, tf.bfloat16])
+@pytest.mark.parametrize("layout", [np.ascontiguousarray, np.asfortranarray])
+def test_arrays_of_mixed_widths_arrive_whatever_their_size_and_layout(count, dtype, layout):
+    values = np.arange(count * 3).reshape(count, 3) % 101
+    batch = values[:, 0] > 3, layout(values.astype(dtype.as_numpy_dtype)), values.astype(np.int16)
+    spec = tf.TensorSpec([], tf.bool), tf.TensorSpec([3], dtype), tf.TensorSpec([3], tf.int16)
+    buffer = tdb.DataBuffer(spec, 50_000)
+    buffer.add_batch(batch)
+    tf.nest.map_structure(np.testing.assert_array_equal, buffer.get_all(), batch)
+
+
 def test_rows_and_results_are_copies():
     buffer, batch = tdb.DataBuffer(SPEC, 2), rows([1, 2])
     buffer.add_batch(batch)

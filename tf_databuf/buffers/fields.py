@@ -10,6 +10,8 @@ from tf_databuf.buffers import _private
 
 Nest = Any
 
+_MAX_PACKED_BYTES = 256 << 10
+
 
 def _name(path: Sequence[object]) -> str:
     return "/".join(map(str, path)) or "data"
@@ -41,11 +43,12 @@ class Fields:
     def columns_of(self, batch: Nest, caller: str) -> list[Any]:
         """The leaves of `batch` as an op's inputs, checked as far as their shapes are known."""
         columns = self._leaves(batch, caller)
-        rows, counted = None, 0
+        rows, counted, all_arrays = None, 0, True
         for i, column in enumerate(columns):
             if type(column) is np.ndarray and self._is_ready(i, column):
                 shape = column.shape
             else:
+                all_arrays = False
                 columns[i] = column = self._tensor(i, column, caller)
                 if column.shape.rank is None:
                     continue
@@ -59,7 +62,7 @@ class Fields:
                     f'{caller}: "{self.names[i]}" has {shape[0]} rows, '
                     f'but "{self.names[counted]}" has {rows}.'
                 )
-        return columns
+        return _packed(columns) if all_arrays else columns
 
     def batch_of(self, columns: Sequence[tf.Tensor]) -> Nest:
         """An op's outputs in the spec's structure."""
@@ -114,6 +117,16 @@ class Fields:
             raise ValueError(
                 f'{caller}: "{self.names[i]}" has shape {shape}, but data_spec expects {expected}.'
             )
+
+
+def _packed(arrays: list[np.ndarray]) -> list[np.ndarray]:
+    """Small arrays as one vector of bytes: making a tensor costs more than copying them."""
+    if len(arrays) == 1 or sum([array.nbytes for array in arrays]) > _MAX_PACKED_BYTES:
+        return arrays
+    try:
+        return [np.frombuffer(b"".join(arrays), np.uint8)]  # type: ignore[arg-type]
+    except TypeError:  # One is strided, or has a dtype that Python's buffers lack.
+        return arrays
 
 
 def _convert(column: Any, dtype: tf.DType) -> tf.Tensor:
