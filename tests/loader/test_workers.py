@@ -1,5 +1,6 @@
 """What a worker process is, and how it gets the dataset."""
 
+import importlib.util
 import os
 import sys
 import threading
@@ -52,6 +53,16 @@ class Multiples:
     assert plain(batch.value) == [0, 3]
     notebook.scale = 4
     assert batch.scale() == 4
+
+
+@pytest.mark.parametrize("name", ["__mp_main__", "loaded_by_path"])
+def test_code_from_a_module_that_cannot_be_imported_works(name, tmp_path, monkeypatch):
+    (tmp_path / "script.py").write_text("def double(index): return 2 * index")
+    spec = importlib.util.spec_from_file_location(name, tmp_path / "script.py")
+    module = importlib.util.module_from_spec(spec)
+    monkeypatch.setitem(sys.modules, name, module)
+    spec.loader.exec_module(module)
+    assert values(tdb.DataLoader(Calls(3, module.double), num_workers=1)) == [0, 2, 4]
 
 
 def test_workers_see_the_parents_path_and_arguments(tmp_path, monkeypatch):

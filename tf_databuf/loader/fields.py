@@ -107,6 +107,5 @@ def _encode(name: str, array: np.ndarray) -> np.ndarray:
                 f"{name} holds a {type(value).__name__}, but a sample is a nest of tuples, lists "
                 "and dicts with numeric arrays, numbers and strings in it."
             )
-        is_text = isinstance(value, str)
-        encoded[i] = value.encode(errors="surrogateescape") if is_text else bytes(value)
+        encoded[i] = value.encode(errors="surrogateescape") if isinstance(value, str) else value
     return encoded.reshape(array.shape)

@@ -4,6 +4,7 @@ A shipment is one file in memory: the contents of all arrays, the pickle, and a 
 these lie. Workers map it copy-on-write, so all of them read the same pages.
 """
 
+import contextlib
 import functools
 import io
 import mmap
@@ -11,6 +12,7 @@ import os
 import pickle
 import struct
 import sys
+import types
 import weakref
 from typing import Any
 
@@ -38,11 +40,10 @@ def ship(source: Any) -> io.BufferedRandom:
         spans.append((start, end))
 
     try:
-        pickler = _SourcePickler(stream, protocol=5, buffer_callback=append)
-        pickler.classes = {}
-        pickler.dump(sys.argv)
-        pickler.dump(source)
-        pickler.dump(dict(pickler.classes))
+        with contextlib.closing(_SourcePickler(stream, append)) as pickler:
+            pickler.dump(sys.argv)
+            pickler.dump(source)
+            pickler.dump(dict(pickler.classes))
         append(pickle.PickleBuffer(stream.getbuffer()))
         table_start = file.tell()
         file.write(pickle.dumps(spans) + _TRAILER.pack(table_start))
@@ -73,9 +74,22 @@ def dump_reply(reply: Any) -> bytes:
 
 
 class _SourcePickler(cloudpickle.Pickler):
-    classes: dict[int, type]
+    def __init__(self, stream: io.BytesIO, buffer_callback: Any) -> None:
+        super().__init__(stream, protocol=5, buffer_callback=buffer_callback)
+        self.classes: dict[int, type] = {}
+        self._seen_modules = set(cloudpickle.list_registry_pickle_by_value())
+        self._registrations = contextlib.ExitStack()
+
+    def close(self) -> None:
+        self._registrations.close()
 
     def reducer_override(self, obj: Any) -> Any:
+        if isinstance(obj, (type, types.FunctionType)) and obj.__module__ not in self._seen_modules:
+            self._seen_modules.add(obj.__module__)
+            module = sys.modules.get(obj.__module__)
+            if module and _cannot_be_imported(module):
+                cloudpickle.register_pickle_by_value(module)
+                self._registrations.callback(cloudpickle.unregister_pickle_by_value, module)
         if isinstance(obj, type):
             self.classes[id(obj)] = obj
         elif type(obj) in (np.ndarray, np.memmap) and obj.size and not obj.dtype.hasobject:
@@ -88,6 +102,15 @@ class _ReplyPickler(cloudpickle.Pickler):
         if isinstance(obj, type) and obj in _id_in_parent:
             return _parent_class, (_id_in_parent[obj],)
         return super().reducer_override(obj)
+
+
+def _cannot_be_imported(module: types.ModuleType) -> bool:
+    """True of a file that was loaded by its path, and of a script in a multiprocessing child."""
+    if not str(getattr(module, "__file__", "")).endswith(".py") or module.__name__ == "__main__":
+        return False
+    package = module.__name__.partition(".")[0]
+    finders = (finder for finder in sys.meta_path if hasattr(finder, "find_spec"))
+    return not any(finder.find_spec(package, None) for finder in finders)
 
 
 def _parent_class(key: int) -> type:

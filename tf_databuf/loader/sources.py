@@ -79,7 +79,9 @@ class GeneratorSource:
         self.seed = seed
         self.batch_size = batch_size
         self._drop_last = drop_last
-        self.reset()
+        self._items: Iterator[Any] = iter(())
+        self._epoch: int | None = None
+        self._number = 0
 
     def load(self, request: GeneratorRequest, progress: Progress) -> Draft | End:
         if request.epoch != self._epoch or request.number < self._number:
@@ -88,7 +90,7 @@ class GeneratorSource:
             seeder(self.seed, request.epoch)(0)
             # Unlike some iterators, a chain stays exhausted.
             self._items = itertools.chain(self._function())
-            self._epoch = request.epoch
+            self._epoch, self._number = request.epoch, 0
         size = self.batch_size or 1
         while True:
             labels = range(self._number * size, (self._number + 1) * size)
@@ -108,9 +110,7 @@ class GeneratorSource:
 
     def reset(self) -> None:
         """Drops the running generator, which runs its `finally` blocks."""
-        self._items: Iterator[Any] = iter(())
-        self._epoch: int | None = None
-        self._number = 0
+        self._items, self._epoch = iter(()), None
 
     def _take(self, labels: range, progress: Progress) -> list[Any]:
         items = []

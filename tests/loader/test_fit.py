@@ -1,0 +1,58 @@
+"""A loader as the data of `tdb.fit`."""
+
+import keras
+import numpy as np
+import pytest
+
+import tf_databuf as tdb
+from tests.loader.datasets import Calls
+
+
+class Crash(keras.callbacks.Callback):
+    """Raises before step number `step`, counted over all epochs."""
+
+    def __init__(self, step):
+        super().__init__()
+        self.steps_left = step
+
+    def on_train_batch_begin(self, batch, logs=None):
+        if self.steps_left == 0:
+            raise ConnectionAbortedError
+        self.steps_left -= 1
+
+
+def make_loader(from_generator, num_workers):
+    dataset = Calls(10, lambda i: (np.random.rand(3).astype(np.float32), i / 10))
+    if not from_generator:
+        return tdb.DataLoader(dataset, 4, shuffle=True, num_workers=num_workers)
+    loader = tdb.DataLoader.from_generator(2, use_multiprocess=num_workers > 0)
+    return loader.set_sample_generator(lambda: (dataset[i] for i in range(10)), 4)
+
+
+def make_model():
+    model = keras.Sequential([keras.Input((3,)), keras.layers.Dense(1, kernel_initializer="ones")])
+    model.compile("sgd", "mse")
+    return model
+
+
+@pytest.mark.parametrize("from_generator", [False, True])
+def test_fit_sees_each_batch_once_wherever_it_crashes(tmp_path, from_generator):
+    expected, loader = make_model(), make_loader(from_generator, 0)
+    for _ in range(3):
+        for batch in loader:
+            expected.train_on_batch(*batch)
+
+    def fit(num_workers, *callbacks):
+        model = make_model()
+        with make_loader(from_generator, num_workers) as loader:
+            options = {"epochs": 3, "save_every": 1, "callbacks": list(callbacks), "verbose": 0}
+            tdb.fit(model, loader, checkpoint_dir=tmp_path, **options)
+        return model
+
+    # An epoch has three steps: the runs end inside one, at its end, and inside the last.
+    for steps, num_workers in [(2, 2), (1, 0), (4, 1)]:
+        with pytest.raises(ConnectionAbortedError):
+            fit(num_workers, Crash(steps))
+    model = fit(2)
+    assert model.optimizer.iterations.numpy() == 9
+    np.testing.assert_allclose(model.get_weights()[0], expected.get_weights()[0], rtol=1e-6)
