@@ -1,0 +1,94 @@
+"""Finds the Python functions that a dataset calls, and digests each."""
+
+import hashlib
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from tf_databuf import _native, _tf_private
+from tf_databuf.snapshots.code_digest import _private
+from tf_databuf.snapshots.code_digest.values import digest_function
+
+_PYTHON_OPS = ("PyFunc", "PyFuncStateless", "EagerPyFunc")
+
+
+def code_digests(
+    dataset: tf.data.Dataset, extra_functions: Sequence[tf.types.experimental.ConcreteFunction] = ()
+) -> list[str]:
+    """The `code` of a snapshot op: pairs of a token and "digest name", flattened.
+
+    The first pair is for the element spec, since the graph knows the columns but not their nesting.
+
+    Raises:
+        ValueError: a function uses a value that has no digest.
+    """
+    tokens = _tokens_behind(_tf_private.variant_of(dataset))
+    for function in extra_functions:
+        tokens |= _tokens_in(function.function_def.node_def, function.graph, set())
+        for captured in function.captured_inputs:
+            tokens |= _tokens_behind(captured)
+
+    spec = repr(_outline(dataset.element_spec)).encode()
+    pairs = ["element_spec", hashlib.sha256(spec).hexdigest()[:32]]
+    for token in sorted(tokens):
+        if (function := _private.python_function(token)) is not None:
+            pairs += [token, " ".join(digest_function(function))]
+    return pairs
+
+
+def _outline(spec: Any) -> object:
+    if isinstance(spec, tf.TensorSpec):
+        return spec.dtype.name, None if spec.shape.rank is None else spec.shape.as_list()
+    if isinstance(spec, tf.TypeSpec):
+        return repr(spec)
+    if isinstance(spec, Mapping):
+        return {key: _outline(spec[key]) for key in sorted(spec)}
+    parts = spec if isinstance(spec, tuple | list) else tf.nest.flatten(spec)
+    if len(parts) == 1 and parts[0] is spec:
+        return type(spec).__name__
+    return type(spec).__name__, getattr(spec, "_fields", ()), [_outline(part) for part in parts]
+
+
+def _tokens_behind(tensor: tf.Tensor) -> set[str]:
+    """The tokens in the datasets that `tensor` holds, or will hold when its graph runs."""
+    tokens: set[str] = set()
+    functions: set[str] = set()
+    pending, seen = [tensor], set()
+    while pending:
+        tensor = pending.pop()
+        if tensor.dtype != tf.variant or tensor.ref() in seen:
+            continue
+        seen.add(tensor.ref())
+        if not tf.is_symbolic_tensor(tensor):
+            with tf.init_scope():
+                found = _native.load_ops().databuf_python_tokens(tensor)
+            tokens.update(token.decode() for token in found.numpy())
+        elif tensor.op.type == "Placeholder":
+            captures = getattr(tensor.graph, "captures", ())
+            pending += [outer for outer, inner in captures if inner is tensor]
+        elif not (tensor.op.type == "DatabufSnapshotDataset" and tensor.op.get_attr("key")):
+            tokens |= _tokens_in([tensor.op.node_def], tensor.graph, functions)
+            pending += tensor.op.inputs
+    return tokens
+
+
+def _tokens_in(nodes: Sequence[Any], graph: tf.Graph, seen: set[str]) -> set[str]:
+    """The tokens of `nodes` and of the functions they call, other than those `seen`."""
+    tokens, pending = set(), list(nodes)
+    while pending:
+        node = pending.pop()
+        if node.op in _PYTHON_OPS:
+            tokens.add(node.attr["token"].s.decode())
+        for name in set(_callees(node)) - seen:
+            seen.add(name)
+            if (function := _private.function_def(graph, name)) is not None:
+                pending += function.node_def
+    return tokens
+
+
+def _callees(node: Any) -> Iterator[str]:
+    yield node.op
+    for value in node.attr.values():
+        yield value.func.name
+        yield from (function.name for function in value.list.func)
