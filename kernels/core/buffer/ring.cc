@@ -133,11 +133,11 @@ void Ring::LoadStrings(size_t first, size_t count, tstring* to) const {
 
 absl::Status Ring::Resize(int64_t rows) {
   const size_t needed = (rows + rows_per_chunk_ - 1) / rows_per_chunk_;
-  std::vector<Chunk> added;
+  std::vector<Pages> added;
   for (size_t i = chunks_.size(); i < needed; ++i) {
     // The first chunk has small pages, so that a small buffer stays small.
-    TDB_ASSIGN_OR_RETURN(Chunk chunk,
-                         Chunk::Allocate(rows_per_chunk_ * record_bytes_, /*huge_pages=*/i > 0));
+    TDB_ASSIGN_OR_RETURN(Pages chunk,
+                         Pages::Allocate(rows_per_chunk_ * record_bytes_, /*huge_pages=*/i > 0));
     added.push_back(std::move(chunk));
   }
   std::move(added.begin(), added.end(), std::back_inserter(chunks_));

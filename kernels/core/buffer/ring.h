@@ -14,7 +14,7 @@
 
 #include "absl/status/status.h"
 #include "absl/types/span.h"
-#include "kernels/core/buffer/chunk.h"
+#include "kernels/core/buffer/pages.h"
 #include "tensorflow/core/platform/tstring.h"
 
 namespace tf_databuf {
@@ -86,7 +86,7 @@ class Ring {
   const int64_t rows_per_chunk_;
 
   Position position_;
-  std::vector<Chunk> chunks_;
+  std::vector<Pages> chunks_;
   std::deque<std::string> strings_;  // `strings_per_row_` for each slot.
 };
 

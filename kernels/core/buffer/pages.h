@@ -1,7 +1,7 @@
 // Memory that comes straight from the operating system.
 
-#ifndef KERNELS_CORE_BUFFER_CHUNK_H_
-#define KERNELS_CORE_BUFFER_CHUNK_H_
+#ifndef KERNELS_CORE_BUFFER_PAGES_H_
+#define KERNELS_CORE_BUFFER_PAGES_H_
 
 #include <cstddef>
 #include <memory>
@@ -10,12 +10,12 @@
 
 namespace tf_databuf {
 
-// A page becomes resident when it is first written, and all go back with the chunk, which malloc
+// A page becomes resident when it is first written, and all go back with the object, which malloc
 // does not promise.
-class Chunk {
+class Pages {
  public:
   // Huge pages make random reads much cheaper, but become resident 2 MiB at a time.
-  static absl::StatusOr<Chunk> Allocate(size_t bytes, bool huge_pages);
+  static absl::StatusOr<Pages> Allocate(size_t bytes, bool huge_pages);
 
   char* data() const { return data_; }
 
@@ -25,7 +25,7 @@ class Chunk {
     void operator()(void* mapping) const;
   };
 
-  Chunk(void* mapping, size_t bytes, char* data) : mapping_(mapping, Unmap{bytes}), data_(data) {}
+  Pages(void* mapping, size_t bytes, char* data) : mapping_(mapping, Unmap{bytes}), data_(data) {}
 
   std::unique_ptr<void, Unmap> mapping_;
   char* data_;
@@ -33,4 +33,4 @@ class Chunk {
 
 }  // namespace tf_databuf
 
-#endif  // KERNELS_CORE_BUFFER_CHUNK_H_
+#endif  // KERNELS_CORE_BUFFER_PAGES_H_

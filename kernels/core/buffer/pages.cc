@@ -1,4 +1,4 @@
-#include "kernels/core/buffer/chunk.h"
+#include "kernels/core/buffer/pages.h"
 
 #include <sys/mman.h>
 
@@ -8,7 +8,7 @@
 
 namespace tf_databuf {
 
-absl::StatusOr<Chunk> Chunk::Allocate(size_t bytes, bool huge_pages) {
+absl::StatusOr<Pages> Pages::Allocate(size_t bytes, bool huge_pages) {
   const size_t alignment = huge_pages ? 2 << 20 : 1;
   const size_t mapped = bytes + alignment;
   void* mapping = mmap(nullptr, mapped, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -19,9 +19,9 @@ absl::StatusOr<Chunk> Chunk::Allocate(size_t bytes, bool huge_pages) {
   if (huge_pages) madvise(mapping, mapped, MADV_HUGEPAGE);  // Only a hint: it may fail.
 #endif
   const size_t padding = -reinterpret_cast<uintptr_t>(mapping) % alignment;
-  return Chunk(mapping, mapped, static_cast<char*>(mapping) + padding);
+  return Pages(mapping, mapped, static_cast<char*>(mapping) + padding);
 }
 
-void Chunk::Unmap::operator()(void* mapping) const { munmap(mapping, bytes); }
+void Pages::Unmap::operator()(void* mapping) const { munmap(mapping, bytes); }
 
 }  // namespace tf_databuf
