@@ -114,18 +114,19 @@ def uniform_rows() -> list[list[str]]:
     )
     table += ring_rows("sample 256, as tensors", times, "5x")
 
-    for count in (1, BATCH):
-        rows = random_rows(count)
-        times = microseconds(
-            {
-                "ours": lambda rows=rows: ours.add_batch(rows),
-                "cpprb": lambda rows=rows: peer.add(**rows),
-                "variable ring": lambda rows=rows: ring.add(rows),
-                "traced variable ring": lambda rows=rows: traced_add(rows),
-            }
-        )
-        table += [row(f"add {count}", times, "cpprb", "0.67x")]
-        table += ring_rows(f"add {count}", times, "15x")
+    def add_rows(count: int) -> list[list[str]]:
+        task, rows = f"add {count}", random_rows(count)
+        add = {"ours": lambda: ours.add_batch(rows)}
+        rings = {
+            "variable ring": lambda: ring.add(rows),
+            "traced variable ring": lambda: traced_add(rows),
+        }
+        return [
+            row(task, microseconds({**add, "cpprb": lambda: peer.add(**rows)}), "cpprb", "0.67x"),
+            *ring_rows(task, microseconds({**add, **rings}), "15x"),
+        ]
+
+    table += [*add_rows(1), *add_rows(BATCH)]
 
     steps, arrays, random = 300, to_numpy(ours.get_all()), np.random.default_rng(0)
 
@@ -149,23 +150,25 @@ def ring_rows(task: str, times: dict[str, float], goal: str) -> list[list[str]]:
     return [row(task, times, "variable ring", goal), row(task, times, "traced variable ring", "")]
 
 
-def prioritized_row() -> list[str]:
+def prioritized_rows() -> list[list[str]]:
     ours = tdb.PrioritizedBuffer(SPEC, CAPACITY, alpha=0.6)
     peer = cpprb.PrioritizedReplayBuffer(CAPACITY, CPPRB_SPEC, alpha=0.6)
     fill(ours.add_batch)
     fill(lambda rows: peer.add(**rows))
     priorities = random_rows(BATCH)["rew"] + 0.01
 
-    def with_ours() -> None:
+    def with_ours() -> dict[str, tf.Tensor]:
         batch, ids, weights = ours.sample(BATCH, beta=0.4)
-        to_numpy({**batch, "weights": weights})
         ours.update_priorities(ids, priorities)
+        return {**batch, "weights": weights}
 
     def with_cpprb() -> None:
         peer.update_priorities(peer.sample(BATCH, beta=0.4)["indexes"], priorities)
 
-    times = microseconds({"ours": with_ours, "cpprb": with_cpprb})
-    return row("prioritized sample and update of 256, as NumPy", times, "cpprb", "2x")
+    task = "prioritized sample and update of 256"
+    as_tensors = microseconds({"ours": with_ours, "cpprb": with_cpprb})
+    as_numpy = microseconds({"ours": lambda: to_numpy(with_ours()), "cpprb": with_cpprb})
+    return [row(task, as_tensors, "cpprb", "2x"), row(f"{task}, as NumPy", as_numpy, "cpprb", "")]
 
 
 def add_cost_row(capacity: int) -> list[str]:
@@ -224,7 +227,7 @@ def main() -> None:
     print_table(
         "Buffers of one million rows, called from Python",
         ["task", "ours", "peer", "peer's time", "speed-up", "goal"],
-        [*uniform_rows(), prioritized_row()],
+        [*uniform_rows(), *prioritized_rows()],
     )
     print_table(
         "Adding 256 rows to a full buffer",

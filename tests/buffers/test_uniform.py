@@ -109,6 +109,16 @@ def test_results_have_the_structure_of_the_spec():
     assert buffer.get_batch_by_indices([]).reward.shape == (0,)
 
 
+def test_a_flat_dict_is_matched_by_key_and_keeps_its_order():
+    buffer = tdb.DataBuffer(dict.fromkeys("bca", tf.TensorSpec([], tf.int32)), 4)
+    buffer.add_batch({"c": [3], "b": [2], "a": [1]})
+    with pytest.raises(ValueError, match='"a" is missing'):
+        buffer.add_batch({"c": [3], "b": [2], "z": [1]})
+    held = buffer.get_all()
+    assert list(held) == ["b", "c", "a"]
+    assert plain(held) == {"a": [1], "b": [2], "c": [3]}
+
+
 def test_takes_text_strided_arrays_and_variables():
     buffer = tdb.DataBuffer((tf.TensorSpec([], tf.string), tf.TensorSpec([2], tf.int32)), 4)
     buffer.add_batch((np.array(["é", "b"]), np.arange(4, dtype=np.int32).reshape(2, 2).T))

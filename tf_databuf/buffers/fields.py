@@ -33,10 +33,16 @@ class Fields:
                     "Leave the batch dimension out, and pad or serialize values of varying size."
                 )
         self.spec = tf.nest.pack_sequence_as(data_spec, specs)
+        # For a flat dict, the usual spec, each key's column: `tf.nest` costs as much as an op.
+        self._column_of: dict[Any, int] = {}
+        if type(self.spec) is dict and not any(map(tf.nest.is_nested, self.spec.values())):
+            positions = {key: i for i, (key,) in enumerate(self._paths)}
+            self._column_of = {key: positions[key] for key in self.spec}
         self.dtypes = [spec.dtype for spec in specs]
         self.shapes = [tuple(spec.shape) for spec in specs]
+        # Arrays of these dtypes need no conversion. No array of values has the dtype void.
         self._numpy_dtypes = [
-            np.dtype(dtype.as_numpy_dtype) if dtype.is_numeric or dtype.is_bool else None
+            np.dtype(dtype.as_numpy_dtype if dtype.is_numeric or dtype.is_bool else np.void)
             for dtype in self.dtypes
         ]
 
@@ -45,7 +51,7 @@ class Fields:
         columns = self._leaves(batch, caller)
         rows, counted, all_arrays = None, 0, True
         for i, column in enumerate(columns):
-            if type(column) is np.ndarray and self._is_ready(i, column):
+            if type(column) is np.ndarray and column.dtype == self._numpy_dtypes[i]:
                 shape = column.shape
             else:
                 all_arrays = False
@@ -69,12 +75,13 @@ class Fields:
         if not tf.executing_eagerly():
             # Unlike `tf.no_gradient`, this travels with a SavedModel.
             columns = [tf.stop_gradient(column) for column in columns]
+        if self._column_of:
+            return {key: columns[i] for key, i in self._column_of.items()}
         return tf.nest.pack_sequence_as(self.spec, columns)
 
-    def _is_ready(self, i: int, array: np.ndarray) -> bool:
-        return self._numpy_dtypes[i] is not None and array.dtype == self._numpy_dtypes[i]
-
     def _leaves(self, batch: Nest, caller: str) -> list[Any]:
+        if self._column_of and type(batch) is dict and batch.keys() == self._column_of.keys():
+            return [batch[key] for (key,) in self._paths]
         try:
             tf.nest.assert_same_structure(self.spec, batch)
             return tf.nest.flatten(batch)
