@@ -3,8 +3,7 @@
 Importing the package is instant: TensorFlow is imported when the first name that needs it is used.
 """
 
-import importlib
-from typing import Any
+from tf_databuf._lazy import lazy_getattr
 
 __version__ = "0.1.0"
 
@@ -13,6 +12,11 @@ _MODULE_OF = {
     "snapshot": "snapshots",
     "materialize": "snapshots",
     "Snapshot": "snapshots",
+    "legacy_snapshot": "snapshots",
+    "import_snapshot": "snapshots",
+    "COMPRESSION_NONE": "snapshots",
+    "COMPRESSION_GZIP": "snapshots",
+    "COMPRESSION_SNAPPY": "snapshots",
     "DataBuffer": "buffers",
     "PrioritizedBuffer": "buffers",
     "TrajectoryBuffer": "buffers",
@@ -22,23 +26,15 @@ _MODULE_OF = {
     "segment": "sequences",
     "CarryState": "sequences",
     "bucketed": "buckets",
+    "buckets": "buckets",
     "DataLoader": "loader",
     "Dataset": "loader",
     "Checkpointer": "training",
     "fit": "training",
 }
 
-__all__ = [*_MODULE_OF, "buckets"]
-
-
-def __getattr__(name: str) -> Any:
-    if name == "buckets":
-        return importlib.import_module(f"{__name__}.buckets")
-    if name not in _MODULE_OF:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    value = getattr(importlib.import_module(f"{__name__}.{_MODULE_OF[name]}"), name)
-    globals()[name] = value
-    return value
+__all__ = list(_MODULE_OF)
+__getattr__ = lazy_getattr(__name__, _MODULE_OF)
 
 
 def __dir__() -> list[str]:

@@ -106,6 +106,8 @@ class Toolchain:
         precompiled = []
         if heavy and not output.exists():
             precompiled = ["-include", str(self._precompiled_header())]
+            # TensorFlow's iterator base class copies a field that it never set.
+            precompiled += ["-Wno-unknown-warning-option", "-Wno-maybe-uninitialized"]
         self._make(output, [*self._compile, *precompiled, "-c", str(source)])
         return output
 

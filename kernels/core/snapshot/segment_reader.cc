@@ -78,8 +78,8 @@ BlockCache::Loaded SegmentReader::Load(int number, const std::vector<bool>& want
   return block;
 }
 
-absl::Status SegmentReader::OpenAllFiles() {
-  for (size_t i = 0; i < segment_.files.size(); ++i) TDB_RETURN_IF_ERROR(OpenFile(i).status());
+absl::Status SegmentReader::CheckSizes() const {
+  for (size_t i = 0; i < segment_.files.size(); ++i) TDB_RETURN_IF_ERROR(StatFile(i).status());
   return absl::OkStatus();
 }
 
@@ -93,24 +93,30 @@ bool SegmentReader::Changed() {
   return false;
 }
 
+absl::StatusOr<FileStat> SegmentReader::StatFile(int number) const {
+  const std::string name = segment_.path(number);
+  const absl::StatusOr<FileStat> stat = files_.Stat(JoinPath(folder_, name));
+  if (!stat.ok()) return Explain(stat.status(), name);
+  if (stat->is_folder) return DamageError(folder_, absl::StrCat(name, " is a folder"));
+  if (stat->size != segment_.files[number].size) {
+    return DamageError(folder_, absl::StrCat(name, " has ", stat->size, " bytes instead of ",
+                                             segment_.files[number].size));
+  }
+  return stat;
+}
+
 absl::StatusOr<const SegmentReader::File*> SegmentReader::OpenFile(int number) {
   MutexLock lock(mutex_);
   if (opened_[number] != nullptr) return opened_[number].get();
 
   auto file = std::make_unique<File>();
   file->name = segment_.path(number);
-  const std::string path = JoinPath(folder_, file->name);
-  const absl::StatusOr<FileStat> stat = files_.Stat(path);
-  if (!stat.ok()) return Explain(stat.status(), file->name);
-  if (stat->is_folder) return DamageError(folder_, absl::StrCat(file->name, " is a folder"));
-  absl::StatusOr<std::unique_ptr<MappedFile>> mapping = files_.Map(path);
+  TDB_ASSIGN_OR_RETURN(file->stat, StatFile(number));
+  absl::StatusOr<std::unique_ptr<MappedFile>> mapping = files_.Map(JoinPath(folder_, file->name));
   if (!mapping.ok()) return Explain(mapping.status(), file->name);
-  file->stat = *stat;
-  file->mapping = *std::move(mapping);
-  if (file->mapping != nullptr) file->stat.size = file->mapping->bytes().size();
-  if (file->stat.size != segment_.files[number].size) {
-    return DamageError(folder_, absl::StrCat(file->name, " has ", file->stat.size,
-                                             " bytes instead of ", segment_.files[number].size));
+  // It may have been replaced between the two calls.
+  if (*mapping != nullptr && static_cast<int64_t>((*mapping)->bytes().size()) == file->stat.size) {
+    file->mapping = *std::move(mapping);
   }
   opened_[number] = std::move(file);
   return opened_[number].get();

@@ -35,7 +35,7 @@ class SegmentReader {
   BlockCache::Loaded Load(int block, const std::vector<bool>& wanted);
 
   // DataLoss unless every file is there with its size.
-  absl::Status OpenAllFiles();
+  absl::Status CheckSizes() const;
 
   // Whether a mapped file is no longer as it was when its blocks were checked.
   bool Changed();
@@ -53,6 +53,7 @@ class SegmentReader {
   SegmentReader(FileSystem& files, std::string folder, const Schema& schema,
                 const Segment& segment);
 
+  absl::StatusOr<FileStat> StatFile(int number) const;
   absl::StatusOr<const File*> OpenFile(int number);
   absl::StatusOr<const char*> Fetch(const File& file, int64_t offset, int64_t size,
                                     std::list<std::string>* buffers);

@@ -1,0 +1,117 @@
+#include "kernels/core/snapshot/draft.h"
+
+#include "kernels/core/snapshot/runs.h"
+#include "kernels/core/snapshot/segment_reader.h"
+#include "kernels/core/status.h"
+
+namespace tf_databuf {
+
+Draft::Draft(const DraftOptions& options, Site site, Metadata metadata)
+    : options_(options), site_(std::move(site)), metadata_(std::move(metadata)) {}
+
+absl::StatusOr<std::unique_ptr<Draft>> Draft::Begin(const DraftOptions& options,
+                                                    Metadata description) {
+  TDB_ASSIGN_OR_RETURN(const std::string run,
+                       options.policy.ChooseRun(options.files, options.folder));
+  description.created_micros = NowMicros();
+  description.runs = {run};
+  std::unique_ptr<Draft> draft(
+      new Draft(options, {options.files, options.folder, run}, std::move(description)));
+  TDB_ASSIGN_OR_RETURN(draft->lock_, ClaimRun(options.files, options.folder, run));
+  const absl::Status begun = options.policy.Begin(draft->site_, draft->metadata_);
+  if (absl::IsAlreadyExists(begun)) return absl::AbortedError("another writer has just begun it");
+  TDB_RETURN_IF_ERROR(begun);
+  draft->StartWriter();
+  if (options.policy.shows_pending_runs()) {
+    draft->keep_run_ = true;
+    TDB_RETURN_IF_ERROR(draft->writer_->Touch());
+  }
+  return draft;
+}
+
+absl::StatusOr<std::unique_ptr<Draft>> Draft::Resume(const DraftOptions& options,
+                                                     absl::string_view state) {
+  absl::StatusOr<Metadata> saved = ParseMetadata(state);
+  if (saved.ok() && !IsRunName(saved->runs[0])) saved = absl::DataLossError("names no run");
+  if (!saved.ok()) {
+    return absl::Status(
+        saved.status().code(),
+        absl::StrCat("The saved state of a snapshot's writer ", saved.status().message()));
+  }
+  const Site site{options.files, options.folder, saved->runs[0], UniqueName()};
+  std::unique_ptr<Draft> draft(new Draft(options, site, *std::move(saved)));
+  draft->keep_run_ = true;
+
+  absl::StatusOr<std::unique_ptr<FolderLock>> lock =
+      options.files.Lock(site.run_path(), LockMode::kShared);
+  if (absl::IsNotFound(lock.status())) return absl::AbortedError("its saved run is gone");
+  TDB_ASSIGN_OR_RETURN(draft->lock_, std::move(lock));
+  const absl::Status intact = draft->CheckFiles();
+  if (absl::IsDataLoss(intact))
+    return absl::AbortedError("files of its saved run are gone or changed");
+  TDB_RETURN_IF_ERROR(intact);
+  TDB_RETURN_IF_ERROR(options.policy.TakeOver(site, draft->metadata_));
+  draft->StartWriter();
+  return draft;
+}
+
+Draft::~Draft() {
+  writer_.reset();
+  if (keep_run_) return;
+  EraseRun(site_.files, site_.folder, site_.run).IgnoreError();
+  site_.files.Remove(site_.folder).IgnoreError();
+}
+
+void Draft::StartWriter() {
+  writer_.emplace(site_.files, options_.executor, site_.folder, site_.run, metadata_.schema,
+                  options_.compression,
+                  options_.policy.LayoutAt(site_, metadata_, options_.expected_rows),
+                  metadata_.contents);
+}
+
+absl::Status Draft::Append(Row row, int64_t shard_value) {
+  return Explain(writer_->Append(row, shard_value));
+}
+
+absl::StatusOr<std::string> Draft::Save() {
+  absl::StatusOr<Contents> contents = writer_->Flush();
+  if (!contents.ok()) return Explain(contents.status());
+  metadata_.contents = *std::move(contents);
+  if (!noted_as_saved_) {
+    TDB_RETURN_IF_ERROR(
+        Publish(site_.files, site_.run_path() + kSavedNote, "\n", /*replace=*/true));
+  }
+  keep_run_ = noted_as_saved_ = true;
+  return FormatMetadata(metadata_);
+}
+
+absl::Status Draft::Commit() {
+  absl::StatusOr<Contents> contents = writer_->Flush();
+  if (!contents.ok()) return Explain(contents.status());
+  metadata_.contents = *std::move(contents);
+  metadata_.finished = true;
+  metadata_.created_micros = NowMicros();
+  // A commit that reports an error may have happened all the same.
+  keep_run_ = true;
+  TDB_RETURN_IF_ERROR(options_.policy.CheckStillWanted(site_));
+  TDB_RETURN_IF_ERROR(Explain(CheckFiles()));
+  return options_.policy.Commit(site_, metadata_);
+}
+
+absl::Status Draft::CheckFiles() const {
+  const std::vector<Segment>& segments = metadata_.contents.segments;
+  return ParallelFor(options_.executor, segments.size(), segments.size(), [&](int64_t i) {
+    const auto reader =
+        SegmentReader::Open(site_.files, site_.folder, metadata_.schema, segments[i]);
+    return reader.ok() ? (*reader)->CheckSizes() : reader.status();
+  });
+}
+
+// A writer that has been superseded may find its files removed, which is no fault.
+absl::Status Draft::Explain(const absl::Status& status) const {
+  if (status.ok() || absl::IsInvalidArgument(status)) return status;
+  const absl::Status wanted = options_.policy.CheckStillWanted(site_);
+  return absl::IsAborted(wanted) ? wanted : status;
+}
+
+}  // namespace tf_databuf

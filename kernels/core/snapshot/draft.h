@@ -1,0 +1,71 @@
+// A snapshot that is being written: a claimed run, from its first row to its commit.
+
+#ifndef KERNELS_CORE_SNAPSHOT_DRAFT_H_
+#define KERNELS_CORE_SNAPSHOT_DRAFT_H_
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "kernels/core/snapshot/policy.h"
+#include "kernels/core/snapshot/writer.h"
+
+namespace tf_databuf {
+
+struct DraftOptions {
+  FileSystem& files;
+  Executor& executor;
+  const Policy& policy;
+  std::string folder;
+  Compression compression = Compression::kAuto;
+  int64_t expected_rows = -1;
+};
+
+// Not thread-safe. After an error it is of no more use. Aborted means that there is no point in
+// writing on, which is no fault; its message says why. What the options refer to must outlive it.
+class Draft {
+ public:
+  // `description` gives the schema, the element spec and the ingredients.
+  static absl::StatusOr<std::unique_ptr<Draft>> Begin(const DraftOptions& options,
+                                                      Metadata description);
+
+  // Continues from what Save() gave: any number of times, and whatever its writer did afterwards.
+  static absl::StatusOr<std::unique_ptr<Draft>> Resume(const DraftOptions& options,
+                                                       absl::string_view state);
+
+  // Removes the run unless it was saved or offered for a commit.
+  ~Draft();
+
+  absl::Status Append(Row row, int64_t shard_value = 0);
+
+  // Makes the rows so far durable, and keeps the run from being taken for a dead one.
+  absl::StatusOr<std::string> Save();
+
+  absl::Status Commit();
+
+  int64_t rows() const { return writer_->rows(); }
+  const Site& site() const { return site_; }
+  const Schema& schema() const { return metadata_.schema; }
+  const Json::Value& ingredients() const { return metadata_.ingredients; }
+
+ private:
+  Draft(const DraftOptions& options, Site site, Metadata metadata);
+
+  void StartWriter();
+  absl::Status CheckFiles() const;
+  absl::Status Explain(const absl::Status& status) const;
+
+  const DraftOptions options_;
+  const Site site_;
+  Metadata metadata_;
+  std::unique_ptr<FolderLock> lock_;
+  std::optional<Writer> writer_;
+  bool noted_as_saved_ = false;
+  bool keep_run_ = false;
+};
+
+}  // namespace tf_databuf
+
+#endif  // KERNELS_CORE_SNAPSHOT_DRAFT_H_

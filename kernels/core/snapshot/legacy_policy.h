@@ -1,0 +1,48 @@
+// The policy of tdb.legacy_snapshot.
+
+#ifndef KERNELS_CORE_SNAPSHOT_LEGACY_POLICY_H_
+#define KERNELS_CORE_SNAPSHOT_LEGACY_POLICY_H_
+
+#include <cstdint>
+#include <string>
+
+#include "kernels/core/snapshot/policy.h"
+
+namespace tf_databuf {
+
+// A run holds files that are numbered without gaps, and the metadata shows it while it is pending.
+// The names leave no room for two writers in a run, so a restored writer takes its run over, and
+// the earlier one stops before its next file.
+class LegacyPolicy : public Policy {
+ public:
+  enum class Mode { kAuto, kRead, kWrite };
+
+  // A `named` snapshot has one run, kNamedRun. While that exists, a new one is written beside it
+  // and then takes its place.
+  LegacyPolicy(Mode mode, bool named, int64_t file_bytes, int64_t expiry_seconds)
+      : mode_(mode), named_(named), file_bytes_(file_bytes), expiry_seconds_(expiry_seconds) {}
+
+  bool always_writes() const override { return mode_ == Mode::kWrite; }
+  absl::StatusOr<Action> Decide(FileSystem& files, const std::string& folder,
+                                bool readable) const override;
+  absl::StatusOr<std::string> ChooseRun(FileSystem& files,
+                                        const std::string& folder) const override;
+  absl::Status Begin(const Site& site, Metadata& metadata) const override;
+  absl::Status TakeOver(const Site& site, const Metadata& saved) const override;
+  Layout LayoutAt(const Site& site, const Metadata& metadata, int64_t expected_rows) const override;
+  absl::Status CheckStillWanted(const Site& site) const override;
+  absl::Status Commit(const Site& site, Metadata metadata) const override;
+  bool shows_pending_runs() const override { return true; }
+
+ private:
+  absl::Status CheckUnfinished(const Site& site) const;
+
+  const Mode mode_;
+  const bool named_;
+  const int64_t file_bytes_;
+  const int64_t expiry_seconds_;
+};
+
+}  // namespace tf_databuf
+
+#endif  // KERNELS_CORE_SNAPSHOT_LEGACY_POLICY_H_

@@ -1,0 +1,173 @@
+#include "kernels/core/snapshot/standard_policy.h"
+
+#include <algorithm>
+
+#include "kernels/core/crc32c.h"
+#include "kernels/core/snapshot/runs.h"
+#include "kernels/core/status.h"
+
+namespace tf_databuf {
+namespace {
+
+std::string ShardName(int shard) { return Numbered(shard) + ".shard"; }
+
+// After the commit nothing may fail it, and what stays behind is harmless.
+void Tidy(FileSystem& files, const std::string& folder, const Metadata& finished) {
+  for (const std::string& run : finished.runs) {
+    RemoveStrayFiles(files, folder, run, finished).IgnoreError();
+    RemoveNotes(files, folder, run).IgnoreError();
+  }
+}
+
+absl::Status AddPart(const Metadata& part, Metadata& whole) {
+  if (!part.schema.Matches(whole.schema) || part.element_spec != whole.element_spec) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("The parts of a snapshot have different element specs: (",
+                     whole.schema.ToString(), ") and (", part.schema.ToString(), ")."));
+  }
+  std::string digest;
+  AppendBytes(part.contents.digest, &digest);
+  Contents& contents = whole.contents;
+  contents.digest = Crc32c(digest, contents.digest);
+  contents.rows += part.contents.rows;
+  contents.bytes += part.contents.bytes;
+  if (part.contents.shards.size() > contents.shards.size()) contents.shards = part.contents.shards;
+  contents.segments.insert(contents.segments.end(), part.contents.segments.begin(),
+                           part.contents.segments.end());
+  whole.runs.push_back(part.runs[0]);
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<Policy::Action> StandardPolicy::Decide(FileSystem& files, const std::string& folder,
+                                                      bool readable) const {
+  return readable ? Action::kRead : Action::kWrite;
+}
+
+absl::StatusOr<std::string> StandardPolicy::ChooseRun(FileSystem& files,
+                                                      const std::string& folder) const {
+  // A dead run that cannot be removed, such as another user's, is no reason not to write.
+  TDB_ASSIGN_OR_RETURN(const std::vector<std::string> names, files.List(folder));
+  for (const std::string& name : names) {
+    RemoveRunIf(files, folder, name, [](RunState state) {
+      return state == RunState::kDead;
+    }).IgnoreError();
+  }
+  return NewRunName();
+}
+
+absl::Status StandardPolicy::Begin(const Site& site, Metadata& metadata) const {
+  for (int shard = 0; shard < num_shards_; ++shard) {
+    metadata.contents.shards.push_back(shard);
+    TDB_RETURN_IF_ERROR(site.files.CreateFolder(JoinPath(site.run_path(), ShardName(shard))));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status StandardPolicy::TakeOver(const Site& site, const Metadata& saved) const {
+  TDB_ASSIGN_OR_RETURN(const std::optional<Metadata> now, ReadMetadata(site.files, site.folder));
+  return now && now->finished ? absl::AbortedError("it is finished") : absl::OkStatus();
+}
+
+Layout StandardPolicy::LayoutAt(const Site& site, const Metadata& metadata,
+                                int64_t expected_rows) const {
+  Layout layout;
+  layout.shard_per_row = num_shards_ == 0;
+  const int64_t turns =
+      layout.shard_per_row ? 1 : std::max<int64_t>(metadata.contents.shards.size(), 1);
+  if (!layout.shard_per_row && expected_rows > 0)
+    layout.segment_rows = (expected_rows - 1) / turns + 1;
+  const std::string ending = site.restorer.empty() ? "" : "-" + site.restorer;
+  layout.namer = [turns, ending](int shard, int64_t segment) {
+    return absl::StrCat(ShardName(shard), "/", Numbered(segment / turns), ending, ".snapshot");
+  };
+  return layout;
+}
+
+absl::Status StandardPolicy::CheckStillWanted(const Site& site) const {
+  TDB_ASSIGN_OR_RETURN(const std::optional<Metadata> now, ReadMetadata(site.files, site.folder));
+  if (!now || !now->finished) return absl::OkStatus();
+  // If it was a restored copy of this writer, the files of this one are strays in its run.
+  if (now->Keeps(site.run)) Tidy(site.files, site.folder, *now);
+  return absl::AbortedError("another writer finished it first");
+}
+
+absl::Status StandardPolicy::Commit(const Site& site, Metadata metadata) const {
+  while (metadata.contents.rows == 0 && !metadata.contents.shards.empty()) {
+    metadata.contents.shards.pop_back();
+    TDB_RETURN_IF_ERROR(
+        site.files.Remove(JoinPath(site.run_path(), ShardName(metadata.contents.shards.size()))));
+  }
+  TDB_RETURN_IF_ERROR(PublishFinished(site.files, site.folder, metadata, /*replace=*/false));
+  // In an object store a restored copy of this writer may just have committed too, and with a
+  // claim as good as ours.
+  if (site.files.is_object_store()) {
+    RemoveNotes(site.files, site.folder, site.run).IgnoreError();
+  } else {
+    Tidy(site.files, site.folder, metadata);
+  }
+  return absl::OkStatus();
+}
+
+std::string PartPolicy::RecordName(int part) const {
+  return absl::StrCat("part-tmp-", Numbered(part), "-of-", Numbered(num_parts_));
+}
+
+absl::StatusOr<Policy::Action> PartPolicy::Decide(FileSystem& files, const std::string& folder,
+                                                  bool readable) const {
+  if (readable) return Action::kRead;
+  TDB_ASSIGN_OR_RETURN(const bool done, Exists(files, JoinPath(folder, part())));
+  // The last writer may have died before it joined the parts.
+  TDB_ASSIGN_OR_RETURN(const bool joined, JoinIfComplete(files, folder));
+  return joined ? Action::kRead : done ? Action::kPassThrough : Action::kWrite;
+}
+
+absl::Status PartPolicy::CheckStillWanted(const Site& site) const {
+  TDB_RETURN_IF_ERROR(StandardPolicy::CheckStillWanted(site));
+  TDB_ASSIGN_OR_RETURN(const bool done, Exists(site.files, JoinPath(site.folder, part())));
+  return done ? absl::AbortedError("another writer finished this part first") : absl::OkStatus();
+}
+
+absl::Status PartPolicy::Commit(const Site& site, Metadata metadata) const {
+  TDB_RETURN_IF_ERROR(Publish(site.files, site.run_path() + kSavedNote, "\n", /*replace=*/true));
+  const absl::Status recorded = Publish(site.files, JoinPath(site.folder, part()),
+                                        FormatMetadata(metadata), /*replace=*/false);
+  if (!absl::IsAlreadyExists(recorded)) TDB_RETURN_IF_ERROR(recorded);
+  return JoinIfComplete(site.files, site.folder).status();
+}
+
+absl::StatusOr<bool> PartPolicy::JoinIfComplete(FileSystem& files,
+                                                const std::string& folder) const {
+  TDB_ASSIGN_OR_RETURN(const std::vector<std::string> names, files.List(folder));
+  bool complete = true;
+  for (int part = 0; complete && part < num_parts_; ++part) {
+    complete = std::binary_search(names.begin(), names.end(), RecordName(part));
+  }
+  Metadata whole;
+  for (int part = 0; complete && part < num_parts_; ++part) {
+    TDB_ASSIGN_OR_RETURN(const std::optional<Metadata> record,
+                         ReadMetadata(files, folder, RecordName(part)));
+    complete = record.has_value();
+    if (!complete) break;
+    if (part == 0)
+      whole = {
+          true, NowMicros(), {}, "", record->schema, record->element_spec, record->ingredients};
+    TDB_RETURN_IF_ERROR(AddPart(*record, whole));
+  }
+  if (!complete) {
+    // The records are also gone once somebody else has joined them.
+    TDB_ASSIGN_OR_RETURN(const std::optional<Metadata> now, ReadMetadata(files, folder));
+    return now && now->finished;
+  }
+  const absl::Status published = PublishFinished(files, folder, whole, /*replace=*/false);
+  if (absl::IsAborted(published)) return true;
+  TDB_RETURN_IF_ERROR(published);
+  Tidy(files, folder, whole);
+  for (int part = 0; part < num_parts_; ++part) {
+    files.Remove(JoinPath(folder, RecordName(part))).IgnoreError();
+  }
+  return true;
+}
+
+}  // namespace tf_databuf

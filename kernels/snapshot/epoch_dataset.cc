@@ -1,0 +1,253 @@
+#include "kernels/snapshot/epoch_dataset.h"
+
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
+#include "kernels/core/file_system.h"
+#include "kernels/core/mutex.h"
+#include "kernels/core/shared_by_name.h"
+#include "kernels/core/status.h"
+#include "kernels/snapshot/iterator_state.h"
+#include "tensorflow/core/framework/node_def_util.h"
+
+namespace tf_databuf {
+namespace {
+
+namespace tf = ::tensorflow;
+namespace data = ::tensorflow::data;
+
+constexpr int64_t kMaxEpoch = int64_t{1} << 48;
+constexpr char kCounterAttr[] = "_epoch_counter";
+
+// Whether an iterator with this prefix is the whole pipeline.
+bool IsBare(absl::string_view prefix) {
+  const std::vector<absl::string_view> stages = absl::StrSplit(prefix, "::");
+  return std::all_of(stages.begin(), stages.end() - 1, [](absl::string_view stage) {
+    return stage == "Iterator" || stage == "Root" || stage == "Model" ||
+           stage == "MaxIntraOpParallelism" || stage == "PrivateThreadPool";
+  });
+}
+
+}  // namespace
+
+// Deals out the steps to tf.data service's workers, as (epoch, position).
+class EpochDataset::Splits : public data::SplitProvider {
+ public:
+  explicit Splits(const EpochDataset& dataset) : dataset_(dataset) { dataset_.Ref(); }
+  ~Splits() override { dataset_.Unref(); }
+
+  absl::Status GetNext(tf::Tensor* split, bool* end_of_splits) override {
+    MutexLock lock(mutex_);
+    const Steps& steps = dataset_.steps_;
+    *end_of_splits = steps.per_epoch == 0 || !dataset_.HasEpoch(dealt_ / steps.per_epoch);
+    if (*end_of_splits) return absl::OkStatus();
+    if (dealt_ == 0) first_epoch_ = dataset_.TakeFirstEpoch();
+    *split = tf::Tensor(tf::DT_INT64, {2});
+    split->vec<int64_t>()(0) = first_epoch_ + dealt_ / steps.per_epoch;
+    split->vec<int64_t>()(1) = dealt_ % steps.per_epoch * steps.positions_each;
+    ++dealt_;
+    return absl::OkStatus();
+  }
+
+  absl::Status Reset() override {
+    MutexLock lock(mutex_);
+    dealt_ = 0;
+    return absl::OkStatus();
+  }
+
+  absl::Status Save(std::function<std::string(std::string)> full_name,
+                    data::IteratorStateWriter* writer) override {
+    MutexLock lock(mutex_);
+    TDB_RETURN_IF_ERROR(writer->WriteScalar(full_name("first_epoch"), first_epoch_));
+    return writer->WriteScalar(full_name("dealt"), dealt_);
+  }
+
+  absl::Status Restore(std::function<std::string(std::string)> full_name,
+                       data::IteratorStateReader* reader) override {
+    MutexLock lock(mutex_);
+    TDB_RETURN_IF_ERROR(reader->ReadScalar(full_name("first_epoch"), &first_epoch_));
+    return reader->ReadScalar(full_name("dealt"), &dealt_);
+  }
+
+ private:
+  const EpochDataset& dataset_;
+  Mutex mutex_;
+  int64_t first_epoch_ ABSL_GUARDED_BY(mutex_) = 0;
+  int64_t dealt_ ABSL_GUARDED_BY(mutex_) = 0;
+};
+
+class EpochDataset::Iterator : public data::DatasetIterator<EpochDataset> {
+ public:
+  using DatasetIterator::DatasetIterator;
+
+  bool SymbolicCheckpointCompatible() const override { return true; }
+
+  absl::Status Initialize(data::IteratorContext* ctx) override {
+    if (!ctx->split_providers().empty()) splits_ = ctx->split_providers()[0];
+    return absl::OkStatus();
+  }
+
+ protected:
+  std::shared_ptr<data::model::Node> CreateNode(data::IteratorContext* ctx,
+                                                data::model::Node::Args args) const override {
+    return data::model::MakeSourceNode(std::move(args));
+  }
+
+  absl::Status GetNextInternal(data::IteratorContext* ctx, std::vector<tf::Tensor>* out,
+                               bool* end) override {
+    MutexLock lock(mutex_);
+    *end = false;
+    const absl::StatusOr<bool> produced = splits_ ? NextSplit(ctx, out) : NextInOrder(ctx, out);
+    if (!produced.ok()) out->clear();
+    TDB_RETURN_IF_ERROR(produced.status());
+    *end = !*produced;
+    return absl::OkStatus();
+  }
+
+  absl::Status SaveInternal(data::SerializationContext* ctx,
+                            data::IteratorStateWriter* writer) override {
+    MutexLock lock(mutex_);
+    StateWriter state(writer, prefix());
+    state.Put("order", dataset()->steps_.order);
+    state.Put("grouping", dataset()->steps_.grouping);
+    state.Put("buffered", !ctx->symbolic_checkpoint() && !IsBare(prefix()));
+    state.Put("epoch", epoch_);
+    state.Put("epochs_done", epochs_done_);
+    state.Put("position", position_);
+    state.Put("counter", dataset()->counter_->next);
+    if (splits_ != nullptr) TDB_RETURN_IF_ERROR(splits_->Save(SplitNames(), writer));
+    return state.status();
+  }
+
+  absl::Status RestoreInternal(data::IteratorContext* ctx,
+                               data::IteratorStateReader* reader) override {
+    MutexLock lock(mutex_);
+    StateReader state(reader, prefix());
+    const std::string order = state.Text("order"), grouping = state.Text("grouping");
+    const bool buffered = state.Integer("buffered");
+    const int64_t epoch = state.Integer("epoch"), epochs_done = state.Integer("epochs_done");
+    const int64_t position = state.Integer("position"), counter = state.Integer("counter");
+    TDB_RETURN_IF_ERROR(state.status());
+
+    const Steps& steps = dataset()->steps_;
+    if (order != steps.order) {
+      return absl::FailedPreconditionError(
+          absl::StrCat("The checkpoint is of other data or another order: it read ", order,
+                       ", and this iterator reads ", steps.order, "."));
+    }
+    if (grouping != steps.grouping && buffered) {
+      return absl::FailedPreconditionError(absl::StrCat(
+          "The checkpoint was saved with ", grouping, ", and this iterator has ", steps.grouping,
+          ". It may hold old batches that later stages had buffered. To change these, save the "
+          "reader alone, or set options.experimental_symbolic_checkpoint = True."));
+    }
+    if (epoch < -1 || epochs_done < 0 || position < 0 || counter < 0) {
+      return absl::DataLossError("The checkpoint holds an impossible position.");
+    }
+    std::tie(epoch_, epochs_done_, position_) = std::tie(epoch, epochs_done, position);
+    dataset()->counter_->next = counter;
+    pass_.reset();
+    return splits_ != nullptr ? splits_->Restore(SplitNames(), reader) : absl::OkStatus();
+  }
+
+ private:
+  absl::StatusOr<bool> NextInOrder(data::IteratorContext* ctx, std::vector<tf::Tensor>* out)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    while (!failed_ && dataset()->steps_.per_epoch > 0 && dataset()->HasEpoch(epochs_done_)) {
+      if (epoch_ < 0) epoch_ = dataset()->TakeFirstEpoch();
+      TDB_ASSIGN_OR_RETURN(const bool produced, Step(ctx, out));
+      if (produced) return true;
+      pass_.reset();
+      position_ = 0;
+      ++epoch_;
+      ++epochs_done_;
+      std::atomic<int64_t>& counter = dataset()->counter_->next;
+      if (dataset()->num_epochs_ < 0 && counter <= epoch_) counter = epoch_ + 1;
+    }
+    return false;
+  }
+
+  absl::StatusOr<bool> NextSplit(data::IteratorContext* ctx, std::vector<tf::Tensor>* out)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    tf::Tensor split;
+    bool end = failed_;
+    if (!end) TDB_RETURN_IF_ERROR(splits_->GetNext(&split, &end));
+    if (end) return false;
+    if (split.dtype() != tf::DT_INT64 || split.NumElements() != 2) {
+      return absl::InvalidArgumentError(absl::StrCat(prefix(), " got another source's split."));
+    }
+    if (std::exchange(epoch_, split.flat<int64_t>()(0)) != split.flat<int64_t>()(0)) pass_.reset();
+    position_ = split.flat<int64_t>()(1);
+    return Step(ctx, out);
+  }
+
+  absl::StatusOr<bool> Step(data::IteratorContext* ctx, std::vector<tf::Tensor>* out)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    if (pass_ == nullptr) {
+      absl::StatusOr<std::unique_ptr<Pass>> pass = dataset()->StartPass(epoch_);
+      failed_ = !pass.ok() && !IsTransient(pass.status());
+      TDB_ASSIGN_OR_RETURN(pass_, std::move(pass));
+    }
+    const int64_t before = position_;
+    absl::StatusOr<bool> produced = pass_->Next(ctx->allocator({}), &position_, out);
+    if (IsTransient(produced.status())) position_ = before;
+    return produced;
+  }
+
+  std::function<std::string(std::string)> SplitNames() const {
+    return [this](const std::string& name) { return full_name("splits_" + name); };
+  }
+
+  std::shared_ptr<data::SplitProvider> splits_;
+  Mutex mutex_;
+  std::unique_ptr<Pass> pass_ ABSL_GUARDED_BY(mutex_);
+  int64_t epoch_ ABSL_GUARDED_BY(mutex_) = -1;  // Taken at the first element.
+  int64_t epochs_done_ ABSL_GUARDED_BY(mutex_) = 0;
+  int64_t position_ ABSL_GUARDED_BY(mutex_) = 0;
+  bool failed_ ABSL_GUARDED_BY(mutex_) = false;
+};
+
+absl::Status EpochDataset::ConfigureEpochs(tf::OpKernelContext* ctx, Steps steps) {
+  steps_ = std::move(steps);
+  TDB_RETURN_IF_ERROR(data::ParseScalarArgument(ctx, "epoch", &first_epoch_));
+  TDB_RETURN_IF_ERROR(data::ParseScalarArgument(ctx, "num_epochs", &num_epochs_));
+  if (std::min(first_epoch_, num_epochs_) < -1 || std::max(first_epoch_, num_epochs_) > kMaxEpoch) {
+    return absl::InvalidArgumentError("epoch and num_epochs must be between 0 and 2^48.");
+  }
+  std::string counter_name;
+  if (!tf::TryGetNodeAttr(ctx->op_kernel().def(), kCounterAttr, &counter_name)) {
+    counter_name = UniqueName();
+  }
+  counter_ = SharedByName<Counter>(counter_name);
+  recipe_.set_private_attr(kCounterAttr, counter_name);
+  return absl::OkStatus();
+}
+
+int64_t EpochDataset::TakeFirstEpoch() const {
+  if (first_epoch_ >= 0) return first_epoch_;
+  return counter_->next.fetch_add(std::max<int64_t>(num_epochs_, 1));
+}
+
+bool EpochDataset::HasEpoch(int64_t epochs_done) const {
+  return num_epochs_ < 0 || epochs_done < num_epochs_;
+}
+
+int64_t EpochDataset::CardinalityInternal(data::CardinalityOptions options) const {
+  if (num_epochs_ < 0) return steps_.per_epoch == 0 ? 0 : data::kInfiniteCardinality;
+  int64_t steps = 0;
+  const bool overflow = __builtin_mul_overflow(steps_.per_epoch, num_epochs_, &steps);
+  return overflow ? data::kInfiniteCardinality : steps;
+}
+
+absl::Status EpochDataset::MakeSplitProviders(
+    std::vector<std::unique_ptr<data::SplitProvider>>* providers) const {
+  providers->push_back(std::make_unique<Splits>(*this));
+  return absl::OkStatus();
+}
+
+std::unique_ptr<data::IteratorBase> EpochDataset::MakeIteratorInternal(
+    const std::string& prefix) const {
+  const absl::string_view name = absl::StripSuffix(type_string(), "Dataset");
+  return std::make_unique<Iterator>(Iterator::Params{this, absl::StrCat(prefix, "::", name)});
+}
+
+}  // namespace tf_databuf

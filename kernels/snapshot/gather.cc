@@ -1,0 +1,277 @@
+#include "kernels/snapshot/gather.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "kernels/core/status.h"
+#include "kernels/snapshot/cells.h"
+#include "kernels/snapshot/environment.h"
+#include "tensorflow/core/framework/types.h"
+#include "tensorflow/core/framework/variant.h"
+
+namespace tf_databuf {
+namespace {
+
+namespace tf = ::tensorflow;
+using Form = OutputColumn::Form;
+
+constexpr int64_t kMaxTensorElements = int64_t{1} << 40;
+
+// Writes the elements of row `i` to `target`, from its element `offset` on.
+using RowCopier = absl::FunctionRef<absl::Status(int64_t i, tf::Tensor& target, int64_t offset)>;
+
+template <typename T>
+T* ElementsOf(const tf::Tensor& tensor) {
+  return static_cast<T*>(tensor.data());
+}
+
+void CopyElements(const tf::Tensor& source, int64_t from, tf::Tensor& target, int64_t to,
+                  int64_t count) {
+  if (source.dtype() == tf::DT_STRING) {
+    std::copy_n(ElementsOf<tf::tstring>(source) + from, count,
+                ElementsOf<tf::tstring>(target) + to);
+  } else if (source.dtype() == tf::DT_VARIANT) {
+    std::copy_n(ElementsOf<tf::Variant>(source) + from, count,
+                ElementsOf<tf::Variant>(target) + to);
+  } else if (count > 0) {
+    const int width = tf::DataTypeSize(source.dtype());
+    std::memcpy(ElementsOf<char>(target) + to * width, ElementsOf<char>(source) + from * width,
+                count * width);
+  }
+}
+
+void Fill(const std::optional<tf::Tensor>& value, tf::Tensor& target, int64_t start,
+          int64_t count) {
+  if (count == 0) return;
+  if (!value) {
+    // Strings and variants start out empty.
+    const int width = tf::DataTypeSize(target.dtype());
+    std::memset(ElementsOf<char>(target) + start * width, 0, count * width);
+    return;
+  }
+  CopyElements(*value, 0, target, start, 1);
+  for (int64_t done = 1; done < count; done *= 2) {
+    CopyElements(target, start, target, start + done, std::min(done, count - done));
+  }
+}
+
+absl::Status CopyStored(const SelectedColumn& cells, int width, int64_t i, tf::Tensor& target,
+                        int64_t offset) {
+  if (width > 0) return cells.Copy(i, ElementsOf<char>(target) + offset * width);
+  absl::Status decoded;
+  TDB_RETURN_IF_ERROR(cells.VisitStrings(i, [&](int64_t number, absl::string_view bytes) {
+    if (target.dtype() == tf::DT_STRING) {
+      ElementsOf<tf::tstring>(target)[offset + number].assign(bytes.data(), bytes.size());
+    } else {
+      decoded.Update(DecodeVariant(bytes, ElementsOf<tf::Variant>(target) + offset + number));
+    }
+  }));
+  return decoded;
+}
+
+int64_t SizeOf(absl::Span<const int64_t> shape) { return CountElements(shape, kMaxTensorElements); }
+
+}  // namespace
+
+absl::StatusOr<tf::Tensor> AllocateTensor(tf::Allocator* allocator, tf::DataType dtype,
+                                          absl::Span<const int64_t> shape) {
+  if (shape.size() <= kMaxRank + 1 && SizeOf(shape) >= 0) {
+    tf::Tensor tensor(allocator, dtype, tf::TensorShape(shape));
+    if (tensor.IsInitialized()) return tensor;
+  }
+  return absl::ResourceExhaustedError(absl::StrCat(
+      "There is no memory for a batch of ", tf::DataTypeString(dtype), FormatShape(shape), "."));
+}
+
+// Lays the rows of one column into its output, wherever they come from.
+class Gatherer::Assembly {
+ public:
+  Assembly(const Output& output, const RowShapes& shapes, RowCopier copy, tf::Allocator* allocator)
+      : output_(output), shapes_(shapes), copy_(copy), allocator_(allocator) {}
+
+  absl::Status AppendTo(std::vector<tf::Tensor>* out) const {
+    TDB_ASSIGN_OR_RETURN(std::vector<int64_t> shape, SlotShape());
+    if (output_.form == Form::kFlat) return AppendFlat(shape.size(), out);
+    const std::vector<int64_t> slot = shape;
+    if (output_.form != Form::kSingle) shape.insert(shape.begin(), shapes_.size());
+    TDB_ASSIGN_OR_RETURN(tf::Tensor batch, AllocateTensor(allocator_, output_.dtype, shape));
+    const int64_t slot_size = SizeOf(slot);
+    TDB_RETURN_IF_ERROR(
+        ForEachRow(batch, [&](int64_t i) { return FillSlot(i, slot, slot_size, batch); }));
+    out->push_back(std::move(batch));
+    return absl::OkStatus();
+  }
+
+ private:
+  absl::StatusOr<std::vector<int64_t>> SlotShape() const {
+    std::vector<int64_t> slot = output_.declared.shape.value_or(std::vector<int64_t>());
+    if (shapes_.size() > 0) slot.assign(shapes_[0].begin(), shapes_[0].end());
+    const std::vector<int64_t> wanted =
+        output_.padded_shape.value_or(std::vector<int64_t>(slot.size(), -1));
+    slot.resize(wanted.size());
+    for (size_t d = 0; d < slot.size(); ++d)
+      slot[d] = wanted[d] >= 0 ? wanted[d] : std::max<int64_t>(slot[d], 0);
+
+    for (int64_t i = 0; i < shapes_.size(); ++i) {
+      const absl::Span<const int64_t> row = shapes_[i];
+      if (row.size() != slot.size() || (output_.form == Form::kStacked && row != slot)) {
+        return absl::InvalidArgumentError(
+            absl::StrCat("Cannot batch column \"", output_.declared.name, "\": a row of shape ",
+                         FormatShape(row), " does not go with ", FormatShape(slot), ".",
+                         row.size() == slot.size() ? " Use padded_batch or ragged_batch." : ""));
+      }
+      for (size_t d = 0; d < slot.size(); ++d) {
+        // DataLoss is what tf.data's padded_batch raises.
+        if (wanted[d] >= 0 && row[d] > wanted[d]) {
+          return absl::DataLossError(absl::StrCat("Cannot pad column \"", output_.declared.name,
+                                                  "\": a row of shape ", FormatShape(row),
+                                                  " is larger than ", FormatShape(wanted), "."));
+        }
+        slot[d] = std::max(slot[d], row[d]);
+      }
+    }
+    return slot;
+  }
+
+  absl::Status FillSlot(int64_t i, absl::Span<const int64_t> slot, int64_t slot_size,
+                        tf::Tensor& batch) const {
+    const int64_t start = i * slot_size, size = SizeOf(shapes_[i]);
+    if (FillsPrefix(shapes_[i], slot)) {
+      Fill(output_.padding, batch, start + size, slot_size - size);
+      return copy_(i, batch, start);
+    }
+    TDB_ASSIGN_OR_RETURN(tf::Tensor row, AllocateTensor(allocator_, output_.dtype, shapes_[i]));
+    TDB_RETURN_IF_ERROR(copy_(i, row, 0));
+    Fill(output_.padding, batch, start, slot_size);
+    ForEachRun(shapes_[i], slot, [&](int64_t from, int64_t to, int64_t count) {
+      CopyElements(row, from, batch, start + to, count);
+    });
+    return absl::OkStatus();
+  }
+
+  absl::Status AppendFlat(int64_t rank, std::vector<tf::Tensor>* out) const {
+    TDB_ASSIGN_OR_RETURN(tf::Tensor dims,
+                         AllocateTensor(allocator_, tf::DT_INT64, {shapes_.size(), rank}));
+    std::vector<int64_t> starts = {0};
+    for (int64_t i = 0; i < shapes_.size(); ++i) {
+      std::copy_n(shapes_[i].begin(), rank, ElementsOf<int64_t>(dims) + i * rank);
+      starts.push_back(std::min(starts.back() + SizeOf(shapes_[i]), kMaxTensorElements + 1));
+    }
+    TDB_ASSIGN_OR_RETURN(tf::Tensor values,
+                         AllocateTensor(allocator_, output_.dtype, {starts.back()}));
+    TDB_RETURN_IF_ERROR(ForEachRow(values, [&](int64_t i) { return copy_(i, values, starts[i]); }));
+    out->insert(out->end(), {std::move(values), std::move(dims)});
+    return absl::OkStatus();
+  }
+
+  absl::Status ForEachRow(const tf::Tensor& target,
+                          absl::FunctionRef<absl::Status(int64_t)> work) const {
+    constexpr int kTypicalStringBytes = 256;
+    const int width =
+        output_.declared.holds_strings() ? kTypicalStringBytes : output_.declared.width;
+    return CopyInParallel(SharedExecutor(), shapes_.size(), target.NumElements() * width,
+                          [work](int64_t begin, int64_t end) {
+                            for (int64_t i = begin; i < end; ++i) TDB_RETURN_IF_ERROR(work(i));
+                            return absl::OkStatus();
+                          });
+  }
+
+  const Output& output_;
+  const RowShapes& shapes_;
+  const RowCopier copy_;
+  tf::Allocator* const allocator_;
+};
+
+absl::StatusOr<Gatherer> Gatherer::Create(const Schema& schema, std::vector<OutputColumn> outputs) {
+  Gatherer gatherer;
+  gatherer.num_columns_ = schema.size();
+  for (OutputColumn& output : outputs) {
+    if (output.column < 0 || output.column >= schema.size()) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("The snapshot has no column ", output.column, "."));
+    }
+    const Column& declared = schema[output.column];
+    TDB_ASSIGN_OR_RETURN(const tf::DataType dtype, DataTypeOf(declared));
+    if (output.padding && (output.padding->dims() != 0 || output.padding->dtype() != dtype)) {
+      return absl::InvalidArgumentError(absl::StrCat("The padding value of column \"",
+                                                     declared.name, "\" must be a scalar ",
+                                                     declared.dtype, "."));
+    }
+    const bool fixed = schema.row_elements(output.column) >= 0 && !declared.holds_strings() &&
+                       output.form != Form::kFlat &&
+                       (!output.padded_shape || output.padded_shape == declared.shape);
+    gatherer.outputs_.push_back({std::move(output), declared, dtype, fixed});
+  }
+  return gatherer;
+}
+
+tf::DataTypeVector Gatherer::dtypes() const {
+  tf::DataTypeVector dtypes;
+  for (const Output& output : outputs_) {
+    dtypes.push_back(output.dtype);
+    if (output.form == Form::kFlat) dtypes.push_back(tf::DT_INT64);
+  }
+  return dtypes;
+}
+
+std::vector<int> Gatherer::columns() const {
+  std::vector<int> columns;
+  for (const Output& output : outputs_) columns.push_back(output.column);
+  return columns;
+}
+
+absl::Status Gatherer::Gather(Table& table, absl::Span<const int64_t> rows,
+                              tf::Allocator* allocator, std::vector<tf::Tensor>* out,
+                              Table::Numbering numbering) const {
+  TDB_ASSIGN_OR_RETURN(const Selection selection, table.Select(rows, numbering));
+  out->reserve(out->size() + outputs_.size() + 1);
+  absl::InlinedVector<int64_t, 8> shape;
+  for (const Output& output : outputs_) {
+    const Schema& stored = table.schema();
+    if (stored.size() != num_columns_ || stored[output.column].width != output.declared.width ||
+        stored[output.column].shape != output.declared.shape) {
+      return absl::FailedPreconditionError(absl::StrCat(
+          "Snapshot ", table.folder(), " now has other columns: ", stored.ToString(), "."));
+    }
+    if (output.form == Form::kSingle && rows.size() != 1) {
+      return absl::InvalidArgumentError("An unbatched reader takes one row at a time.");
+    }
+    if (output.fixed) {
+      shape.assign(output.form == Form::kSingle ? 0 : 1, rows.size());
+      shape.insert(shape.end(), output.declared.shape->begin(), output.declared.shape->end());
+      TDB_ASSIGN_OR_RETURN(out->emplace_back(), AllocateTensor(allocator, output.dtype, shape));
+      TDB_RETURN_IF_ERROR(
+          selection.CopyFixed(output.column, ElementsOf<char>(out->back()), SharedExecutor()));
+      continue;
+    }
+    TDB_ASSIGN_OR_RETURN(const SelectedColumn cells, selection.Open(output.column));
+    const auto copy = [&](int64_t i, tf::Tensor& target, int64_t offset) {
+      return CopyStored(cells, output.declared.width, i, target, offset);
+    };
+    TDB_RETURN_IF_ERROR(Assembly(output, cells.shapes(), copy, allocator).AppendTo(out));
+  }
+  return selection.CheckFiles();
+}
+
+absl::Status Gatherer::Stack(const std::vector<std::vector<tf::Tensor>>& rows,
+                             tf::Allocator* allocator, std::vector<tf::Tensor>* out) const {
+  for (const Output& output : outputs_) {
+    RowShapes shapes;
+    for (const std::vector<tf::Tensor>& row : rows) {
+      if (static_cast<int>(row.size()) != num_columns_ ||
+          row[output.column].dtype() != output.dtype) {
+        return absl::InvalidArgumentError("A row does not have the snapshot's dtypes.");
+      }
+      shapes.Add(row[output.column].shape().dim_sizes());
+    }
+    const auto copy = [&](int64_t i, tf::Tensor& target, int64_t offset) {
+      const tf::Tensor& source = rows[i][output.column];
+      CopyElements(source, 0, target, offset, source.NumElements());
+      return absl::OkStatus();
+    };
+    TDB_RETURN_IF_ERROR(Assembly(output, shapes, copy, allocator).AppendTo(out));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace tf_databuf

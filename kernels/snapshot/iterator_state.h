@@ -1,0 +1,80 @@
+// Reading and writing an iterator's checkpoint, in a form that carries a version.
+
+#ifndef KERNELS_SNAPSHOT_ITERATOR_STATE_H_
+#define KERNELS_SNAPSHOT_ITERATOR_STATE_H_
+
+#include <cstdint>
+#include <string>
+
+#include "kernels/core/status.h"
+#include "tensorflow/core/framework/dataset.h"
+
+namespace tf_databuf {
+
+inline constexpr int64_t kIteratorStateVersion = 1;
+
+// Keeps its first error, so that a run of values needs one check.
+class StateWriter {
+ public:
+  StateWriter(tensorflow::data::IteratorStateWriter* writer, const std::string& prefix)
+      : writer_(writer), prefix_(prefix) {
+    Put("version", kIteratorStateVersion);
+  }
+
+  void Put(absl::string_view name, int64_t value) {
+    status_.Update(writer_->WriteScalar(prefix_, name, value));
+  }
+  void Put(absl::string_view name, const std::string& value) {
+    status_.Update(writer_->WriteScalar(prefix_, name, tensorflow::tstring(value)));
+  }
+
+  const absl::Status& status() const { return status_; }
+
+ private:
+  tensorflow::data::IteratorStateWriter* const writer_;
+  const std::string& prefix_;
+  absl::Status status_;
+};
+
+// Keeps its first error, and gives empty values from then on.
+class StateReader {
+ public:
+  StateReader(tensorflow::data::IteratorStateReader* reader, const std::string& prefix)
+      : reader_(reader), prefix_(prefix) {
+    if (!reader->Contains(prefix, "version")) {
+      status_ = absl::NotFoundError(absl::StrCat(
+          "The checkpoint was saved from another pipeline: it has no state for ", prefix, "."));
+    } else if (Integer("version") > kIteratorStateVersion) {
+      status_ = absl::UnimplementedError(
+          "The checkpoint was saved by a newer tf_databuf. Upgrade tf_databuf.");
+    }
+  }
+
+  int64_t Integer(absl::string_view name) { return Read<int64_t>(name); }
+  std::string Text(absl::string_view name) { return Read<tensorflow::tstring>(name); }
+
+  const absl::Status& status() const { return status_; }
+
+ private:
+  template <typename T>
+  T Read(absl::string_view name) {
+    T value{};
+    if (status_.ok()) status_ = reader_->ReadScalar(prefix_, name, &value);
+    return value;
+  }
+
+  tensorflow::data::IteratorStateReader* const reader_;
+  const std::string& prefix_;
+  absl::Status status_;
+};
+
+// Whether asking again may help. After any other error an iterator moves on, or ignore_errors()
+// would ask for ever.
+inline bool IsTransient(const absl::Status& status) {
+  return absl::IsUnavailable(status) || absl::IsDeadlineExceeded(status) ||
+         absl::IsCancelled(status);
+}
+
+}  // namespace tf_databuf
+
+#endif  // KERNELS_SNAPSHOT_ITERATOR_STATE_H_

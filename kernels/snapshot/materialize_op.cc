@@ -1,0 +1,254 @@
+// The op behind tdb.materialize.
+
+#include <algorithm>
+#include <limits>
+
+#include "absl/strings/strip.h"
+#include "kernels/core/mutex.h"
+#include "kernels/core/snapshot/runs.h"
+#include "kernels/core/status.h"
+#include "kernels/snapshot/environment.h"
+#include "kernels/snapshot/iterator_state.h"
+#include "kernels/snapshot/progress_note.h"
+#include "kernels/snapshot/recorder.h"
+#include "kernels/snapshot/snapshot_dataset.h"
+#include "tensorflow/core/framework/common_shape_fns.h"
+#include "tensorflow/core/framework/op.h"
+#include "tensorflow/core/framework/op_kernel.h"
+
+namespace tf_databuf {
+namespace {
+
+namespace tf = ::tensorflow;
+namespace data = ::tensorflow::data;
+
+REGISTER_OP("DatabufMaterializeDataset")
+    .Input("input_dataset: variant")
+    .Input("save_every_micros: int64")
+    .Output("handle: variant")
+    .Attr("output_types: list(type) >= 1")
+    .Attr("output_shapes: list(shape) >= 1")
+    .Attr("metadata: string = ''")
+    .SetShapeFn(tf::shape_inference::ScalarShape)
+    .Doc(R"doc(
+Writes a DatabufSnapshotDataset, continuing what an earlier call left. About ten times a second it
+yields the snapshot's folder, the rows written so far, and a notice for the user or "".
+)doc");
+
+constexpr int64_t kReportEveryMicros = 100'000;
+
+// An iterator's state fits only a pipeline of the same stages, which the key does not promise.
+void DescribeStages(const data::DatasetBase& dataset, std::string* out) {
+  std::vector<const data::DatasetBase*> inputs;
+  dataset.InputDatasets(&inputs).IgnoreError();
+  absl::StrAppend(out, dataset.type_string(), "(");
+  for (const data::DatasetBase* input : inputs) DescribeStages(*input, out);
+  absl::StrAppend(out, ")");
+}
+
+class MaterializeDataset : public RecipeDataset {
+ public:
+  using RecipeDataset::RecipeDataset;
+
+  absl::Status Configure(tf::OpKernelContext* ctx) {
+    DatasetBase* input = nullptr;
+    TDB_RETURN_IF_ERROR(data::GetDatasetFromVariantTensor(ctx->input(0), &input));
+    snapshot_ = dynamic_cast<const SnapshotDataset*>(input);
+    if (snapshot_ == nullptr) return absl::InvalidArgumentError("The input must be a snapshot.");
+    TDB_RETURN_IF_ERROR(data::ParseScalarArgument(ctx, "save_every_micros", &save_every_micros_));
+    return ExpectOutputs({tf::DT_STRING, tf::DT_INT64, tf::DT_STRING});
+  }
+
+  absl::Status InputDatasets(std::vector<const DatasetBase*>* inputs) const override {
+    inputs->push_back(snapshot_);
+    return absl::OkStatus();
+  }
+  absl::Status CheckExternalState() const override { return snapshot_->CheckExternalState(); }
+
+ protected:
+  std::unique_ptr<data::IteratorBase> MakeIteratorInternal(
+      const std::string& prefix) const override {
+    return std::make_unique<Iterator>(Iterator::Params{this, prefix + "::DatabufMaterialize"});
+  }
+
+ private:
+  class Iterator : public data::DatasetIterator<MaterializeDataset> {
+   public:
+    using DatasetIterator::DatasetIterator;
+
+   protected:
+    std::shared_ptr<data::model::Node> CreateNode(data::IteratorContext* ctx,
+                                                  data::model::Node::Args args) const override {
+      return data::model::MakeUnknownRatioNode(std::move(args));
+    }
+
+    absl::Status GetNextInternal(data::IteratorContext* ctx, std::vector<tf::Tensor>* out,
+                                 bool* end) override {
+      MutexLock lock(mutex_);
+      const bool first = !std::exchange(started_, true);
+      *end = !first && (recorder_ == nullptr || recorder_->draft() == nullptr);
+      if (*end) return absl::OkStatus();
+      const absl::Status status = first ? Start(ctx) : WriteForAWhile(ctx);
+      if (!absl::IsAborted(status)) TDB_RETURN_IF_ERROR(status);
+      *out = {tf::Tensor(tf::tstring(location_.folder)), tf::Tensor(rows_),
+              tf::Tensor(tf::tstring(std::exchange(notice_, "")))};
+      return absl::OkStatus();
+    }
+
+    absl::Status SaveInternal(data::SerializationContext*, data::IteratorStateWriter*) override {
+      return absl::UnimplementedError("materialize keeps its own progress.");
+    }
+    absl::Status RestoreInternal(data::IteratorContext*, data::IteratorStateReader*) override {
+      return absl::UnimplementedError("materialize keeps its own progress.");
+    }
+
+   private:
+    const SnapshotDataset& snapshot() const { return *dataset()->snapshot_; }
+
+    std::string Stages() const {
+      std::string stages = absl::StrCat("1 ", TDB_TF_VERSION, " ", prefix(), " ");
+      DescribeStages(snapshot().input(), &stages);
+      return stages;
+    }
+
+    absl::Status Start(data::IteratorContext* ctx) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+      TDB_ASSIGN_OR_RETURN(location_, snapshot().Locate(ctx));
+      std::shared_ptr<Table> table;
+      TDB_ASSIGN_OR_RETURN(const Policy::Action action, snapshot().Decide(location_, &table));
+      if (action != Policy::Action::kWrite) return absl::OkStatus();
+
+      FileSystem& files = FileSystemFor(location_.folder);
+      TDB_ASSIGN_OR_RETURN(const std::vector<std::string> names, files.List(location_.folder));
+      for (auto name = names.rbegin(); name != names.rend() && recorder_ == nullptr; ++name) {
+        absl::string_view run = *name;
+        if (!absl::ConsumeSuffix(&run, kProgressNote) || !IsRunName(run)) continue;
+        const absl::Status resumed = TryToContinue(ctx, files, std::string(run));
+        if (resumed.ok()) continue;
+        if (IsTransient(resumed)) return resumed;
+        recorder_.reset();
+        notice_ = absl::StrCat("An earlier call was stopped, and this one starts over: ",
+                               resumed.message());
+        RemoveRunIf(files, location_.folder, std::string(run), [](RunState state) {
+          return state != RunState::kFinished;
+        }).IgnoreError();
+      }
+      if (recorder_ == nullptr) {
+        TDB_ASSIGN_OR_RETURN(std::unique_ptr<Draft> draft, snapshot().BeginDraft(location_));
+        TDB_ASSIGN_OR_RETURN(recorder_, Recorder::Start(ctx, snapshot(), *this, std::move(draft)));
+      }
+      rows_ = recorder_->draft()->rows();
+      last_save_ = NowMicros();
+      return absl::OkStatus();
+    }
+
+    // Does nothing if the run is another part's, or is known to have a writer.
+    absl::Status TryToContinue(data::IteratorContext* ctx, FileSystem& files,
+                               const std::string& run) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+      const std::string path = JoinPath(location_.folder, run);
+      if (absl::IsAborted(files.Lock(path, LockMode::kExclusiveOrFail).status())) {
+        return absl::OkStatus();
+      }
+      const absl::StatusOr<std::string> bytes =
+          ReadFile(files, path + kProgressNote, std::numeric_limits<int>::max());
+      ProgressNote note;
+      if (!bytes.ok() || !note.Parse(*bytes).ok() ||
+          note.Get("part") != snapshot().policy().part()) {
+        return absl::OkStatus();
+      }
+      if (note.Contains("obstacle")) return absl::FailedPreconditionError(note.Get("obstacle"));
+      if (note.Get("stages") != Stages()) {
+        return absl::FailedPreconditionError(
+            "the pipeline's stages or TensorFlow's version differ.");
+      }
+      data::IteratorContext::Params params(ctx);
+      params.is_restoring = true;
+      data::IteratorContext restoring(std::move(params));
+      TDB_ASSIGN_OR_RETURN(std::unique_ptr<Draft> draft,
+                           snapshot().ResumeDraft(location_, note.Get("draft")));
+      TDB_ASSIGN_OR_RETURN(recorder_,
+                           Recorder::Start(&restoring, snapshot(), *this, std::move(draft)));
+      return recorder_->input().Restore(&restoring, &note);
+    }
+
+    absl::Status WriteForAWhile(data::IteratorContext* ctx) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+      const int64_t deadline = NowMicros() + kReportEveryMicros;
+      std::vector<tf::Tensor> row;
+      for (bool end = false; recorder_->draft() != nullptr && NowMicros() < deadline; row.clear()) {
+        TDB_RETURN_IF_ERROR(recorder_->Next(ctx, &row, &end));
+        rows_ += !end;
+      }
+      // Saving takes at most a tenth of the time.
+      const int64_t start = NowMicros();
+      if (recorder_->draft() != nullptr && savable_ &&
+          start - last_save_ >= std::max(dataset()->save_every_micros_, 10 * save_duration_)) {
+        TDB_RETURN_IF_ERROR(SaveProgress());
+        last_save_ = NowMicros();
+        save_duration_ = last_save_ - start;
+      }
+      return recorder_->TakeFailure();
+    }
+
+    absl::Status SaveProgress() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+      const Site site = recorder_->draft()->site();
+      absl::StatusOr<std::string> bytes = SerializeProgress();
+      if (recorder_->draft() == nullptr) return absl::OkStatus();
+      if (!bytes.ok()) {
+        savable_ = false;
+        const std::string obstacle =
+            absl::StrCat("the input's position cannot be saved (", bytes.status().message(), ").");
+        notice_ = "If this call is stopped, the next has to start over: " + obstacle;
+        ProgressNote note;
+        note.Set("part", snapshot().policy().part());
+        note.Set("obstacle", obstacle);
+        bytes = note.Serialize();
+      }
+      return Publish(site.files, site.run_path() + kProgressNote, *bytes, /*replace=*/true);
+    }
+
+    absl::StatusOr<std::string> SerializeProgress() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+      if (const std::string op = snapshot().RandomOp(); !op.empty()) {
+        return absl::UnimplementedError(
+            absl::StrCat(op, " has a state of its own; use a stateless random op"));
+      }
+      // A py_function or a table counts as external state, and holds none of the position.
+      data::SerializationContext::Params params;
+      params.external_state_policy = data::ExternalStatePolicy::POLICY_IGNORE;
+      data::SerializationContext serialization(params);
+      ProgressNote note;
+      TDB_RETURN_IF_ERROR(recorder_->input().Save(&serialization, &note));
+      note.Set("part", snapshot().policy().part());
+      note.Set("stages", Stages());
+      note.Set("draft", recorder_->SaveDraft());
+      return note.Serialize();
+    }
+
+    Mutex mutex_;
+    bool started_ ABSL_GUARDED_BY(mutex_) = false;
+    SnapshotDataset::Location location_ ABSL_GUARDED_BY(mutex_);
+    std::unique_ptr<Recorder> recorder_ ABSL_GUARDED_BY(mutex_);
+    int64_t rows_ ABSL_GUARDED_BY(mutex_) = 0;
+    std::string notice_ ABSL_GUARDED_BY(mutex_);
+    bool savable_ ABSL_GUARDED_BY(mutex_) = true;
+    int64_t last_save_ ABSL_GUARDED_BY(mutex_) = 0;
+    int64_t save_duration_ ABSL_GUARDED_BY(mutex_) = 0;
+  };
+
+  const SnapshotDataset* snapshot_ = nullptr;  // The recipe holds it.
+  int64_t save_every_micros_ = 0;
+};
+
+class MaterializeDatasetOp : public data::DatasetOpKernel {
+ public:
+  using DatasetOpKernel::DatasetOpKernel;
+
+ protected:
+  void MakeDataset(tf::OpKernelContext* ctx, data::DatasetBase** output) override {
+    EmitDataset<MaterializeDataset>(ctx, output);
+  }
+};
+
+REGISTER_KERNEL_BUILDER(Name("DatabufMaterializeDataset").Device(tf::DEVICE_CPU),
+                        MaterializeDatasetOp);
+
+}  // namespace
+}  // namespace tf_databuf

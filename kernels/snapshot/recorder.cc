@@ -1,0 +1,104 @@
+#include "kernels/snapshot/recorder.h"
+
+#include "kernels/core/status.h"
+#include "tensorflow/core/framework/cancellation.h"
+#include "tensorflow/core/platform/logging.h"
+
+namespace tf_databuf {
+
+namespace tf = ::tensorflow;
+namespace data = ::tensorflow::data;
+
+Recorder::Recorder(const SnapshotDataset& dataset, std::unique_ptr<Draft> draft)
+    : dataset_(dataset),
+      expected_rows_(dataset.input().Cardinality(data::CardinalityOptions())),
+      draft_(std::move(draft)),
+      viewer_(dataset.row_dtypes()) {}
+
+absl::StatusOr<std::unique_ptr<Recorder>> Recorder::Start(data::IteratorContext* ctx,
+                                                          const SnapshotDataset& dataset,
+                                                          const data::IteratorBase& parent,
+                                                          std::unique_ptr<Draft> draft) {
+  std::unique_ptr<Recorder> recorder(new Recorder(dataset, std::move(draft)));
+  TDB_RETURN_IF_ERROR(
+      dataset.input().MakeIterator(ctx, &parent, parent.prefix(), &recorder->input_));
+  if (recorder->draft_ != nullptr && dataset.shard_func() != nullptr) {
+    TDB_RETURN_IF_ERROR(dataset.shard_func()->Instantiate(ctx, &recorder->shard_func_));
+  }
+  return recorder;
+}
+
+absl::Status Recorder::Next(data::IteratorContext* ctx, std::vector<tf::Tensor>* row, bool* end) {
+  *end = ended_;
+  if (ended_) return absl::OkStatus();
+  if (absl::Status status = input_->GetNext(ctx, row, end); !status.ok()) {
+    draft_.reset();
+    return status;
+  }
+  ended_ = *end;
+  if (draft_ != nullptr && !ended_) StopUnlessOk(Record(ctx, *row));
+  if (draft_ != nullptr && !ended_ && draft_->rows() == expected_rows_)
+    StopUnlessOk(ExpectEnd(ctx));
+  if (draft_ != nullptr && ended_) StopUnlessOk(Commit(ctx));
+  return absl::OkStatus();
+}
+
+void Recorder::FinishIfFewerThan(data::IteratorContext* ctx, int64_t rows) {
+  if (draft_ == nullptr || expected_rows_ < 0 || expected_rows_ - draft_->rows() >= rows) return;
+  for (bool end = false; draft_ != nullptr;) {
+    std::vector<tf::Tensor> row;
+    failure_.Update(Next(ctx, &row, &end));
+  }
+}
+
+std::string Recorder::SaveDraft() {
+  if (draft_ == nullptr) return "";
+  absl::StatusOr<std::string> state = draft_->Save();
+  StopUnlessOk(state.status());
+  return std::move(state).value_or("");
+}
+
+absl::Status Recorder::Record(data::IteratorContext* ctx, const std::vector<tf::Tensor>& row) {
+  int64_t shard = 0;
+  if (shard_func_ != nullptr) {
+    std::vector<tf::Tensor> result;
+    TDB_RETURN_IF_ERROR(shard_func_->RunWithBorrowedArgs(ctx, row, &result));
+    if (result.size() != 1 || result[0].dtype() != tf::DT_INT64 || result[0].dims() != 0) {
+      return absl::InvalidArgumentError("shard_func must return an integer scalar.");
+    }
+    shard = *static_cast<const int64_t*>(result[0].data());
+  }
+  TDB_ASSIGN_OR_RETURN(const Row cells, viewer_.View(row));
+  return draft_->Append(cells, shard);
+}
+
+// A cardinality may be a mere assertion, and an input may have work to do at its end.
+absl::Status Recorder::ExpectEnd(data::IteratorContext* ctx) {
+  std::vector<tf::Tensor> extra;
+  TDB_RETURN_IF_ERROR(input_->GetNext(ctx, &extra, &ended_));
+  if (ended_) return absl::OkStatus();
+  return absl::InternalError(absl::StrCat("A snapshot's input has more than the ", expected_rows_,
+                                          " rows that its cardinality says."));
+}
+
+absl::Status Recorder::Commit(data::IteratorContext* ctx) {
+  // An input that is being torn down may report an end that is none.
+  tf::CancellationManager* cancellation = ctx->cancellation_manager();
+  if (cancellation != nullptr && (cancellation->IsCancelling() || cancellation->IsCancelled())) {
+    return absl::AbortedError("its iterator was cancelled");
+  }
+  TDB_RETURN_IF_ERROR(dataset_.Commit(ctx, *draft_));
+  draft_.reset();
+  return absl::OkStatus();
+}
+
+void Recorder::StopUnlessOk(absl::Status status) {
+  if (status.ok()) return;
+  // The consumer may never ask for another element, and so never see the error.
+  LOG(WARNING) << "This pass does not store the snapshot " << draft_->site().folder << ": "
+               << status.message();
+  failure_ = std::move(status);
+  draft_.reset();
+}
+
+}  // namespace tf_databuf

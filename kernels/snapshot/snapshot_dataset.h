@@ -1,0 +1,110 @@
+// The dataset behind tdb.snapshot and tdb.legacy_snapshot: everything that its iterators share.
+
+#ifndef KERNELS_SNAPSHOT_SNAPSHOT_DATASET_H_
+#define KERNELS_SNAPSHOT_SNAPSHOT_DATASET_H_
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "kernels/core/snapshot/draft.h"
+#include "kernels/core/snapshot/policy.h"
+#include "kernels/core/snapshot/shelf.h"
+#include "kernels/snapshot/gather.h"
+#include "kernels/snapshot/key/pipeline_key.h"
+#include "kernels/snapshot/op_recipe.h"
+#include "tensorflow/core/data/captured_function.h"
+#include "tensorflow/core/framework/dataset.h"
+
+namespace tf_databuf {
+
+// Null for a function that was not given.
+struct SnapshotFunctions {
+  std::shared_ptr<tensorflow::data::FunctionMetadata> reader_func;
+  std::shared_ptr<tensorflow::data::FunctionMetadata> shard_func;
+};
+
+// Immutable once it is configured.
+class SnapshotDataset : public RecipeDataset {
+ public:
+  // What a pass finds at its first element.
+  struct Location {
+    ResolvedKey key;
+    std::string folder;  // To write to. It may have another prefix than the table's.
+  };
+
+  using RecipeDataset::RecipeDataset;
+
+  absl::Status Configure(tensorflow::OpKernelContext* ctx, const SnapshotFunctions& functions);
+
+  absl::StatusOr<Location> Locate(tensorflow::data::IteratorContext* ctx) const;
+
+  // Null if the snapshot is not finished. One of another element spec is an error.
+  absl::StatusOr<std::shared_ptr<Table>> FindFinished(const Location& location) const;
+
+  // Sets `table` if the answer is to read.
+  absl::StatusOr<Policy::Action> Decide(const Location& location,
+                                        std::shared_ptr<Table>* table) const;
+
+  absl::StatusOr<std::unique_ptr<Draft>> BeginDraft(const Location& location) const;
+  absl::StatusOr<std::unique_ptr<Draft>> ResumeDraft(const Location& location,
+                                                     absl::string_view state) const;
+
+  // Commits `draft`, unless something that its key stands for has changed since it was begun.
+  absl::Status Commit(tensorflow::data::IteratorContext* ctx, Draft& draft) const;
+
+  const DatasetBase& input() const { return *input_; }
+  const Policy& policy() const { return *policy_; }
+  const Gatherer& gatherer() const { return gatherer_; }
+  const tensorflow::DataTypeVector& row_dtypes() const { return input_->output_dtypes(); }
+  int64_t batch_size() const { return batch_size_; }  // 0 for single rows.
+  bool drop_remainder() const { return drop_remainder_; }
+  tensorflow::data::CapturedFunction* reader_func() const { return reader_func_.get(); }
+  tensorflow::data::CapturedFunction* shard_func() const { return shard_func_.get(); }
+  std::string RandomOp() const { return key_ ? key_->RandomOp() : ""; }
+
+  int64_t CardinalityInternal(tensorflow::data::CardinalityOptions options) const override;
+  absl::Status InputDatasets(std::vector<const DatasetBase*>* inputs) const override;
+  absl::Status CheckExternalState() const override;
+  absl::Status MakeSplitProviders(
+      std::vector<std::unique_ptr<tensorflow::data::SplitProvider>>* providers) const override;
+
+ protected:
+  absl::Status AsGraphDefInternal(tensorflow::data::SerializationContext* ctx,
+                                  DatasetGraphDefBuilder* builder,
+                                  tensorflow::Node** node) const override;
+  std::unique_ptr<tensorflow::data::IteratorBase> MakeIteratorInternal(
+      const std::string& prefix) const override;
+
+ private:
+  absl::Status ConfigureStorage(tensorflow::OpKernelContext* ctx);
+  absl::Status ConfigureBatches(tensorflow::OpKernelContext* ctx);
+  absl::Status ConfigureKey(tensorflow::OpKernelContext* ctx);
+  DraftOptions DraftOptionsAt(const Location& location) const;
+
+  DatasetBase* input_ = nullptr;  // The recipe holds it.
+  std::unique_ptr<tensorflow::data::CapturedFunction> reader_func_;
+  std::unique_ptr<tensorflow::data::CapturedFunction> shard_func_;
+
+  std::string read_root_;
+  std::string write_root_;
+  Metadata description_;  // The schema and the element spec.
+  Compression compression_ = Compression::kAuto;
+  std::unique_ptr<const Policy> policy_;
+  std::shared_ptr<Shelf> shelf_;
+
+  int64_t batch_size_ = 0;
+  bool drop_remainder_ = false;
+  Gatherer gatherer_;
+
+  std::string key_name_;
+  std::optional<PipelineKey> key_;  // Under a name, only if the pipeline can be hashed.
+  bool check_sources_ = true;
+};
+
+}  // namespace tf_databuf
+
+#endif  // KERNELS_SNAPSHOT_SNAPSHOT_DATASET_H_

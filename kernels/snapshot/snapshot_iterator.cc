@@ -1,0 +1,267 @@
+#include "kernels/snapshot/snapshot_iterator.h"
+
+#include <optional>
+
+#include "kernels/core/mutex.h"
+#include "kernels/core/snapshot/epoch_order.h"
+#include "kernels/core/status.h"
+#include "kernels/snapshot/iterator_state.h"
+#include "kernels/snapshot/recorder.h"
+#include "tensorflow/core/platform/logging.h"
+
+namespace tf_databuf {
+namespace {
+
+namespace tf = ::tensorflow;
+namespace data = ::tensorflow::data;
+
+// The numbers are in checkpoints.
+enum Phase : int64_t { kUndecided = 0, kReading = 1, kRunningInput = 2, kEnded = 3 };
+
+class SnapshotIterator : public data::DatasetIterator<SnapshotDataset> {
+ public:
+  using DatasetIterator::DatasetIterator;
+
+  bool SymbolicCheckpointCompatible() const override { return true; }
+
+ protected:
+  std::shared_ptr<data::model::Node> CreateNode(data::IteratorContext* ctx,
+                                                data::model::Node::Args args) const override {
+    return data::model::MakeKnownRatioNode(std::move(args),
+                                           std::max<int64_t>(dataset()->batch_size(), 1));
+  }
+
+  absl::Status GetNextInternal(data::IteratorContext* ctx, std::vector<tf::Tensor>* out,
+                               bool* end) override {
+    MutexLock lock(mutex_);
+    *end = false;
+    const absl::Status status = Next(ctx, out, end);
+    if (!status.ok()) {
+      out->clear();
+      *end = false;
+    }
+    return status;
+  }
+
+  absl::Status SaveInternal(data::SerializationContext* ctx,
+                            data::IteratorStateWriter* writer) override {
+    MutexLock lock(mutex_);
+    StateWriter state(writer, prefix());
+    const Phase phase = recorder_ != nullptr && recorder_->ended() ? kEnded : phase_;
+    state.Put("phase", phase);
+    if (phase == kReading) {
+      state.Put("identity", table_->metadata().Identity());
+      state.Put("position", order_ ? position_ : -1);
+      if (custom_reader_ != nullptr) TDB_RETURN_IF_ERROR(SaveInput(ctx, writer, custom_reader_));
+    } else if (phase == kRunningInput) {
+      if (ctx->symbolic_checkpoint() && recorder_->draft() != nullptr) {
+        return absl::UnimplementedError(
+            "A symbolic checkpoint cannot be taken of a pass that writes a snapshot. Write it "
+            "first "
+            "with tdb.materialize, or switch experimental_symbolic_checkpoint off.");
+      }
+      if (!ctx->symbolic_checkpoint()) TDB_RETURN_IF_ERROR(recorder_->input().Save(ctx, writer));
+      state.Put("key", key_);
+      state.Put("draft", recorder_->SaveDraft());
+    }
+    return state.status();
+  }
+
+  absl::Status RestoreInternal(data::IteratorContext* ctx,
+                               data::IteratorStateReader* reader) override {
+    MutexLock lock(mutex_);
+    Reset(kUndecided);
+    StateReader state(reader, prefix());
+    const int64_t phase = state.Integer("phase");
+    if (phase == kReading) return RestoreReading(ctx, state, reader);
+    if (phase == kRunningInput) return RestoreRunning(ctx, state, reader);
+    if (phase == kEnded) phase_ = kEnded;
+    return state.status();
+  }
+
+ private:
+  absl::Status Next(data::IteratorContext* ctx, std::vector<tf::Tensor>* out, bool* end)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    if (phase_ == kUndecided) TDB_RETURN_IF_ERROR(Decide(ctx));
+    TDB_RETURN_IF_ERROR(TakeWriteError());
+    if (phase_ == kEnded) {
+      *end = true;
+    } else if (order_) {
+      TDB_RETURN_IF_ERROR(NextFromTable(ctx, out, end));
+    } else if (dataset()->batch_size() == 0) {
+      TDB_RETURN_IF_ERROR(NextRow(ctx, out, end));
+    } else {
+      TDB_RETURN_IF_ERROR(NextBatchOfRows(ctx, out, end));
+    }
+    if (!*end) return absl::OkStatus();
+    TDB_RETURN_IF_ERROR(TakeWriteError());
+    Reset(kEnded);
+    return absl::OkStatus();
+  }
+
+  absl::Status Decide(data::IteratorContext* ctx) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    const absl::Status status = StartPass(ctx);
+    if (status.ok() || IsTransient(status)) return status;
+    // A consumer that asks on after the error still gets the right rows, from the input.
+    Reset(kEnded);
+    StartInput(ctx, nullptr).IgnoreError();
+    return status;
+  }
+
+  absl::Status StartPass(data::IteratorContext* ctx) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    TDB_ASSIGN_OR_RETURN(const SnapshotDataset::Location location, dataset()->Locate(ctx));
+    key_ = location.key.name;
+    std::shared_ptr<Table> table;
+    TDB_ASSIGN_OR_RETURN(const Policy::Action action, dataset()->Decide(location, &table));
+    if (action == Policy::Action::kRead && table != nullptr) return StartReading(ctx, table);
+    return StartInput(ctx, action == Policy::Action::kWrite
+                               ? dataset()->BeginDraft(location)
+                               : absl::AbortedError("another writer's run is pending"));
+  }
+
+  absl::Status StartReading(data::IteratorContext* ctx, std::shared_ptr<Table> table)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    const Contents& contents = table->metadata().contents;
+    if (dataset()->reader_func() != nullptr) {
+      TDB_RETURN_IF_ERROR(dataset()->reader_func()->Instantiate(ctx, &reader_func_));
+      const std::vector<tf::Tensor> arguments = {
+          tf::Tensor(tf::tstring(table->folder())),
+          tf::Tensor(static_cast<int64_t>(contents.shards.size()))};
+      TDB_RETURN_IF_ERROR(data::MakeIteratorFromInputElement(ctx, this, arguments, 0, *reader_func_,
+                                                             prefix(), &custom_reader_));
+    } else {
+      const ReadOptions options{std::max<int64_t>(dataset()->batch_size(), 1),
+                                dataset()->drop_remainder()};
+      order_.emplace(options, contents.rows, contents.bytes, /*epoch=*/0);
+    }
+    table_ = std::move(table);
+    phase_ = kReading;
+    return absl::OkStatus();
+  }
+
+  absl::Status StartInput(data::IteratorContext* ctx, absl::StatusOr<std::unique_ptr<Draft>> draft)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    if (absl::IsAborted(draft.status())) {
+      LOG(WARNING) << "This pass hands the input of snapshot " << key_
+                   << " through without writing: " << draft.status().message() << ".";
+      draft = nullptr;
+    }
+    TDB_RETURN_IF_ERROR(draft.status());
+    TDB_ASSIGN_OR_RETURN(recorder_, Recorder::Start(ctx, *dataset(), *this, *std::move(draft)));
+    phase_ = kRunningInput;
+    return absl::OkStatus();
+  }
+
+  absl::Status NextFromTable(data::IteratorContext* ctx, std::vector<tf::Tensor>* out, bool* end)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    const int64_t before = position_;
+    order_->LookAhead(position_, [&table = *table_](RowRange rows) { table.Prefetch(rows); });
+    *end = !order_->Next(&position_, &rows_);
+    if (*end) return absl::OkStatus();
+    const absl::Status status =
+        dataset()->gatherer().Gather(*table_, rows_, ctx->allocator({}), out);
+    if (IsTransient(status)) position_ = before;
+    return status;
+  }
+
+  absl::Status NextRow(data::IteratorContext* ctx, std::vector<tf::Tensor>* row, bool* end)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    return recorder_ != nullptr ? recorder_->Next(ctx, row, end)
+                                : custom_reader_->GetNext(ctx, row, end);
+  }
+
+  absl::Status NextBatchOfRows(data::IteratorContext* ctx, std::vector<tf::Tensor>* out, bool* end)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    const size_t size = dataset()->batch_size();
+    std::vector<std::vector<tf::Tensor>> rows;
+    rows.reserve(std::min<size_t>(size, 1 << 16));
+    while (rows.size() < size && !*end) {
+      TDB_RETURN_IF_ERROR(NextRow(ctx, &rows.emplace_back(), end));
+      if (*end) rows.pop_back();
+    }
+    if (recorder_ != nullptr && dataset()->drop_remainder())
+      recorder_->FinishIfFewerThan(ctx, size);
+    *end = rows.size() < (dataset()->drop_remainder() ? size : 1);
+    return *end ? absl::OkStatus() : dataset()->gatherer().Stack(rows, ctx->allocator({}), out);
+  }
+
+  // Losing a race is no error.
+  absl::Status TakeWriteError() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    if (recorder_ == nullptr) return absl::OkStatus();
+    const absl::Status failure = recorder_->TakeFailure();
+    return absl::IsAborted(failure) ? absl::OkStatus() : failure;
+  }
+
+  absl::Status RestoreReading(data::IteratorContext* ctx, StateReader& state,
+                              data::IteratorStateReader* reader)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    const std::string identity = state.Text("identity");
+    position_ = state.Integer("position");
+    TDB_RETURN_IF_ERROR(state.status());
+    TDB_ASSIGN_OR_RETURN(const SnapshotDataset::Location location, dataset()->Locate(ctx));
+    TDB_ASSIGN_OR_RETURN(const std::shared_ptr<Table> table, dataset()->FindFinished(location));
+    if (table == nullptr || table->metadata().Identity() != identity) {
+      return absl::FailedPreconditionError(absl::StrCat(
+          "The checkpoint is of other data: it read the rows ", identity, ", and ", location.folder,
+          table == nullptr ? " holds no finished snapshot. If the pipeline is the same, write it "
+                             "with tdb.materialize and restore again."
+                           : absl::StrCat(" holds ", table->metadata().Identity(), ".")));
+    }
+    if ((position_ < 0) != (dataset()->reader_func() != nullptr)) {
+      return absl::FailedPreconditionError(
+          "Only one of the checkpoint and this pipeline has a reader_func.");
+    }
+    TDB_RETURN_IF_ERROR(StartReading(ctx, table));
+    return custom_reader_ != nullptr ? RestoreInput(ctx, reader, custom_reader_) : absl::OkStatus();
+  }
+
+  absl::Status RestoreRunning(data::IteratorContext* ctx, StateReader& state,
+                              data::IteratorStateReader* reader)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    key_ = state.Text("key");
+    const std::string draft = state.Text("draft");
+    TDB_RETURN_IF_ERROR(state.status());
+    TDB_ASSIGN_OR_RETURN(const SnapshotDataset::Location location, dataset()->Locate(ctx));
+    if (location.key.name != key_) {
+      return absl::FailedPreconditionError(
+          absl::StrCat("The checkpoint is of other data: its snapshot has the key ", key_,
+                       ", and this pipeline's has ", location.key.name, "."));
+    }
+    TDB_RETURN_IF_ERROR(
+        StartInput(ctx, draft.empty() ? nullptr : dataset()->ResumeDraft(location, draft)));
+    return recorder_->input().Restore(ctx, reader);
+  }
+
+  void Reset(Phase phase) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    phase_ = phase;
+    recorder_.reset();
+    custom_reader_.reset();
+    order_.reset();
+    table_.reset();
+    position_ = 0;
+  }
+
+  Mutex mutex_;
+  Phase phase_ ABSL_GUARDED_BY(mutex_) = kUndecided;
+
+  // While reading: either the order, or what reader_func made of the shards.
+  std::shared_ptr<Table> table_ ABSL_GUARDED_BY(mutex_);
+  std::optional<EpochOrder> order_ ABSL_GUARDED_BY(mutex_);
+  int64_t position_ ABSL_GUARDED_BY(mutex_) = 0;
+  std::vector<int64_t> rows_ ABSL_GUARDED_BY(mutex_);
+  std::unique_ptr<data::InstantiatedCapturedFunction> reader_func_ ABSL_GUARDED_BY(mutex_);
+  std::unique_ptr<data::IteratorBase> custom_reader_ ABSL_GUARDED_BY(mutex_);
+
+  // While running the input.
+  std::string key_ ABSL_GUARDED_BY(mutex_);
+  std::unique_ptr<Recorder> recorder_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace
+
+std::unique_ptr<data::IteratorBase> MakeSnapshotIterator(const SnapshotDataset& dataset,
+                                                         const std::string& prefix) {
+  return std::make_unique<SnapshotIterator>(SnapshotIterator::Params{&dataset, prefix});
+}
+
+}  // namespace tf_databuf

@@ -1,0 +1,20 @@
+"""Snapshots of tf.data pipelines.
+
+Its modules are imported on use, so that listing snapshots needs no TensorFlow.
+"""
+
+from tf_databuf._lazy import lazy_getattr
+
+_MODULE_OF = {
+    "snapshot": "transformation",
+    "materialize": "materializing",
+    "Snapshot": "stored",
+    "legacy_snapshot": "legacy",
+    "COMPRESSION_NONE": "legacy",
+    "COMPRESSION_GZIP": "legacy",
+    "COMPRESSION_SNAPPY": "legacy",
+    "import_snapshot": "stock_import",
+}
+
+__all__ = list(_MODULE_OF)
+__getattr__ = lazy_getattr(__name__, _MODULE_OF)

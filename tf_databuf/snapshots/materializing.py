@@ -1,0 +1,121 @@
+"""`tdb.materialize`."""
+
+from typing import Any
+
+import tensorflow as tf
+from absl import logging
+from tqdm.auto import tqdm
+
+from tf_databuf import _tf_private
+from tf_databuf._native import load_ops
+from tf_databuf.snapshots import arguments, paths
+from tf_databuf.snapshots.stored import Snapshot
+from tf_databuf.snapshots.transformation import SnapshotDataset, Storage, standard_policy
+from tf_databuf.snapshots.unbuffered import Unbuffered
+
+# The most work that is lost to a kill, unless saving the input is slow.
+SAVE_EVERY_SECONDS = 2.0
+
+
+def materialize(
+    dataset: tf.data.Dataset,
+    path: paths.PathLike,
+    compression: str | None = "AUTO",
+    key: str | None = None,
+    part: int = 0,
+    num_parts: int = 1,
+    check_sources: bool = True,
+    progress: bool | None = None,
+) -> Snapshot | None:
+    """Writes `dataset` as a snapshot now, unless that has been done, and opens it.
+
+    A call that was killed is continued by the next one.
+
+    >>> snap = tdb.materialize(tf.data.Dataset.range(1000), "snapshots")
+    >>> len(snap.dataset(batch_size=100, shuffle=True))
+    10
+
+    Args:
+        dataset: a finite dataset.
+        path: as for `snapshot`, with which it shares snapshots.
+        compression: as for `snapshot`.
+        key: as for `snapshot`. Parts require it.
+        part: which of `num_parts` consecutive parts of the snapshot `dataset` is.
+        num_parts: how many calls, in any processes, write the snapshot together.
+        check_sources: as for `snapshot`.
+        progress: whether to show a progress bar; by default, on a terminal.
+
+    Returns:
+        The snapshot, or None while other parts are missing.
+    """
+    num_parts = arguments.integer("num_parts", num_parts, 1, 2**20)
+    part = arguments.integer("part", part, 0, num_parts - 1)
+    if num_parts > 1 and key is None:
+        raise ValueError('Parts come from different pipelines, so they need a common key="name".')
+    if not tf.executing_eagerly():
+        raise RuntimeError("materialize runs eagerly. In a graph, use tdb.snapshot.")
+    storage = Storage(
+        paths.resolve(path),
+        arguments.compression(compression),
+        standard_policy(part=part, parts=num_parts),
+        "" if key is None else arguments.folder_name("key", key),
+        bool(check_sources),
+    )
+    rows = SnapshotDataset.of(dataset, storage)
+    total = int(rows.cardinality())
+    if total == tf.data.INFINITE_CARDINALITY:
+        raise ValueError("The dataset has no end. Materialize it before repeat().")
+
+    folder = _write(rows, total if total >= 0 else None, progress)
+    if num_parts > 1 and not tf.io.gfile.exists(f"{folder}/snapshot.metadata"):
+        return None
+    return Snapshot(folder, dataset.element_spec)
+
+
+def _write(rows: SnapshotDataset, total: int | None, progress: bool | None) -> str:
+    """Gives the snapshot's folder."""
+    reports = iter(_Reports(rows))
+    bar = None
+    try:
+        for folder, written, notice in reports:
+            if notice.numpy():
+                logging.warning("%s: %s", _text(folder), _text(notice))
+            # The first report says where the writing starts, and is the last if there is none.
+            if bar is not None:
+                bar.update(int(written) - bar.n)
+                continue
+            hidden = None if progress is None else not progress
+            bar = tqdm(
+                desc="Writing",
+                total=total,
+                initial=int(written),
+                unit=" rows",
+                disable=hidden,
+                delay=1e-9,
+                mininterval=0,
+            )
+    finally:
+        del reports  # A traceback must not keep the run's lock.
+        if bar is not None:
+            bar.close()
+    return _text(folder)
+
+
+def _text(tensor: tf.Tensor) -> str:
+    return tensor.numpy().decode(errors="surrogateescape")
+
+
+class _Reports(Unbuffered, _tf_private.UnaryDataset):
+    """Writes a snapshot, and yields (folder, rows written, notice) every now and then."""
+
+    def __init__(self, rows: SnapshotDataset) -> None:
+        variant = load_ops().databuf_materialize_dataset(
+            _tf_private.variant_of(rows),
+            save_every_micros=int(SAVE_EVERY_SECONDS * 1e6),
+            **_tf_private.flat_structure(self),
+        )
+        super().__init__(rows, variant)
+
+    @property
+    def element_spec(self) -> Any:
+        return tuple(tf.TensorSpec([], dtype) for dtype in (tf.string, tf.int64, tf.string))

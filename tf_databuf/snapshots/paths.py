@@ -1,0 +1,47 @@
+"""Paths as the kernels take them."""
+
+import os
+import re
+import warnings
+
+PathLike = str | os.PathLike[str]
+
+_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://")
+_NEWEST_WITH_S3 = (2, 17)
+
+
+def is_url(path: str) -> bool:
+    return _URL.match(path) is not None
+
+
+def resolve(path: PathLike) -> str:
+    """An absolute path, which a later `chdir` cannot move, or a URL whose file system is ready."""
+    text = os.fsdecode(path).removeprefix("file://")
+    if not text or "\0" in text:
+        raise ValueError(f"{text!r} is not a path.")
+    if re.match(r"(s3|gs):/[^/]", text):
+        raise ValueError(f"{text!r} looks like a URL that pathlib has cut. Pass it as a str.")
+    if text.startswith("s3://"):
+        _register_s3()
+    return text.rstrip("/") if is_url(text) else os.path.abspath(os.path.expanduser(text))
+
+
+def _register_s3() -> None:
+    import tensorflow as tf
+
+    if "s3" in tf.io.gfile.get_registered_schemes():
+        return
+    if tuple(int(part) for part in tf.__version__.split(".")[:2]) > _NEWEST_WITH_S3:
+        raise ImportError(
+            "s3:// paths need tensorflow-io, which loads only up to TensorFlow 2.17, and this is "
+            f"{tf.__version__}. Use TensorFlow 2.16 or 2.17, mount the bucket as a folder, or copy "
+            "the snapshot to a local disk: it can be read wherever it is moved."
+        )
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # About its other plugins.
+            import tensorflow_io  # noqa: F401
+    except ImportError as error:
+        raise ImportError(
+            "s3:// paths need tensorflow-io. Install tf_databuf with its `io` extra."
+        ) from error

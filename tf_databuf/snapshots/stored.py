@@ -1,0 +1,195 @@
+"""A finished snapshot."""
+
+import json
+import operator
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import tensorflow as tf
+from tqdm.auto import tqdm
+
+from tf_databuf import _tf_private
+from tf_databuf._native import load_ops
+from tf_databuf.snapshots import arguments, paths, spec_json
+from tf_databuf.snapshots import columns as column_map
+from tf_databuf.snapshots.reader import Reader
+
+_REMOTE_SHUFFLE_WINDOW = 256 << 20
+
+Columns = Iterable[str | int] | str | None
+
+
+class Snapshot:
+    """The rows of a finished snapshot, in any order. Get one from `materialize` or `open`.
+
+    >>> rows = tf.data.Dataset.from_tensor_slices({"x": [10, 20, 30], "y": [0, 1, 0]})
+    >>> snap = tdb.materialize(rows, "snapshots")
+    >>> len(snap), int(snap[-1]["x"]), snap.gather([2, 0])["x"].numpy().tolist()
+    (3, 30, [30, 10])
+
+    Attributes:
+        path: the snapshot's own folder, which `open` takes.
+        element_spec: the spec of one row.
+        identity: a short text that is equal for snapshots of the same rows in the same order.
+    """
+
+    def __init__(self, path: paths.PathLike, element_spec: Any = None) -> None:
+        self.path = paths.resolve(path)
+        with _tf_private.eagerly():
+            summary = json.loads(load_ops().databuf_open_snapshot(self.path).numpy())
+        if element_spec is None:
+            try:
+                element_spec = spec_json.decode(summary["element_spec"])
+            except (KeyError, TypeError, ValueError, AttributeError) as error:
+                message = f"Snapshot {self.path}: snapshot.metadata has an invalid element_spec."
+                raise tf.errors.DataLossError(None, None, message) from error
+        self.element_spec = element_spec
+        self.identity: str = summary["identity"]
+        self._rows: int = summary["rows"]
+        self._segment_bytes: list[int] = summary["segment_bytes"]
+        self._leaves = column_map.leaves_of(element_spec)
+        self._readers: dict[Any, Reader] = {}
+
+    @classmethod
+    def open(cls, path: paths.PathLike) -> "Snapshot":
+        """Opens the snapshot in `path`, the folder that holds its snapshot.metadata."""
+        return cls(path)
+
+    def __len__(self) -> int:
+        return self._rows
+
+    def __repr__(self) -> str:
+        return f"<Snapshot of {self._rows} rows at {self.path}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.path, self.element_spec)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.dataset())
+
+    def __getitem__(self, index: int | slice) -> Any:
+        """One row, or a batch for a slice. `gather` is far faster than a loop over this."""
+        if isinstance(index, slice):
+            return self.gather(tf.range(*_bounds(range(self._rows)[index]), dtype=tf.int64))
+        if not tf.is_symbolic_tensor(index):
+            index = operator.index(index)
+            if not -self._rows <= index < self._rows:
+                raise IndexError(f"{self!r} has no row {index}.")
+            index %= self._rows
+        return self._reader(None, ragged=False, batch_size=0).gather(_as_rows(index))
+
+    def gather(self, indices: Any, columns: Columns = None, ragged: bool = False) -> Any:
+        """The rows at `indices`, a vector of integers from 0, as one batch.
+
+        It works in `tf.function` and `Dataset.map` too. See `dataset` for the other arguments.
+        """
+        indices = _as_rows(indices)
+        if indices.shape.rank not in (1, None):
+            raise ValueError(f"indices must be a vector, not of shape {indices.shape}.")
+        return self._reader(columns, ragged=ragged, batch_size=1).gather(indices)
+
+    def dataset(
+        self,
+        batch_size: int | None = None,
+        shuffle: bool = False,
+        seed: int = 0,
+        epoch: int | None = None,
+        num_epochs: int | None = 1,
+        drop_remainder: bool = False,
+        columns: Columns = None,
+        ragged: bool = False,
+        with_seeds: bool = False,
+        shuffle_window: int | None = None,
+        shard_index: int = 0,
+        num_shards: int = 1,
+    ) -> tf.data.Dataset:
+        """A dataset of the rows, whose iterators checkpoint as a few integers.
+
+        Args:
+            batch_size: rows in a batch, for each shard. None yields single rows. No batch crosses
+                the end of an epoch.
+            shuffle: whether each epoch is a uniform permutation of all rows.
+            seed: decides the order together with the epoch.
+            epoch: the epoch at which every iterator starts. By default each new iterator, and each
+                pass under `repeat`, takes the next.
+            num_epochs: how many epochs an iterator yields; None for no end.
+            drop_remainder: whether to leave out an epoch's last step if it is short.
+            columns: the keys, fields or positions to read, such as "image" or "0/ids".
+            ragged: whether columns of varying shape come ragged, and not padded with zeros.
+            with_seeds: whether to yield `(batch, seeds)`, with a seed for stateless random ops for
+                each row, derived from seed, epoch and row.
+            shuffle_window: with `shuffle`, mixes rows only within windows of about this many bytes
+                of randomly chosen blocks. For a URL the default is 256 MiB; 0 is the full shuffle.
+            shard_index: which of the `num_shards` workers this is.
+            num_shards: how many workers share each step's rows. All get as many steps.
+        """
+        inputs: dict[str, Any] = arguments.epochs_and_shards(
+            shuffle, seed, epoch, num_epochs, shard_index, num_shards
+        )
+        if batch_size is not None:
+            inputs["batch_size"] = arguments.integer("batch_size", batch_size, 1, 2**40)
+        elif self._rows % num_shards and not drop_remainder:
+            raise ValueError(
+                f"{num_shards} shards cannot take the same number of steps over {self._rows} "
+                "single rows. Pass a batch_size, or drop_remainder=True."
+            )
+        if shuffle_window is not None:
+            inputs["shuffle_window"] = arguments.integer("shuffle_window", shuffle_window, 0)
+            if shuffle_window and not shuffle:
+                raise ValueError("shuffle_window has no effect without shuffle=True.")
+        elif shuffle and paths.is_url(self.path):
+            inputs["shuffle_window"] = _REMOTE_SHUFFLE_WINDOW
+        return Reader(
+            self.path,
+            self.identity,
+            self._select(columns),
+            ragged=bool(ragged) and batch_size is not None,
+            with_seeds=bool(with_seeds),
+            shuffle=bool(shuffle),
+            drop_remainder=bool(drop_remainder),
+            **inputs,
+        ).finished()
+
+    def verify(self, progress: bool | None = None) -> None:
+        """Reads every byte, and raises DataLossError at the first fault.
+
+        Args:
+            progress: whether to show a progress bar; by default, on a terminal.
+        """
+        hidden = None if progress is None else not progress
+        total = sum(self._segment_bytes)
+        with (
+            _tf_private.eagerly(),
+            tqdm(desc="Verifying", total=total, unit="B", unit_scale=True, disable=hidden) as bar,
+        ):
+            self._reader(None, ragged=False, batch_size=0)  # Keeps the metadata parsed.
+            for segment, size in enumerate(self._segment_bytes):
+                load_ops().databuf_verify_segment(self.path, self.identity, segment)
+                bar.update(size)
+
+    def _select(self, columns: Columns) -> Any:
+        return self._leaves if columns is None else column_map.select(self._leaves, columns)
+
+    def _reader(self, columns: Columns, ragged: bool, batch_size: int) -> Reader:
+        """A reader to gather from. It lasts, and so do the blocks that it has checked."""
+        names = columns if columns is None or isinstance(columns, str | int) else tuple(columns)
+        key = (names, ragged, batch_size)
+        with tf.init_scope():
+            if key in self._readers and tf.executing_eagerly():
+                return self._readers[key]
+            leaves = self._select(names)
+            reader = Reader(self.path, self.identity, leaves, ragged=ragged, batch_size=batch_size)
+            if tf.executing_eagerly():
+                self._readers[key] = reader
+            return reader
+
+
+def _bounds(rows: range) -> tuple[int, int, int]:
+    return (rows.start, rows.stop, rows.step) if rows else (0, 0, 1)
+
+
+def _as_rows(indices: Any) -> tf.Tensor:
+    indices = tf.convert_to_tensor(indices, dtype_hint=tf.int64)
+    if not indices.dtype.is_integer:
+        raise TypeError(f"indices must be integers, not {indices.dtype.name}.")
+    return indices if indices.dtype == tf.int64 else tf.cast(indices, tf.int64)

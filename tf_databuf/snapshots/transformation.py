@@ -1,0 +1,203 @@
+"""`tdb.snapshot`, and the dataset that it shares with `materialize` and `legacy_snapshot`."""
+
+import dataclasses
+import json
+import os
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tf_databuf import _tf_private
+from tf_databuf._native import load_ops
+from tf_databuf.snapshots import arguments, columns, paths, spec_json
+from tf_databuf.snapshots.code_digest import code_digests
+from tf_databuf.snapshots.reader import Reader
+from tf_databuf.snapshots.unbuffered import Unbuffered
+
+Transformation = Callable[[tf.data.Dataset], tf.data.Dataset]
+
+# Makes the dataset of a reading pass from the snapshot's folder and its number of shards.
+ReadFunction = Callable[[tf.Tensor, tf.Tensor], tf.data.Dataset]
+
+_SINGLE_ROWS = {"batch_size": 0, "drop_remainder": False, "padded_shapes": [], "padding_values": []}
+
+
+def snapshot(
+    path: paths.PathLike | tf.Tensor,
+    compression: str | None = "AUTO",
+    reader_func: Callable[[tf.data.Dataset], tf.data.Dataset] | None = None,
+    shard_func: Callable[..., Any] | None = None,
+    name: str | None = None,
+    key: str | None = None,
+    check_sources: bool = True,
+) -> Transformation:
+    """A transformation whose first pass stores its input, and whose later passes read that.
+
+    Call `batch` or `padded_batch` directly on the result: whole batches are then read at once.
+
+    >>> squares = tf.data.Dataset.range(5).map(tf.square).apply(tdb.snapshot("snapshots"))
+    >>> [batch.numpy().tolist() for batch in squares.batch(3).repeat(2)]  # Writes, then reads.
+    [[0, 1, 4], [9, 16], [0, 1, 4], [9, 16]]
+
+    Args:
+        path: the folder in which each pipeline gets a folder named by its key.
+        compression: "AUTO", "SNAPPY", "GZIP" or None. It matters only for writing.
+        reader_func: makes the dataset of a reading pass from a dataset of the shards' datasets.
+        shard_func: gives each element's shard, as an integer scalar.
+        name: a name for the tf.data operation.
+        key: a name to use in place of the computed key. Change it when the data changes.
+        check_sources: whether a source file that has changed makes the snapshot stale.
+    """
+    storage = Storage(
+        path if tf.is_tensor(path) else paths.resolve(path),
+        arguments.compression(compression),
+        standard_policy(by_function=shard_func is not None),
+        "" if key is None else arguments.folder_name("key", key),
+        bool(check_sources),
+    )
+    for argument, function in (("reader_func", reader_func), ("shard_func", shard_func)):
+        if function is not None and not callable(function):
+            raise TypeError(f"{argument} must be a function or None, not {function!r}.")
+
+    def transform(dataset: tf.data.Dataset) -> tf.data.Dataset:
+        read = reader_func and _from_shards(reader_func, dataset.element_spec)
+        return SnapshotDataset.of(dataset, storage, read, shard_func, name)
+
+    return transform
+
+
+@dataclasses.dataclass(frozen=True)
+class Storage:
+    """Where and how rows are stored, in the op's terms."""
+
+    path: str | tf.Tensor
+    compression: str
+    policy: dict[str, Any]
+    key: str = ""
+    check_sources: bool = True
+
+
+def standard_policy(by_function: bool = False, part: int = 0, parts: int = 1) -> dict[str, Any]:
+    shards = 0 if by_function else os.cpu_count() or 1
+    return {"kind": "standard", "shards": shards, "part": part, "parts": parts}
+
+
+class SnapshotDataset(Unbuffered, _tf_private.UnaryDataset):
+    """The snapshot op, which also does the batching that directly follows it."""
+
+    def __init__(
+        self,
+        rows: tf.data.Dataset,
+        op_arguments: dict[str, Any],
+        functions: list[Any],
+        name: str | None,
+        stock_batches: tf.data.Dataset | None = None,
+    ) -> None:
+        self._rows, self._op_arguments, self._traced = rows, op_arguments, functions
+        self._is_batched = stock_batches is not None
+        self._spec = (rows if stock_batches is None else stock_batches).element_spec
+        batching = _SINGLE_ROWS if stock_batches is None else _tf_private.batching_of(stock_batches)
+        variant = load_ops().databuf_snapshot_dataset(
+            _tf_private.variant_of(rows),
+            **op_arguments,
+            **batching,
+            **_tf_private.op_attributes(self, name),
+        )
+        super().__init__(rows, variant)
+
+    @classmethod
+    def of(
+        cls,
+        rows: tf.data.Dataset,
+        storage: Storage,
+        read: ReadFunction | None = None,
+        shard_func: Callable[..., Any] | None = None,
+        name: str | None = None,
+    ) -> "SnapshotDataset":
+        if not isinstance(rows, tf.data.Dataset):
+            raise TypeError(f"A snapshot is made of a tf.data.Dataset, not of {type(rows)}.")
+        spec = rows.element_spec
+        leaves = columns.nest.flatten(columns.leaves_of(spec))
+        op_arguments = {
+            **vars(storage),
+            "policy": json.dumps(storage.policy),
+            "element_spec": json.dumps(spec_json.encode(spec)),
+            "column_names": [leaf.name for leaf in leaves for _ in leaf.columns],
+            "column_shapes": [part.shape for part in _tf_private.component_specs(spec)],
+            "pinned_key": [],
+        }
+        location = (tf.TensorSpec([], tf.string), tf.TensorSpec([], tf.int64))
+        traced = {
+            "reader_func": [_tf_private.trace(read, "reader_func", location)] if read else [],
+            "shard_func": [_trace_shard_func(shard_func, spec)] if shard_func else [],
+        }
+        for argument, wrappers in traced.items():
+            functions = op_arguments[argument] = [wrapper.function for wrapper in wrappers]
+            op_arguments[f"{argument}_args"] = functions[0].captured_inputs if functions else []
+        op_arguments["code"] = [] if storage.key else code_digests(rows, op_arguments["shard_func"])
+        return cls(rows, op_arguments, traced["reader_func"] + traced["shard_func"], name)
+
+    @property
+    def element_spec(self) -> Any:
+        return self._spec
+
+    def _functions(self) -> list[Any]:
+        return self._traced
+
+    def batch(self, *args: Any, **kwargs: Any) -> tf.data.Dataset:
+        return self._fused(super().batch(*args, **kwargs))
+
+    def padded_batch(self, *args: Any, **kwargs: Any) -> tf.data.Dataset:
+        return self._fused(super().padded_batch(*args, **kwargs))
+
+    def _fused(self, stock_batches: tf.data.Dataset) -> tf.data.Dataset:
+        """Stock's dataset has checked the arguments and worked out the spec, and is not run."""
+        if self._is_batched:
+            return stock_batches
+        return SnapshotDataset(
+            self._rows, self._op_arguments, self._traced, self._name, stock_batches
+        )
+
+
+def _from_shards(reader_func: Transformation, element_spec: Any) -> ReadFunction:
+    leaves = columns.leaves_of(element_spec)
+
+    @tf.autograph.experimental.do_not_convert
+    def read(folder: tf.Tensor, num_shards: tf.Tensor) -> tf.data.Dataset:
+        open_shard = tf.autograph.experimental.do_not_convert(
+            lambda shard: Reader(folder, "", leaves, stored_shard=shard)
+        )
+        rows = reader_func(tf.data.Dataset.range(num_shards).map(open_shard))
+        if not isinstance(rows, tf.data.Dataset):
+            raise TypeError(f"reader_func must return a tf.data.Dataset, not {rows!r}.")
+        if not tf.data.DatasetSpec(element_spec).is_compatible_with(
+            tf.data.DatasetSpec(rows.element_spec)
+        ):
+            raise TypeError(
+                f"reader_func must return a dataset of the snapshot's rows, {element_spec}, but "
+                f"its elements are {rows.element_spec}."
+            )
+        return rows
+
+    return read
+
+
+def _trace_shard_func(shard_func: Callable[..., Any], element_spec: Any) -> Any:
+    return _tf_private.trace(lambda *row: _as_shard(shard_func(*row)), "shard_func", element_spec)
+
+
+@tf.autograph.experimental.do_not_convert
+def _as_shard(value: Any) -> tf.Tensor:
+    if isinstance(value, np.ndarray) and value.ndim == 0:
+        value = value[()]
+    if isinstance(value, int | np.integer) and not isinstance(value, bool):
+        return tf.constant((int(value) + 2**63) % 2**64 - 2**63, tf.int64)
+    if (
+        isinstance(value, tf.Tensor | tf.Variable)
+        and value.dtype.is_integer
+        and not value.shape.rank
+    ):
+        return tf.cast(value, tf.int64)
+    raise TypeError(f"shard_func must return an integer scalar, not {value!r}.")
