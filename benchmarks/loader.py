@@ -121,7 +121,6 @@ PEERS = ("PyDataset", "PyTorch")
 def serve(name: str, workloads: dict[str, Rows], orders: Connection) -> None:
     """Runs an epoch of each workload that is asked for."""
     epochs = {workload: CONTENDERS[name](rows) for workload, rows in workloads.items()}
-    orders.send(None)
     while workload := orders.recv():
         orders.send(sum(batch[0].shape[0] for batch in epochs[workload]()))
 
@@ -140,7 +139,6 @@ def contender(name: str, workloads: dict[str, Rows]) -> Iterator[Callable[[str],
         assert delivered == len(workloads[workload]), f"{name} delivered {delivered} samples"
 
     try:
-        orders.recv()
         yield run_epoch
         orders.send(None)
     finally:

@@ -9,24 +9,19 @@ from tf_databuf.loader.fields import Field, is_array_like
 from tf_databuf.loader.memory import align
 
 _MAX_DEPTH = 32
+_LEAF_TYPES = frozenset([np.ndarray, int, float, str, bytes])
 # Smaller fields stay out of a batch's memory, so that keeping its labels doesn't pin its images.
 _MIN_PLACED_BYTES = 4096
 
 
-class Placed(NamedTuple):
-    """Where an array lies in a batch's memory."""
-
-    offset: int
-    shape: tuple[int, ...]
-    dtype: str
-
-    def view(self, memory: np.ndarray) -> np.ndarray:
-        return np.ndarray(self.shape, self.dtype, memory, self.offset)
+# An array of numbers: its offset in the batch's memory or else its bytes, its shape, and its type.
+# A plain tuple, because arrays and classes take several times as long to pickle.
+Packed = tuple[int | bytes, tuple[int, ...], str]
 
 
 class Batch(NamedTuple):
     structure: Any  # A nest of indices into `leaves`.
-    leaves: list[np.ndarray | Placed]
+    leaves: list[Packed | np.ndarray]
     memory: np.ndarray | None
 
 
@@ -52,29 +47,26 @@ class Draft:
 
     def write(self, allocate: Callable[[int], np.ndarray]) -> Batch:
         """Copies the values. `allocate` is asked at most once, for aligned bytes."""
-        places, size = {}, 0
+        offsets, size = {}, 0
         for field in self._fields:
             if field.is_plain and field.nbytes >= _MIN_PLACED_BYTES:
-                places[field] = Placed(size, field.shape, field.dtype.str)
-                size = align(size + field.nbytes)
-        memory = None
-        if places:
-            memory = allocate(size)
-            for field, place in places.items():
-                field.write(place.view(memory))
-        leaves = [places.get(f) or f.write(np.empty(f.shape, f.dtype)) for f in self._fields]
-        return Batch(self._structure, leaves, memory)
+                offsets[field], size = size, align(size + field.nbytes)
+        memory = allocate(size) if size else None
+
+        def pack(field: Field) -> Packed | np.ndarray:
+            shape, dtype = field.shape, field.dtype
+            if field in offsets:
+                field.write(np.ndarray(shape, dtype, memory, offsets[field]))
+                return offsets[field], shape, dtype.str
+            array = field.write(np.empty(shape, dtype))
+            return (array.tobytes(), shape, dtype.str) if field.is_plain and array.size else array
+
+        return Batch(self._structure, list(map(pack, self._fields)), memory)
 
     def _gather(self, name: str, values: Sequence[Any], depth: int) -> Any:
         if depth > _MAX_DEPTH:
             raise ValueError(f"{name} is nested more than {_MAX_DEPTH} deep.")
-        first, keys = values[0], _keys(values[0])
-        for value, label in zip(values, self._labels, strict=True):
-            if _keys(value) != keys:
-                raise ValueError(
-                    f"{name} is {_describe(first)} in sample {self._labels[0]}, "
-                    f"but {_describe(value)} in sample {label}."
-                )
+        first, keys = values[0], self._common_keys(name, values)
         if keys is None:
             self._fields.append(Field(name, values, self._labels))
             return len(self._fields) - 1
@@ -89,6 +81,21 @@ class Draft:
         ]
         return _like(first, children)
 
+    def _common_keys(self, name: str, values: Sequence[Any]) -> Any:
+        kinds = set(map(type, values))
+        if kinds <= _LEAF_TYPES:
+            return None
+        keys = _keys(values[0])
+        if kinds == {tuple} and len(set(map(len, values))) == 1:
+            return keys
+        for value, label in zip(values, self._labels, strict=True):
+            if _keys(value) != keys:
+                raise ValueError(
+                    f"{name} is {_describe(values[0])} in sample {self._labels[0]}, "
+                    f"but {_describe(value)} in sample {label}."
+                )
+        return keys
+
 
 def fill(structure: Any, leaves: Sequence[Any]) -> Any:
     """A batch's `structure` with each index replaced by that leaf."""
@@ -100,8 +107,6 @@ def fill(structure: Any, leaves: Sequence[Any]) -> Any:
 
 def _keys(value: Any) -> Any:
     """What indexes the children of a nest, or None for a leaf."""
-    if isinstance(value, (np.ndarray, int, float, str)):
-        return None
     if isinstance(value, tuple) or (isinstance(value, list) and not is_array_like(value)):
         return range(len(value))
     return value.keys() if isinstance(value, Mapping) else None

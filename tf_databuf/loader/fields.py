@@ -9,6 +9,7 @@ import numpy as np
 _TEXT = (str, bytes)
 _NUMBERS = (bool, int, float, complex)
 _NUMERIC_CODES = frozenset("?bBhHiIlLqQefdFD")
+_NUMERIC_DTYPES = frozenset(map(np.dtype, _NUMERIC_CODES))
 _MAX_RANK = 32
 
 
@@ -23,12 +24,12 @@ class Field:
             return
 
         arrays = [v if type(v) is np.ndarray else _to_array(name, v) for v in values]
-        for array, label in zip(arrays, labels, strict=True):
-            if array.shape != arrays[0].shape:
-                raise ValueError(
-                    f"{name} has shape {arrays[0].shape} in sample {labels[0]}, but {array.shape} "
-                    f"in sample {label}. Pad them to one shape, for instance in a collate_fn."
-                )
+        if len({array.shape for array in arrays}) > 1:
+            odd = next(i for i, array in enumerate(arrays) if array.shape != arrays[0].shape)
+            raise ValueError(
+                f"{name} has shape {arrays[0].shape} in sample {labels[0]}, but "
+                f"{arrays[odd].shape} in sample {labels[odd]}. Pad them in a collate_fn."
+            )
         self.shape = (len(arrays), *arrays[0].shape)
         self.dtype = _common_dtype(name, {array.dtype for array in arrays})
         if self.dtype.hasobject:
@@ -91,6 +92,8 @@ def _to_array(name: str, value: Any) -> np.ndarray:
 
 
 def _common_dtype(name: str, dtypes: set[np.dtype]) -> np.dtype:
+    if len(dtypes) == 1 and dtypes <= _NUMERIC_DTYPES:
+        return dtypes.pop()
     if all(dtype.kind in "OSUT" for dtype in dtypes):
         return np.dtype(object)
     if all(dtype.char in _NUMERIC_CODES or dtype.name == "bfloat16" for dtype in dtypes):

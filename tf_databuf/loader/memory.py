@@ -26,8 +26,14 @@ def align(size: int) -> int:
 def private_memory(size: int) -> np.ndarray:
     """`size` aligned bytes of the ordinary heap."""
     memory = np.empty(size + _ALIGNMENT, np.uint8)
-    start = -memory.ctypes.data % _ALIGNMENT
+    start = -ctypes.addressof(ctypes.c_char.from_buffer(memory.data)) % _ALIGNMENT
     return memory[start : start + size]
+
+
+def private_copy(data: bytes | memoryview) -> np.ndarray:
+    memory = private_memory(len(data))
+    memory.data[:] = data
+    return memory
 
 
 def anonymous_file(size: int = 0) -> io.BufferedRandom:

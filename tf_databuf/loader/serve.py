@@ -24,7 +24,7 @@ START_UP = "a worker's start-up"
 
 
 class Task(NamedTuple):
-    """A message to a worker. The only other one is None: forget all segments and positions."""
+    """Sent to a worker as a plain tuple. The only other message, None, means: forget the past."""
 
     number: int
     request: Any
@@ -77,8 +77,8 @@ class _Server:
     def serve(self) -> None:
         try:
             while message := self._channel.receive():
-                if task := pickle.loads(message[0]):
-                    self._answer(task)
+                if fields := pickle.loads(message[0]):
+                    self._answer(Task(*fields))
                 else:
                     self._segments.clear()
                     self._source.reset()
@@ -104,7 +104,7 @@ class _Server:
         if isinstance(draft, End):
             return draft, 0
         batch = draft.write(lambda size: self._allocate(task, size))
-        return batch._replace(memory=None), 0 if batch.memory is None else batch.memory.size
+        return (batch.structure, batch.leaves), 0 if batch.memory is None else batch.memory.size
 
     def _allocate(self, task: Task, size: int) -> np.ndarray:
         if not task.reuse or self._segments[task.slot].size < size:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tf_databuf.loader.memory import Segment, private_memory
+from tf_databuf.loader.memory import Segment, private_copy
 
 _MAX_AWAITED = 8
 _MAX_MAPPINGS = 4096  # Linux allows a process 65,530 by default.
@@ -48,8 +48,4 @@ class Slots:
             return None
         memory = self._segments[slot].view(size)
         self._lent[slot] = weakref.ref(memory.base)
-        if len(Segment.mapped) <= _MAX_MAPPINGS:
-            return memory
-        copy = private_memory(size)
-        copy[:] = memory
-        return copy
+        return memory if len(Segment.mapped) <= _MAX_MAPPINGS else private_copy(memory.data)

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tf_databuf.loader.collate import Batch, Placed, fill
+from tf_databuf.loader.collate import Batch, Packed, fill
+from tf_databuf.loader.memory import private_copy
 
 
 def device_of(places: Any) -> str | None:
@@ -44,7 +45,10 @@ def to_tensors(batch: Batch, device: str | None) -> Any:
     return fill(batch.structure, tensors)
 
 
-def _to_tensor(leaf: np.ndarray | Placed, memory: Any) -> tf.Tensor:
-    if isinstance(leaf, Placed):
-        return tf.experimental.dlpack.from_dlpack(leaf.view(memory).__dlpack__())
-    return tf.constant(leaf, tf.string if leaf.dtype.hasobject else None)
+def _to_tensor(leaf: Packed | np.ndarray, memory: np.ndarray | None) -> tf.Tensor:
+    if isinstance(leaf, np.ndarray):
+        return tf.constant(leaf, tf.string if leaf.dtype.hasobject else None)
+    where, shape, dtype = leaf
+    if isinstance(where, bytes):
+        memory, where = private_copy(where), 0
+    return tf.experimental.dlpack.from_dlpack(np.ndarray(shape, dtype, memory, where).__dlpack__())

@@ -42,7 +42,7 @@ class Worker:
         task = Task(self._next_number, request, *self._slots.take())
         self._next_number += 1
         self._tasks.append(task)
-        self._process.channel.post(pickle.dumps(task))
+        self._process.channel.post(pickle.dumps(tuple(task)))
 
     def collect(self) -> Batch | End:
         """The answer to the oldest request, or the exception that it ran into."""
@@ -107,7 +107,7 @@ class Worker:
                     raise result.exception()
                 self._tasks.popleft()
                 memory = self._slots.lend(task.slot, size, message[1])
-                return result if memory is None else result._replace(memory=memory)
+                return result if isinstance(result, End) else Batch(result[0], result[1], memory)
             if process.has_exited():  # A child of its own may keep the channel open.
                 raise _Died
 
