@@ -40,6 +40,16 @@ def test_the_order_is_the_shared_function_of_seed_and_epoch():
         assert plain(tf.concat(list(loader), 0)) == plain(expected)
 
 
+@pytest.mark.parametrize("shard_index", range(3))
+def test_a_snapshot_of_the_same_rows_gives_the_same_batches(tmp_path, shard_index):
+    options = {"batch_size": 4, "shuffle": True, "seed": 5}
+    options |= {"shard_index": shard_index, "num_shards": 3}
+    snapshot = tdb.materialize(tf.data.Dataset.range(29), tmp_path)
+    loader = tdb.DataLoader(range(29), **options)
+    for epoch in range(2):
+        assert epoch_of(loader) == epoch_of(snapshot.dataset(epoch=epoch, **options))
+
+
 def test_a_huge_dataset_starts_at_once():
     batch = next(iter(tdb.DataLoader(range(10**10), batch_size=4, shuffle=True, seed=7)))
     assert plain(batch) == plain(tdb.load_ops().databuf_permute(range(4), 10**10, 7, 0))

@@ -58,12 +58,13 @@ def test_200_broken_epochs_leak_nothing(make):
         assert len(os.listdir(f"/proc/{worker}/fd")) < 10
 
 
-@pytest.mark.parametrize("make", [generator_loader, dataset_loader])
-def test_200_dropped_loaders_leak_nothing(make):
+# Each round starts its workers' interpreters anew, which is what this test spends its time on.
+@pytest.mark.parametrize(("make", "rounds"), [(generator_loader, 200), (dataset_loader, 10)])
+def test_dropped_loaders_leak_nothing(make, rounds):
     others = children()
     break_after_31(make())
     after_first = holdings()
-    for _ in range(200):
+    for _ in range(rounds):
         break_after_31(make())
     assert holdings() == after_first
     assert children() == others

@@ -4,8 +4,9 @@ Workers import this package, and run `serve`. Nothing that it imports may import
 so `DataLoader` is loaded on first use.
 """
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from tf_databuf._lazy import lazy_getattr
 from tf_databuf.loader.dataset import Dataset
 
 if TYPE_CHECKING:
@@ -13,10 +14,4 @@ if TYPE_CHECKING:
 
 __all__ = ["DataLoader", "Dataset"]
 
-
-def __getattr__(name: str) -> Any:
-    if name != "DataLoader":
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from tf_databuf.loader.data_loader import DataLoader
-
-    return DataLoader
+__getattr__ = lazy_getattr(__name__, {"DataLoader": "data_loader"})
