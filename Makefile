@@ -47,7 +47,7 @@ fuzz: $(call extras,dev)
 	$(PYTHON) -m tests.kernels.fuzz.run $(ARGS)
 
 kernels:
-	$(PYTHON) -c "import tf_databuf; tf_databuf.load_ops()"
+	TF_CPP_MIN_LOG_LEVEL=3 $(PYTHON) -c "import tf_databuf; tf_databuf.load_ops()"
 
 .venv/ready:
 	$(BASE_PYTHON) -m venv .venv
