@@ -1,0 +1,134 @@
+#include "kernels/barrier/rows.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "kernels/core/status.h"
+#include "tensorflow/core/framework/resource_handle.h"
+#include "tensorflow/core/framework/types.h"
+#include "tensorflow/core/framework/variant.h"
+
+namespace tf_databuf {
+namespace {
+
+// Far above any memory, and low enough that a size in bytes cannot overflow.
+constexpr int64_t kMaxElements = int64_t{1} << 48;
+
+template <typename T>
+void CopyAs(const tf::Tensor& from, int64_t start, int64_t count, tf::Tensor& to, int64_t at) {
+  std::copy_n(static_cast<const T*>(from.data()) + start, count, static_cast<T*>(to.data()) + at);
+}
+
+void CopyElements(const tf::Tensor& from, int64_t start, int64_t count, tf::Tensor& to,
+                  int64_t at) {
+  if (count == 0) return;
+  switch (to.dtype()) {
+    case tf::DT_STRING:
+      // Assigning a view would only copy the pointer.
+      for (int64_t i = 0; i < count; ++i) {
+        const tf::tstring& text = static_cast<const tf::tstring*>(from.data())[start + i];
+        static_cast<tf::tstring*>(to.data())[at + i].assign(text.data(), text.size());
+      }
+      return;
+    case tf::DT_VARIANT:
+      return CopyAs<tf::Variant>(from, start, count, to, at);
+    case tf::DT_RESOURCE:
+      return CopyAs<tf::ResourceHandle>(from, start, count, to, at);
+    default:
+      const int64_t size = tf::DataTypeSize(to.dtype());
+      return CopyAs<char>(from, start * size, count * size, to, at * size);
+  }
+}
+
+bool IsObject(tf::DataType dtype) {
+  return dtype == tf::DT_STRING || dtype == tf::DT_VARIANT || dtype == tf::DT_RESOURCE;
+}
+
+// Fills each row of `batch` with as many of its tensor's elements as fit, and then with zeros.
+void Fill(absl::Span<const Row> rows, int64_t step_size, tf::Tensor& batch) {
+  if (batch.NumElements() == 0) return;
+  const int64_t row_size = batch.NumElements() / rows.size();
+  const int64_t bytes = tf::DataTypeSize(batch.dtype());
+  int64_t at = 0;
+  for (const auto& [tensor, first_step] : rows) {
+    int64_t count = 0;
+    if (tensor != nullptr) {
+      const int64_t start = first_step * step_size;
+      count = std::clamp<int64_t>(tensor->NumElements() - start, 0, row_size);
+      CopyElements(*tensor, start, count, batch, at);
+    }
+    if (!IsObject(batch.dtype())) {  // Objects are constructed empty.
+      std::memset(static_cast<char*>(batch.data()) + (at + count) * bytes, 0,
+                  (row_size - count) * bytes);
+    }
+    at += row_size;
+  }
+}
+
+// A tensor of shape `outer` + `inner`.
+absl::StatusOr<tf::Tensor> Allocate(tf::DataType dtype, absl::Span<const int64_t> outer,
+                                    const tf::TensorShape& inner) {
+  if (!IsObject(dtype) && tf::DataTypeSize(dtype) == 0) {
+    return absl::UnimplementedError(absl::StrCat("Cannot batch ", tf::DataTypeString(dtype), "."));
+  }
+  tf::TensorShape shape;
+  for (int64_t size : outer) TDB_RETURN_IF_ERROR(shape.AddDimWithStatus(size));
+  TDB_RETURN_IF_ERROR(shape.AppendShapeWithStatus(inner));
+  if (shape.num_elements() <= kMaxElements) {
+    tf::Tensor tensor(dtype, shape);
+    if (tensor.IsInitialized()) return tensor;
+  }
+  return absl::ResourceExhaustedError(
+      absl::StrCat("No memory for a tensor of shape ", shape.DebugString(), "."));
+}
+
+}  // namespace
+
+absl::StatusOr<tf::TensorShape> InnerShape(const tf::Tensor& tensor) {
+  if (tensor.dims() == 0) return absl::InvalidArgumentError("A scalar has no rows and no steps.");
+  tf::TensorShape shape;
+  for (int i = 1; i < tensor.dims(); ++i) {
+    TDB_RETURN_IF_ERROR(shape.AddDimWithStatus(tensor.dim_size(i)));
+  }
+  return shape;
+}
+
+bool SameButForTime(const tf::Tensor& a, const tf::Tensor& b) {
+  bool same = a.dims() == b.dims();
+  for (int i = 1; same && i < a.dims(); ++i) same = a.dim_size(i) == b.dim_size(i);
+  return same;
+}
+
+absl::StatusOr<tf::Tensor> Copy(const tf::Tensor& tensor) {
+  TDB_ASSIGN_OR_RETURN(tf::Tensor copy, Allocate(tensor.dtype(), {}, tensor.shape()));
+  CopyElements(tensor, 0, tensor.NumElements(), copy, 0);
+  return copy;
+}
+
+absl::StatusOr<std::vector<tf::Tensor>> Unstack(const tf::Tensor& batch) {
+  TDB_ASSIGN_OR_RETURN(const tf::TensorShape shape, InnerShape(batch));
+  std::vector<tf::Tensor> rows(batch.dim_size(0));
+  for (size_t i = 0; i < rows.size(); ++i) {
+    TDB_ASSIGN_OR_RETURN(rows[i], Allocate(batch.dtype(), {}, shape));
+    CopyElements(batch, i * shape.num_elements(), shape.num_elements(), rows[i], 0);
+  }
+  return rows;
+}
+
+absl::StatusOr<tf::Tensor> Stack(tf::DataType dtype, const tf::TensorShape& inner,
+                                 absl::Span<const Row> rows) {
+  const int64_t size = rows.size();
+  TDB_ASSIGN_OR_RETURN(tf::Tensor batch, Allocate(dtype, {size}, inner));
+  Fill(rows, 0, batch);
+  return batch;
+}
+
+absl::StatusOr<tf::Tensor> StackSteps(tf::DataType dtype, const tf::TensorShape& inner,
+                                      absl::Span<const Row> rows, int64_t num_steps) {
+  const int64_t size = rows.size();
+  TDB_ASSIGN_OR_RETURN(tf::Tensor batch, Allocate(dtype, {size, num_steps}, inner));
+  Fill(rows, inner.num_elements(), batch);
+  return batch;
+}
+
+}  // namespace tf_databuf

@@ -1,0 +1,58 @@
+"""Checks of the arguments that several of this package's functions take."""
+
+import numbers
+from collections.abc import Mapping
+from typing import Any
+
+import tensorflow as tf
+
+
+def integer(name: str, value: Any, low: int = 1, high: int = 2**31 - 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise TypeError(f"{name} must be an integer, but is {value!r}.")
+    if not low <= int(value) <= high:
+        raise ValueError(f"{name} must be between {low} and {high}, but is {value}.")
+    return int(value)
+
+
+def scalar(name: str, value: Any) -> tf.Tensor:
+    """A tensor that is a scalar as far as is known now. The kernel checks the rest."""
+    tensor = tf.convert_to_tensor(value, name=name)
+    if tensor.shape.rank not in (None, 0):
+        raise ValueError(f"{name} must be a scalar, but has shape {tensor.shape}.")
+    return tensor
+
+
+def integer_scalar(name: str, value: Any) -> tf.Tensor:
+    """An int64 scalar, from a number or a tensor of any integer dtype."""
+    tensor = scalar(name, value)
+    if not tensor.dtype.is_integer:
+        raise TypeError(f"{name} must be an integer, but has dtype {tensor.dtype.name}.")
+    return tf.cast(tensor, tf.int64)
+
+
+def named_tensors(name: str, values: Any) -> dict[str, tf.Tensor]:
+    """The values of a dict as tensors, in the order of their names."""
+    if not isinstance(values, Mapping) or not all(isinstance(key, str) for key in values):
+        raise TypeError(f"{name} must be a dict with strings as keys, but is {values!r}.")
+    return {key: tf.convert_to_tensor(values[key]) for key in sorted(values)}
+
+
+def check_sequences(caller: str, dataset: Any) -> None:
+    """Checks for dense components of known rank, at least one of which has a time axis."""
+    if not isinstance(dataset, tf.data.Dataset):
+        raise TypeError(f"{caller} takes a tf.data.Dataset, but got {type(dataset).__name__}.")
+    specs = tf.nest.flatten(dataset.element_spec)
+    for spec in specs:
+        if not isinstance(spec, tf.TensorSpec):
+            raise TypeError(f"{caller} takes dense tensors only, but the dataset has {spec}.")
+        if spec.shape.rank is None:
+            raise ValueError(
+                f"{caller} has to know each component's rank, but the dataset has {spec}. "
+                "Declare it with tf.ensure_shape; the dimensions may be None."
+            )
+    if all(spec.shape.rank == 0 for spec in specs):
+        raise ValueError(
+            f"{caller} takes one whole sequence per element, with time first, "
+            f"but the dataset has only scalars: {dataset.element_spec}."
+        )
