@@ -18,6 +18,10 @@ namespace {
 
 using Queue = SegmentQueue<int>;
 
+// A message is shared by a count that drops inside TensorFlow's library, where ThreadSanitizer
+// cannot see it. So only codes pass from thread to thread here.
+absl::Status Bare(const absl::Status& status) { return absl::Status(status.code(), ""); }
+
 // A queue with two states, behind a monitor, as the kernels use it.
 class Saver {
  public:
@@ -81,7 +85,7 @@ class Saver {
     const auto promise = std::make_shared<std::promise<absl::Status>>();
     Call call;
     call.outcome = promise->get_future();
-    call.waiter->finish = [promise](absl::Status outcome) { promise->set_value(outcome); };
+    call.waiter->finish = [promise](absl::Status outcome) { promise->set_value(Bare(outcome)); };
     return call;
   }
 
@@ -165,7 +169,7 @@ TEST(AnAbortedWaiterTakesNothingAndLetsTheNextGo) {
   Saver::Call large = saver.Take(2, none), small = saver.Take(1, taken);
   EXPECT(Waits(small));
   const Alarm alarm(std::chrono::milliseconds(1),
-                    [&](absl::Status reason) { saver.monitor.Abort(large.waiter, reason); });
+                    [&](absl::Status reason) { saver.monitor.Abort(large.waiter, Bare(reason)); });
   EXPECT_OK(small.outcome.get());
   EXPECT_CODE(large.outcome.get(), kDeadlineExceeded);
   EXPECT(none.empty() && taken.size() == 1);
@@ -179,7 +183,7 @@ TEST(AnInterruptRingsAlarmsAndStillReachesItsHandler) {
   WatchInterrupts();
   const auto rung = std::make_shared<std::promise<absl::Status>>();
   auto reason = rung->get_future();
-  const Alarm alarm(std::nullopt, [rung](absl::Status reason) { rung->set_value(reason); });
+  const Alarm alarm(std::nullopt, [rung](absl::Status reason) { rung->set_value(Bare(reason)); });
   raise(SIGINT);
   EXPECT_CODE(reason.get(), kCancelled);
   EXPECT_EQ(handled.load(), 1);
