@@ -10,6 +10,7 @@ from tf_databuf.buckets.iterators import ParallelSampleIter, ShardedParallelSamp
 from tf_databuf.buckets.parallel_data import ParallelDataSet
 from tf_databuf.buckets.prepared import BucketReport, PreparedData
 from tf_databuf.buckets.preparing import prepare
+from tf_databuf.buckets.token_budget import bucketed
 from tf_databuf.buckets.vocabulary import Vocabulary
 
 __all__ = [
@@ -21,6 +22,7 @@ __all__ = [
     "PreparedData",
     "ShardedParallelSampleIter",
     "Vocabulary",
+    "bucketed",
     "define_bucket_batch_sizes",
     "define_parallel_buckets",
     "prepare",

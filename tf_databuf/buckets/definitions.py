@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tf_databuf.buckets.arguments import integer
+from tf_databuf.snapshots.arguments import integer
 
 Bucket = tuple[int, int]
 
@@ -38,9 +38,9 @@ def define_parallel_buckets(
             in this place is the ratio itself, as in the older form with four arguments.
         length_ratio: the typical length of a target over that of its source.
     """
-    source_max = integer("max_seq_len_source", max_seq_len_source, maximum=MAX_SEQ_LEN)
-    target_max = integer("max_seq_len_target", max_seq_len_target, maximum=MAX_SEQ_LEN)
-    width = integer("bucket_width", bucket_width)
+    source_max = integer("max_seq_len_source", max_seq_len_source, 1, MAX_SEQ_LEN)
+    target_max = integer("max_seq_len_target", max_seq_len_target, 1, MAX_SEQ_LEN)
+    width = integer("bucket_width", bucket_width, 1)
     if isinstance(bucket_scaling, float) and length_ratio == 1.0:
         bucket_scaling, length_ratio = True, bucket_scaling
     if not 0 < length_ratio < math.inf:
@@ -83,8 +83,8 @@ def define_bucket_batch_sizes(
         batch_num_devices: by words, every batch's rows are a multiple of this.
         data_target_average_len: each bucket's mean target length; None for the bucket's length.
     """
-    batch_size = integer("batch_size", batch_size)
-    devices = integer("batch_num_devices", batch_num_devices)
+    batch_size = integer("batch_size", batch_size, 1)
+    devices = integer("batch_num_devices", batch_num_devices, 1)
     buckets = valid_buckets(buckets)
     if len(data_target_average_len) != len(buckets):
         raise ValueError(
@@ -119,7 +119,7 @@ def valid_buckets(buckets: Sequence[Bucket]) -> list[Bucket]:
     if len(buckets) == 0:
         raise ValueError("There must be at least one bucket.")
     return [
-        (integer("A bucket's length", source), integer("A bucket's length", target))
+        (integer("A bucket's length", source, 1), integer("A bucket's length", target, 1))
         for source, target in buckets
     ]
 
@@ -127,4 +127,4 @@ def valid_buckets(buckets: Sequence[Bucket]) -> list[Bucket]:
 def rows_per_batch(sizes: Sequence[BucketBatchSize], num_buckets: int) -> list[int]:
     if len(sizes) != num_buckets:
         raise ValueError(f"bucket_batch_sizes has {len(sizes)} entries for {num_buckets} buckets.")
-    return [integer("A bucket's batch_size", size.batch_size) for size in sizes]
+    return [integer("A bucket's batch_size", size.batch_size, 1) for size in sizes]

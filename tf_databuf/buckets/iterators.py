@@ -10,9 +10,9 @@ import numpy as np
 import tensorflow as tf
 
 from tf_databuf.buckets import batch, files, shard_format, signature
-from tf_databuf.buckets.arguments import INT64_MAX, valid_seed
 from tf_databuf.buckets.definitions import Bucket, BucketBatchSize, rows_per_batch, valid_buckets
 from tf_databuf.buckets.epoch_order import EpochOrder
+from tf_databuf.buckets.order import valid_seed
 from tf_databuf.buckets.parallel_data import ParallelDataSet, check_fill_up
 from tf_databuf.buckets.shard_cache import ShardCache
 
@@ -33,6 +33,10 @@ class _BucketIterator(tf.train.experimental.PythonState):
     Attributes:
         num_batches: the number of batches in every epoch.
     """
+
+    _position: int
+    _last_position: int  # Of the batch last returned in this epoch, or else 0.
+    _shard_batches: list[tuple[int, np.ndarray, int]]
 
     def __init__(
         self,
@@ -150,7 +154,7 @@ class _BucketIterator(tf.train.experimental.PythonState):
                 )
         if not (
             0 <= state["last_position"] <= state["position"] <= self.num_batches
-            and 0 <= state["epoch"] < INT64_MAX - 1
+            and 0 <= state["epoch"] < 2**62
         ):
             raise ValueError(f"{origin} is damaged: its position is out of range.")
         self._start_epoch(valid_seed(state["seed"]), state["epoch"])

@@ -3,7 +3,11 @@
 import numpy as np
 
 from tf_databuf._native import load_ops
-from tf_databuf.buckets.arguments import INT64_MAX
+from tf_databuf.snapshots.arguments import integer
+
+
+def valid_seed(seed: int) -> int:
+    return integer("seed", seed, -(2**63))
 
 
 def permute(positions: np.ndarray, size: int, seed: int, stream: int) -> np.ndarray:
@@ -17,7 +21,7 @@ def permutation(size: int, seed: int, stream: int) -> np.ndarray:
 
 def derive_seed(seed: int, stream: int) -> int:
     """A seed whose shuffles are independent of those of `seed` and of its other streams."""
-    return int(permute(np.zeros(1), INT64_MAX // 2, seed, stream)[0])
+    return int(permute(np.zeros(1), 2**62, seed, stream)[0])
 
 
 def filled_up(rows: np.ndarray, batch_size: int) -> np.ndarray:

@@ -8,7 +8,6 @@ import numpy as np
 import tensorflow as tf
 
 from tf_databuf.buckets import order, shard_format
-from tf_databuf.buckets.arguments import valid_seed
 from tf_databuf.buckets.definitions import BucketBatchSize, rows_per_batch
 from tf_databuf.buckets.files import PathLike
 
@@ -74,7 +73,7 @@ class ParallelDataSet:
         The copies stay marked, also in a saved shard, and iterators give them the weight 0.
         """
         check_fill_up(fill_up)
-        seed = valid_seed(seed)
+        seed = order.valid_seed(seed)
         rows, num_copies = [], []
         for bucket, batch_size in enumerate(rows_per_batch(bucket_batch_sizes, len(self))):
             count = len(self.source[bucket]) - self.num_copies[bucket]

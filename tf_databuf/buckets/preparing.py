@@ -10,11 +10,11 @@ import numpy as np
 from tqdm import tqdm
 
 from tf_databuf.buckets import files, order, prepared, sharding, text
-from tf_databuf.buckets.arguments import integer, valid_seed
 from tf_databuf.buckets.definitions import MAX_SEQ_LEN, define_parallel_buckets
 from tf_databuf.buckets.parallel_data import ParallelDataSet
 from tf_databuf.buckets.prepared import BucketReport, PreparedData
 from tf_databuf.buckets.vocabulary import Vocabulary, WordCounter
+from tf_databuf.snapshots.arguments import integer
 
 
 def prepare(
@@ -69,12 +69,12 @@ def prepare(
     corpus = _Corpus(
         integer("max_seq_len_source", max_seq_len_source, 2, MAX_SEQ_LEN),
         integer("max_seq_len_target", max_seq_len_target, 2, MAX_SEQ_LEN),
-        integer("num_words", num_words),
+        integer("num_words", num_words, 1),
     )
-    integer("bucket_width", bucket_width)
-    integer("min_count", min_count)
-    integer("pairs_per_shard", pairs_per_shard)
-    seed = valid_seed(seed)
+    integer("bucket_width", bucket_width, 1)
+    integer("min_count", min_count, 1)
+    integer("pairs_per_shard", pairs_per_shard, 1)
+    seed = order.valid_seed(seed)
     _check_output(output, overwrite)
     vocabularies = None
     if vocabularies_from is not None:

@@ -3,14 +3,14 @@
 Buckets differ in width and may differ in dtype, which the rows of one column could not.
 """
 
-import os
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-import tf_databuf as tdb
 from tf_databuf.buckets import files
+from tf_databuf.snapshots.materializing import materialize
+from tf_databuf.snapshots.stored import Snapshot
 
 _HEADER_COLUMNS = ["bucket_shard_version", "num_copies", "digest"]
 _SIDES = ("source", "target", "label")
@@ -40,8 +40,7 @@ def write(path: files.PathLike, sides: dict[str, list[np.ndarray]], header: Head
         **{name: tuple(arrays) for name, arrays in sides.items()},
     }
     with files.replacing(path) as new:
-        snapshot = tdb.materialize(tf.data.Dataset.from_tensors(row), new.parent, key="shard")
-        os.rename(snapshot.path, new)
+        materialize(tf.data.Dataset.from_tensors(row), new.parent, key=new.name, progress=False)
 
 
 def read(path: files.PathLike) -> tuple[dict[str, list[np.ndarray]], Header]:
@@ -53,11 +52,12 @@ def read(path: files.PathLike) -> tuple[dict[str, list[np.ndarray]], Header]:
 
 def read_header(path: files.PathLike) -> Header:
     snapshot = _open(path)
-    return _header(path, snapshot, snapshot.dataset(columns=_HEADER_COLUMNS).get_single_element())
+    batch = snapshot.gather([0], columns=_HEADER_COLUMNS)
+    return _header(path, snapshot, tf.nest.map_structure(lambda column: column[0], batch))
 
 
-def _open(path: files.PathLike) -> Any:
-    snapshot = tdb.Snapshot.open(path)
+def _open(path: files.PathLike) -> Snapshot:
+    snapshot = Snapshot.open(path)
     spec = snapshot.element_spec
     if not isinstance(spec, dict) or "bucket_shard_version" not in spec or len(snapshot) != 1:
         raise ValueError(f"{path} is a snapshot, but not one that ParallelDataSet.save wrote.")
@@ -72,7 +72,7 @@ def _is_shard(path: files.PathLike) -> bool:
     return True
 
 
-def _header(path: files.PathLike, snapshot: Any, row: dict[str, Any]) -> Header:
+def _header(path: files.PathLike, snapshot: Snapshot, row: dict[str, Any]) -> Header:
     files.check_version(int(row["bucket_shard_version"]), path)
     spec = snapshot.element_spec
     return Header(

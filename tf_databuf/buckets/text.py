@@ -147,7 +147,7 @@ def _peek(
     file: io.BufferedIOBase, on_bytes: Callable[[int], object] = lambda _: None
 ) -> tuple[bytes, io.BufferedReader]:
     """The first bytes of `file`, and a stream of all its bytes. A pipe could not seek back."""
-    stream = io.BufferedReader(_FullReads(file, on_bytes), _HEAD_BYTES)
+    stream: Any = io.BufferedReader(_FullReads(file, on_bytes), _HEAD_BYTES)
     return stream.peek(_HEAD_BYTES), stream
 
 

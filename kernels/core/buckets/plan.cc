@@ -11,7 +11,7 @@
 namespace tf_databuf {
 namespace {
 
-constexpr int64_t kRowsPerRead = 4096;
+constexpr int64_t kRowsPerRead = 1 << 19;
 
 struct __attribute__((packed, aligned(4))) KeyedRow {
   uint64_t key;
@@ -36,7 +36,7 @@ absl::StatusOr<std::vector<KeyedRow>> LongestFirst(int64_t num_rows,
                                                    LengthClasses& classes) {
   std::vector<KeyedRow> keyed;
   keyed.reserve(num_rows);
-  std::vector<int64_t> columns(options.num_columns * kRowsPerRead);
+  std::vector<int64_t> columns(options.num_columns * std::min(kRowsPerRead, num_rows));
   for (int64_t first = 0; first < num_rows; first += kRowsPerRead) {
     const int64_t count = std::min(kRowsPerRead, num_rows - first);
     for (int c = 0; c < options.num_columns; ++c) {

@@ -56,6 +56,7 @@ class BucketPlan {
 
   // A position in an epoch names a batch and a row in it, and does not depend on the number of
   // workers. Positions run from 0 to end_position(), with gaps.
+  int64_t positions_per_batch() const { return max_batch_rows_; }
   int64_t end_position() const { return num_batches() * max_batch_rows_; }
 
   // A step gives each worker the next batch. Where the batches left are no multiple of the workers,

@@ -1,0 +1,135 @@
+"""`tdb.bucketed`."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tf_databuf import _tf_private
+from tf_databuf._native import load_ops
+from tf_databuf.snapshots import arguments
+from tf_databuf.snapshots.columns import Leaf, leaves_of, nest, select
+from tf_databuf.snapshots.stored import Columns, Snapshot
+from tf_databuf.snapshots.unbuffered import Unbuffered
+
+
+def bucketed(
+    snap: Snapshot,
+    by: str | int | Iterable[str | int] | None,
+    batch_tokens: int,
+    seed: int = 0,
+    epoch: int | None = None,
+    num_epochs: int | None = 1,
+    shard_index: int = 0,
+    num_shards: int = 1,
+    *,
+    boundaries: Iterable[int | Sequence[int]] | None = None,
+    drop_long: bool = False,
+    columns: Columns = None,
+) -> tf.data.Dataset:
+    """Shuffled, padded batches of rows of similar length, with every row once an epoch.
+
+    >>> rows = tf.data.Dataset.range(12).map(lambda i: {"ids": tf.ones([2 + i % 2 * 6])})
+    >>> batches = tdb.bucketed(tdb.materialize(rows, "snapshots"), by="ids", batch_tokens=16)
+    >>> sorted(tuple(batch["ids"].shape) for batch in batches)
+    [(2, 8), (2, 8), (2, 8), (6, 2)]
+
+    Args:
+        snap: the rows.
+        by: the column, or up to five, whose first dimension is a row's length. None takes every
+            column whose shape varies, as for rows that are one tensor.
+        batch_tokens: limits a batch's rows times its padded length, summed over `by`.
+        seed: decides the batches together with the epoch.
+        epoch: as in `Snapshot.dataset`. Several shards require it.
+        num_epochs: how many epochs an iterator yields; None for no end.
+        shard_index: which of the `num_shards` workers this is.
+        num_shards: how many workers take a batch of each step. All get as many steps.
+        boundaries: increasing lengths to pad to, which fix the set of shapes. Each is one length
+            for all of `by`, or a tuple of one for each.
+        drop_long: whether to leave out the rows that no batch can hold.
+        columns: those to read, as in `Snapshot.dataset`.
+
+    Raises:
+        tf.errors.InvalidArgumentError: no batch can hold a row, and `drop_long` is False.
+    """
+    if not isinstance(snap, Snapshot):
+        raise TypeError(f"bucketed takes a Snapshot, as from tdb.materialize, not {snap!r}.")
+    inputs = arguments.epochs_and_shards(True, seed, epoch, num_epochs, shard_index, num_shards)
+    leaves = leaves_of(snap.element_spec)
+    measured = _measured(leaves, by)
+    wanted = leaves if columns is None else select(leaves, columns)
+    if boundaries is not None:
+        _check_shapes_can_be_fixed(nest.flatten(wanted), measured)
+    return _BucketedDataset(
+        wanted,
+        folder=snap.path,
+        identity=snap.identity,
+        by=[leaf.columns[0] for leaf in measured],
+        batch_tokens=arguments.integer("batch_tokens", batch_tokens, 1),
+        boundaries=[] if boundaries is None else _widths(boundaries, len(measured)),
+        drop_long=bool(drop_long),
+        **inputs,
+    )
+
+
+class _BucketedDataset(Unbuffered, _tf_private.DatasetSource):
+    def __init__(self, leaves: Any, **op_arguments: Any) -> None:
+        self._spec = nest.map_structure(
+            lambda leaf: _tf_private.batched_spec(leaf.spec, None), leaves
+        )
+        super().__init__(
+            load_ops().databuf_bucketed_dataset(
+                columns=[column for leaf in nest.flatten(leaves) for column in leaf.columns],
+                **op_arguments,
+                **_tf_private.flat_structure(self),
+            )
+        )
+
+    @property
+    def element_spec(self) -> Any:
+        return self._spec
+
+
+def _measured(leaves: Any, by: str | int | Iterable[str | int] | None) -> list[Leaf]:
+    """The leaves that `by` names, in its order."""
+    if by is None:
+        measured = [leaf for leaf in nest.flatten(leaves) if leaf.varies]
+    else:
+        names = [by] if isinstance(by, str | int) else by
+        measured = [leaf for name in names for leaf in nest.flatten(select(leaves, name))]
+    if not measured or len({leaf.name for leaf in measured}) < len(measured):
+        found = [leaf.name for leaf in measured]
+        raise ValueError(f"`by` must name at least one column, and each once, but gives {found}.")
+    for leaf in measured:
+        if not isinstance(leaf.spec, tf.TensorSpec) or not leaf.spec.shape.rank:
+            raise ValueError(
+                f"Column {leaf.name!r} has no length to bucket by: it is {leaf.spec}, and not a "
+                "dense tensor of known rank 1 or more. Make it one before it is written; for the "
+                "slices of a ragged tensor, `dataset.map(lambda row: row)` does that."
+            )
+    return measured
+
+
+def _check_shapes_can_be_fixed(wanted: list[Leaf], measured: list[Leaf]) -> None:
+    for leaf in wanted:
+        if leaf.varies and not (leaf in measured and leaf.spec.shape[1:].is_fully_defined()):
+            raise ValueError(
+                f"Column {leaf.name!r} varies in shape, and boundaries fix only the first "
+                "dimension of the columns in `by`. Add it to `by`, or leave it out of `columns`."
+            )
+
+
+def _widths(boundaries: Iterable[int | Sequence[int]], count: int) -> list[int]:
+    """A width for each boundary and each of `count` columns."""
+    widths = []
+    for boundary in boundaries:
+        lengths: Any = boundary if np.ndim(boundary) else [boundary] * count
+        if len(lengths) != count:
+            raise ValueError(
+                f"The boundary {boundary} must have one length for each of {count} `by` columns."
+            )
+        widths += [arguments.integer("A boundary", length, 1) for length in lengths]
+    if not widths:
+        raise ValueError("boundaries is empty. Pass None for no boundaries.")
+    return widths
