@@ -19,6 +19,14 @@ namespace {
 namespace tf = ::tensorflow;
 using Kind = PipelineNode::Kind;
 
+// Whether `node` is a snapshot that yields its input's rows one by one and in order.
+bool IsPlainSnapshot(const PipelineNode& node) {
+  if (node.op != "DatabufSnapshotDataset" || !node.bodies.empty()) return false;
+  const tf::Tensor& batch_size = node.InputsNamed("batch_size")[0].node->tensor;
+  return batch_size.dtype() == tf::DT_INT64 && batch_size.dims() == 0 &&
+         batch_size.scalar<int64_t>()() == 0;
+}
+
 // For each node, whether the order of its rows decides which rows or values are stored.
 std::vector<bool> WhereOrderMatters(const PipelineGraph& graph) {
   std::vector<bool> matters(graph.size());
@@ -26,7 +34,7 @@ std::vector<bool> WhereOrderMatters(const PipelineGraph& graph) {
   for (auto it = graph.nodes().rbegin(); it != graph.nodes().rend(); ++it) {
     const PipelineNode& node = **it;
     if (node.is_dataset() && !matters[node.id] && !node.remembers &&
-        IgnoresOrder(*node.def, node.op)) {
+        (IgnoresOrder(node.op) || IsPlainSnapshot(node))) {
       // The datasets that a map returns are values, and their order is part of a value.
       if (node.op != "MapDataset") continue;
     } else {

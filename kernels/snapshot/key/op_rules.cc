@@ -26,9 +26,11 @@ bool Has(const Fields& fields, absl::string_view name) {
 
 bool IsSnapshot(const tf::OpDef& op) { return op.name() == "DatabufSnapshotDataset"; }
 
-bool HasKeyName(const tf::NodeDef& snapshot) {
-  const auto key = snapshot.attr().find("key");
-  return key != snapshot.attr().end() && !key->second.s().empty();
+// Whether a string or a list of functions is there and not empty.
+bool IsGiven(const tf::NodeDef& node, const char* attr) {
+  const auto found = node.attr().find(attr);
+  return found != node.attr().end() &&
+         (!found->second.s().empty() || found->second.list().func_size() > 0);
 }
 
 // Stateful in TensorFlow's eyes, though they leave nothing behind that a row could depend on.
@@ -75,11 +77,12 @@ bool InputCounts(const tf::NodeDef& node, const tf::OpDef& op, absl::string_view
   if (!MakesDataset(op)) return true;
   if (IsSnapshot(op)) {
     // A name stands for the whole input, but only within one path.
-    if (input == "path") return HasKeyName(node);
-    if (input == "input_dataset" || absl::StartsWith(input, "shard_func")) return !HasKeyName(node);
+    if (input == "path") return IsGiven(node, "key");
+    if (input == "input_dataset" || absl::StartsWith(input, "shard_func"))
+      return !IsGiven(node, "key");
     return input != "pinned_key";
   }
-  if (input == "folder") return !Has(op.attr(), "identity");
+  if (input == "folder") return !IsGiven(node, "identity");
   if (input == "seed_generator") return !Has(op.input_arg(), "seed");
   if (input == "buffer_size") return !Has(op.input_arg(), "filenames");
   return !IsOneOf(
@@ -94,8 +97,10 @@ bool AttrCounts(const tf::NodeDef& node, const tf::OpDef& op, absl::string_view 
     }
   }
   if (IsSnapshot(op)) {
-    if (attr == "shard_func") return !HasKeyName(node);
-    if (IsOneOf(attr, {"compression", "code", "check_sources"})) return false;
+    if (attr == "shard_func") return !IsGiven(node, "key");
+    // It holds the number of shards, which only a reader_func can see.
+    if (attr == "policy") return IsGiven(node, "reader_func");
+    return IsOneOf(attr, {"key", "reader_func"});
   }
   if (MakesDataset(op)) {
     return !IsOneOf(attr,
@@ -135,7 +140,7 @@ bool IsStatefulRandom(const tf::OpDef& op) {
 
 bool OnlyWrites(const tf::OpDef& op) { return op.output_arg_size() == 0 && HasEffect(op); }
 
-bool IgnoresOrder(const tf::NodeDef& node, absl::string_view canonical_name) {
+bool IgnoresOrder(absl::string_view canonical_name) {
   return IsOneOf(
       canonical_name,
       {"MapDataset", "FilterDataset", "FlatMapDataset", "InterleaveDataset",

@@ -51,7 +51,7 @@ bool OnlyWrites(const tensorflow::OpDef& op);
 
 // Whether reordering the rows of the dataset op's input does no more than reorder its own, given
 // that its functions remember nothing.
-bool IgnoresOrder(const tensorflow::NodeDef& node, absl::string_view canonical_name);
+bool IgnoresOrder(absl::string_view canonical_name);
 
 }  // namespace tf_databuf
 

@@ -46,6 +46,22 @@ const tf::ResourceHandle& HandleIn(const tf::Tensor& tensor) {
   return tensor.unaligned_flat<tf::ResourceHandle>()(0);
 }
 
+// Puts the ingredients into `summary`, and appends the handles of their resources to `tensors`.
+absl::Status Hash(const PipelineGraph& graph, PythonCode python, Json::Value& summary,
+                  std::vector<tf::Tensor>& tensors) {
+  TDB_ASSIGN_OR_RETURN(Ingredients ingredients, DigestGraph(graph, python));
+  ingredients.element_spec = python[kElementSpecToken];
+  for (const UsedResource& resource : FindResources(graph)) {
+    if (resource.handle.NumElements() != 1) return CannotHash("a tensor of several resources");
+    TDB_ASSIGN_OR_RETURN(const std::string label, ResourceLabel(HandleIn(resource.handle)));
+    ingredients.resources.push_back({Printable(label)});
+    summary["written"].append(resource.written);
+    tensors.push_back(resource.handle);
+  }
+  summary["ingredients"] = ingredients.ToJson();
+  return absl::OkStatus();
+}
+
 absl::StatusOr<SourceScan> Scan(const std::vector<std::string>& names) {
   return SourceScan::Of(names, FileSystemFor, ExecutorFor(names.empty() ? "" : names[0]));
 }
@@ -84,6 +100,7 @@ struct PipelineKey::Parts {
   // The ingredients as they are now, but for the sources, whose names are put into `files`.
   absl::StatusOr<Ingredients> Look(tf::data::IteratorContext* ctx,
                                    std::vector<std::string>& files) const {
+    if (!refusal.empty()) return absl::InvalidArgumentError(refusal);
     Ingredients now = ingredients;
     for (size_t i = 0; i < now.resources.size(); ++i) {
       TDB_ASSIGN_OR_RETURN(const Digest value,
@@ -108,6 +125,7 @@ struct PipelineKey::Parts {
   std::vector<bool> written;
   std::string random_op;
   std::string untracked_op;
+  std::string refusal;  // Why there are no ingredients.
 };
 
 absl::StatusOr<PipelineKey> PipelineKey::Compute(tf::OpKernelContext* ctx,
@@ -119,24 +137,21 @@ absl::StatusOr<PipelineKey> PipelineKey::Compute(tf::OpKernelContext* ctx,
   for (size_t i = 0; i < code.size(); i += 2) python[code[i]] = Printable(code[i + 1]);
   TDB_ASSIGN_OR_RETURN(const GraphForm form, GraphForm::Of(ctx, input, shard_func));
   TDB_ASSIGN_OR_RETURN(const auto graph, PipelineGraph::Import(form));
-  TDB_ASSIGN_OR_RETURN(Ingredients ingredients, DigestGraph(*graph, python));
-  ingredients.element_spec = python[kElementSpecToken];
 
   Json::Value summary(Json::objectValue);
   std::vector<tf::Tensor> tensors(kFirstHandle);
-  for (const UsedResource& resource : FindResources(*graph)) {
-    if (resource.handle.NumElements() != 1) return CannotHash("a tensor of several resources");
-    TDB_ASSIGN_OR_RETURN(const std::string label, ResourceLabel(HandleIn(resource.handle)));
-    ingredients.resources.push_back({Printable(label)});
-    summary["written"].append(resource.written);
-    tensors.push_back(resource.handle);
+  if (absl::Status hashed = Hash(*graph, std::move(python), summary, tensors); !hashed.ok()) {
+    if (!code.empty()) return hashed;
+    summary = Json::Value(Json::objectValue);
+    summary["refusal"] = Printable(hashed.message());
+    summary["ingredients"] = Ingredients().ToJson();
+    tensors.resize(kFirstHandle);
   }
   for (const PipelineNode* node : graph->nodes()) {
     if (node->op_def != nullptr && IsStatefulRandom(*node->op_def)) summary["random_op"] = node->op;
   }
   const NamedFiles files = FindFiles(*graph);
   summary["untracked_op"] = files.untracked_op;
-  summary["ingredients"] = ingredients.ToJson();
   tensors[kSummary] = tf::Tensor(FormatJson(summary));
   tensors[kDescription] = tf::Tensor(form.Text());
   tensors[kFileNames] = ToTensor(files.names);
@@ -163,6 +178,7 @@ absl::StatusOr<PipelineKey> PipelineKey::FromTensors(const std::vector<tf::Tenso
   auto parts = std::make_shared<Parts>();
   parts->tensors = tensors;
   parts->ingredients = Ingredients::FromJson(Member(*summary, "ingredients"));
+  parts->refusal = AsString(Member(*summary, "refusal")).value_or("");
   parts->random_op = AsString(Member(*summary, "random_op")).value_or("");
   parts->untracked_op = AsString(Member(*summary, "untracked_op")).value_or("");
   for (const Json::Value& flag : Member(*summary, "written")) {

@@ -29,7 +29,8 @@ struct ResolvedKey {
 // Immutable, and cheap to copy.
 class PipelineKey {
  public:
-  // `shard_func` may be null. `code` holds Python's (token, digest) pairs, flattened.
+  // `shard_func` may be null. `code` holds Python's (token, digest) pairs, flattened. Under a
+  // named key it is empty, and then a part that cannot be hashed fails only Resolve().
   static absl::StatusOr<PipelineKey> Compute(tensorflow::OpKernelContext* ctx,
                                              const tensorflow::data::DatasetBase* input,
                                              const tensorflow::data::CapturedFunction* shard_func,
