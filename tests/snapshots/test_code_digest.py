@@ -54,7 +54,7 @@ CHANGES = {
     "path": "P = pathlib.Path('a?')\nf = lambda: P",
     "seeded generator": "R = np.random.default_rng(?)\nf = lambda: R.random()",
     "method": "class C:\n def __call__(s): return s.g()\n def g(s): return ?\nf = C()",
-    "base class": "class B:\n k = property(lambda s: ?)\nclass C(B):\n g = lambda s: s.k\nf = C().g",
+    "base": "class B:\n k = property(lambda s: ?)\nclass C(B):\n g = lambda s: s.k\nf = C().g",
     "field": "@dataclasses.dataclass\nclass C:\n k: int\nc = C(?)\nf = lambda: c.k",
     "slot": "class C:\n __slots__ = ['k']\nc = C()\nc.k = ?\nf = lambda: c.k",
     "named tuple": "c = collections.namedtuple('C', 'k')(?)\nf = lambda: c.k",

@@ -12,6 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from tf_databuf.snapshots.code_digest import _private, ownership
+from tf_databuf.snapshots.stored import Snapshot
 
 _WITHOUT_DATA = (
     type(threading.Lock()),
@@ -33,6 +34,8 @@ def stand_in(value: Any) -> tuple[object, ...] | None:
         return ("global generator",)
     if (function := _private.user_part(value)) is not None:
         return ("holder", function)
+    if isinstance(value, Snapshot):
+        return ("snapshot", value.identity)
     if isinstance(value, types.MethodType):
         return ("method", value.__func__, value.__self__)
     if isinstance(value, staticmethod | classmethod):

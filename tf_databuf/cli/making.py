@@ -1,0 +1,74 @@
+"""The commands that make something: a snapshot, bucket shards or the kernel library."""
+
+import argparse
+import dataclasses
+
+import tf_databuf as tdb
+from tf_databuf import _native
+from tf_databuf.cli.report import Command, Report
+
+_PREPARE_NUMBERS = {
+    "max-seq-len-source": "drop pairs with a longer source; the end mark counts",
+    "max-seq-len-target": "drop pairs with a longer target",
+    "bucket-width": "the step between the lengths of buckets",
+    "num-words": "the most words in a vocabulary",
+    "min-count": "how often a word must occur to enter a vocabulary",
+    "pairs-per-shard": "the most pairs in a shard; memory grows with it",
+    "seed": "decides the shuffle",
+}
+
+
+def import_(arguments: argparse.Namespace) -> Report:
+    """Convert what Dataset.snapshot or Dataset.save wrote into a snapshot."""
+    snapshot = tdb.import_snapshot(arguments.source, arguments.path)
+    data = {"path": snapshot.path, "rows": len(snapshot)}
+    return Report(data, [f"{snapshot.path}: {len(snapshot):,} rows"])
+
+
+def prepare(arguments: argparse.Namespace) -> Report:
+    """Turn parallel text into vocabularies and shuffled shards."""
+    options = {
+        name: value
+        for name, value in vars(arguments).items()
+        if value is not None and name not in ("run", "json")
+    }
+    prepared = tdb.buckets.prepare(**options)
+    data = dataclasses.asdict(prepared) | {"path": str(prepared.path), "kept": prepared.kept}
+    for entry, report in zip(data["bucket_reports"], prepared.bucket_reports, strict=True):
+        entry["padding"] = report.padding
+    return Report(data, str(prepared).split("\n"))
+
+
+def build(arguments: argparse.Namespace) -> Report:
+    """Compile the kernels for the installed TensorFlow, unless they are ready."""
+    library = str(_native.build())
+    return Report({"library": library}, [library])
+
+
+def _import_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("source", metavar="SOURCE", help="TensorFlow's folder; it is only read")
+    parser.add_argument("path", metavar="PATH", help="where to put the snapshot")
+
+
+def _prepare_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "The defaults are those of tf_databuf.buckets.prepare."
+    parser.add_argument("source", metavar="SOURCE", help="a text file with a sentence a line")
+    parser.add_argument("target", metavar="TARGET", help="the translations, line by line")
+    parser.add_argument("output", metavar="OUTPUT", help="the folder to make")
+    for name, meaning in _PREPARE_NUMBERS.items():
+        parser.add_argument(f"--{name}", type=int, metavar="N", help=meaning)
+    parser.add_argument(
+        "--bucket-scaling",
+        action=argparse.BooleanOptionalAction,
+        help="scale buckets by the ratio of target to source length",
+    )
+    parser.add_argument("--vocabularies-from", metavar="FOLDER", help="use an earlier output's")
+    parser.add_argument("--encoding", help="that of files with no byte-order mark")
+    parser.add_argument("--overwrite", action="store_true", help="replace an earlier output")
+
+
+COMMANDS: dict[str, Command] = {
+    "import": (import_, _import_arguments),
+    "prepare": (prepare, _prepare_arguments),
+    "build": (build, lambda parser: None),
+}

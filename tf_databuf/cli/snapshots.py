@@ -1,0 +1,163 @@
+"""The commands that look at snapshots or clear them out."""
+
+import argparse
+import dataclasses
+import json
+import re
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from tf_databuf.cli.report import FAILED, SECONDS_IN, Command, Report, age, message_of, size, table
+from tf_databuf.snapshots.listing import Entry, list_snapshots
+
+_MAX_SOURCES_SHOWN = 10
+_ANY_PATH = "the path that the pipeline was given, or one snapshot's folder in it"
+_ONE_PATH = "a snapshot's folder, or a path that holds only one"
+
+
+def ls(arguments: argparse.Namespace) -> Report:
+    """List snapshots with their state, rows, size and age."""
+    entries = list_snapshots(arguments.path)
+    rows = [("KEY", "STATE", "ROWS", "SIZE", "AGE")]
+    for entry in entries:
+        count = "-" if entry.rows is None else f"{entry.rows:,}"
+        rows.append(
+            (entry.key, entry.state, count, size(entry.bytes), age(time.time() - entry.time))
+        )
+    lines = table(rows, right=(2, 3, 4)) if entries else [f"No snapshots in {arguments.path}."]
+    return Report([dataclasses.asdict(entry) for entry in entries], lines)
+
+
+def info(arguments: argparse.Namespace) -> Report:
+    """Show a snapshot's spec, columns, source files and first rows."""
+    entry = _only(arguments.path)
+    from tf_databuf.snapshots import upkeep
+
+    data = dataclasses.asdict(entry) | upkeep.describe(entry.path, arguments.rows)
+    return Report(data, list(_info_lines(data)))
+
+
+def _info_lines(data: dict[str, Any]) -> Iterator[str]:
+    yield f"{data['path']}: {data['rows']:,} rows, {size(data['bytes'])}"
+    yield from (f"Element spec: {data['element_spec']}", "")
+    columns = [
+        (c["name"], c["dtype"], c["shape"], size(c["bytes"]), ", ".join(c["codecs"]))
+        for c in data["columns"]
+    ]
+    yield from table([("COLUMN", "DTYPE", "SHAPE", "SIZE", "CODECS"), *columns], right=(3,))
+    if sources := list(data["sources"].items()):
+        shown = [(name, size(count)) for name, count in sources[:_MAX_SOURCES_SHOWN]]
+        yield from ("", *table([("SOURCE", "SIZE"), *shown], right=(1,)))
+        if len(sources) > len(shown):
+            yield f"and {len(sources) - len(shown):,} more, which --json lists"
+    for number, row in enumerate(data["first_rows"]):
+        if number == 0:
+            yield ""
+        yield f"Row {number}: {json.dumps(row, ensure_ascii=False)}"
+
+
+def verify(arguments: argparse.Namespace) -> Report:
+    """Check every checksum of every finished snapshot."""
+    entries = _some(arguments.path)
+    # Among others an unfinished one is passed over, but nothing checked is no success.
+    entries = [e for e in entries if e.state not in ("writing", "unfinished")] or entries
+    import tensorflow as tf
+
+    from tf_databuf.snapshots.stored import Snapshot
+
+    results: list[dict[str, Any]] = []
+    for entry in entries:
+        problem = None
+        try:
+            Snapshot.open(entry.path).verify()
+        except tf.errors.OpError as error:
+            problem = message_of(error)
+        results.append({"key": entry.key, "path": entry.path, "ok": not problem, "error": problem})
+    lines = [f"{result['key']}: {result['error'] or 'ok'}" for result in results]
+    return Report(results, lines, 0 if all(result["ok"] for result in results) else FAILED)
+
+
+def why(arguments: argparse.Namespace) -> Report:
+    """Say how the pipelines of two snapshots differ."""
+    first, second = _only(arguments.a), _only(arguments.b)
+    from tf_databuf.snapshots import upkeep
+
+    data = upkeep.compare(first.path, second.path)
+    rows = "the same rows" if data["same_rows"] else "different rows"
+    return Report(data, [data["difference"] or f"No difference is recorded. They hold {rows}."])
+
+
+def gc(arguments: argparse.Namespace) -> Report:
+    """Remove dead and losing runs and, on request, old snapshots."""
+    entries = list_snapshots(arguments.path)
+    import tensorflow as tf
+
+    from tf_databuf.snapshots import upkeep
+
+    removed, errors = [], []
+    for entry in entries:
+        try:
+            runs = upkeep.collect_garbage(entry.path, arguments.older_than, arguments.dry_run)
+            removed += [{"key": entry.key, **run} for run in runs]
+        except tf.errors.OpError as error:
+            errors.append(message_of(error))
+    total = sum(run["bytes"] for run in removed)
+    rows = [(f"{run['key']}/{run['run']}", run["state"], size(run["bytes"])) for run in removed]
+    verb = "Would remove" if arguments.dry_run else "Removed"
+    summary = f"{verb} {len(rows)} run{'s' * (len(rows) != 1)}, {size(total)}."
+    data = {"dry_run": arguments.dry_run, "removed": removed, "bytes": total, "errors": errors}
+    return Report(data, [*table(rows, right=(2,)), *errors, summary], FAILED if errors else 0)
+
+
+def _some(path: str) -> list[Entry]:
+    if entries := list_snapshots(path):
+        return entries
+    raise FileNotFoundError(f"There is no snapshot in {path}.")
+
+
+def _only(path: str) -> Entry:
+    entries = _some(path)
+    if len(entries) > 1:
+        raise ValueError(f"{path} holds {len(entries)} snapshots. Name one: {entries[-1].path}")
+    return entries[0]
+
+
+def _duration(text: str) -> float:
+    if match := re.fullmatch(r"(\d{1,12}(?:\.\d+)?)([smhdw])", text):
+        return float(match[1]) * SECONDS_IN[match[2]]
+    raise argparse.ArgumentTypeError(f"{text!r} is not an age such as 90m, 12h, 30d or 2w")
+
+
+def _path_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("path", metavar="PATH", help=_ANY_PATH)
+
+
+def _info_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("path", metavar="PATH", help=_ONE_PATH)
+    parser.add_argument("--rows", type=int, default=3, metavar="N", help="rows to show (default 3)")
+
+
+def _why_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("a", metavar="A", help=f"the earlier one: {_ONE_PATH}")
+    parser.add_argument("b", metavar="B", help="the later one")
+
+
+def _gc_arguments(parser: argparse.ArgumentParser) -> None:
+    _path_argument(parser)
+    parser.add_argument(
+        "--older-than",
+        type=_duration,
+        metavar="AGE",
+        help="also remove snapshots, and runs that a checkpoint may need, of this age, such as 30d",
+    )
+    parser.add_argument("--dry-run", action="store_true", help="only say what would be removed")
+
+
+COMMANDS: dict[str, Command] = {
+    "ls": (ls, _path_argument),
+    "info": (info, _info_arguments),
+    "verify": (verify, _path_argument),
+    "why": (why, _why_arguments),
+    "gc": (gc, _gc_arguments),
+}
