@@ -1,4 +1,7 @@
-"""What a step of `tdb.fit` costs between saves, against plain `model.fit`."""
+"""What a step of `tdb.fit` costs between saves, against plain `model.fit`.
+
+The model and the augmentation are the demo's; the pixels are random.
+"""
 
 import statistics
 import tempfile
@@ -11,9 +14,12 @@ import tensorflow as tf
 
 import tf_databuf as tdb
 from benchmarks.measure import print_table
+from examples.classifier import augment, build_model
 
 ROWS = 5_000
-ROUNDS = 5
+IMAGE_SHAPE = (28, 28, 1)
+CLASSES = 10
+ROUNDS = 7
 
 
 class StepTimer(keras.callbacks.Callback):
@@ -32,33 +38,10 @@ class StepTimer(keras.callbacks.Callback):
         self.seconds_per_step.append((self._end - self._start) / self._steps)
 
 
-def make_model() -> keras.Model:
-    layers = keras.layers
-    model = keras.Sequential(
-        [
-            keras.Input([28, 28, 1]),
-            layers.Conv2D(8, 3, strides=2, activation="relu"),
-            layers.Conv2D(16, 3, strides=2, activation="relu"),
-            layers.Flatten(),
-            layers.Dropout(0.3),
-            layers.Dense(10, activation="softmax"),
-        ]
-    )
-    model.compile("adam", "sparse_categorical_crossentropy", metrics=["accuracy"])
-    return model
-
-
-def augment(batch: tuple[tf.Tensor, tf.Tensor], seeds: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    images, labels = batch
-    return tf.image.stateless_random_brightness(
-        tf.cast(images, tf.float32) / 255, 0.2, seeds[0]
-    ), labels
-
-
 def compare(data: tf.data.Dataset, folder: str) -> tuple[float, float]:
     """The median seconds a step of ours and of Keras's. They take turns, an epoch each."""
-    our_model, our_timer = make_model(), StepTimer()
-    stock_model, stock_timer = make_model(), StepTimer()
+    our_model, our_timer = build_model(IMAGE_SHAPE, CLASSES), StepTimer()
+    stock_model, stock_timer = build_model(IMAGE_SHAPE, CLASSES), StepTimer()
     for epoch in range(1 + ROUNDS):
         tdb.fit(our_model, data, folder, epochs=epoch + 1, callbacks=[our_timer], verbose=0)
         stock_model.fit(data, callbacks=[stock_timer], shuffle=False, verbose=0)
@@ -68,7 +51,10 @@ def compare(data: tf.data.Dataset, folder: str) -> tuple[float, float]:
 
 def main() -> None:
     random = np.random.default_rng(0)
-    digits = random.integers(0, 256, (ROWS, 28, 28, 1), np.uint8), random.integers(0, 10, ROWS)
+    digits = {
+        "image": random.integers(0, 256, (ROWS, *IMAGE_SHAPE), np.uint8),
+        "label": random.integers(0, CLASSES, ROWS),
+    }
     rows = []
     with tempfile.TemporaryDirectory() as folder:
         snapshot = tdb.materialize(tf.data.Dataset.from_tensor_slices(digits), f"{folder}/data")

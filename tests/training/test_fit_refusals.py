@@ -7,7 +7,7 @@ import tensorflow as tf
 
 import tf_databuf as tdb
 from tests.training.runs import X, Y, make_model, rows, shuffled, train, values_of
-from tests.training.test_fit_data import Listener, Range
+from tests.training.test_fit_data import Counting, Listener, Range
 from tf_databuf.training.values import Values
 
 
@@ -93,7 +93,7 @@ OTHER_DATA = {
     "Shuffle have": lambda: rows().shuffle(10, seed=2).batch(4),
     "Batch have": lambda: rows().shuffle(10, seed=1).batch(5),
     "these are TensorSlice, Batch": lambda: rows().batch(4),
-    "this is a OwnedIterator": lambda: iter(shuffled()),
+    "this is a Counting": lambda: Counting(ends_at_iter=True),
 }
 
 
@@ -143,6 +143,7 @@ def test_a_function_is_part_of_the_data_but_tuning_is_not(tmp_path):
     [
         (TypeError, "position in a list", {"data": [X]}),
         (TypeError, "position in a generator", {"data": (x for x in X)}),
+        (TypeError, "not an iterator", {"data": lambda: iter(Range(4))}),
         (ValueError, "no end", {"data": lambda: Range(4).repeat()}),
         (TypeError, "Keras 3 model", {"model": len}),
         (ValueError, "save_every must be at least 1", {"save_every": 0}),

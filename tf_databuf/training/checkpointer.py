@@ -49,7 +49,9 @@ class Checkpointer:
                 f"Checkpointer: max_to_keep must be positive or None, not {max_to_keep}."
             )
         directory = os.fspath(directory).removeprefix("file://")
-        self.directory = directory.rstrip("/") if "://" in directory else os.path.abspath(directory)
+        if "://" not in directory:
+            directory = os.path.abspath(os.path.expanduser(directory))
+        self.directory = directory.rstrip("/")
         if re.search(r"[*?[\\]", self.directory):
             raise ValueError(
                 f"Checkpointer: TensorFlow would take {self.directory} for a pattern, and not find "

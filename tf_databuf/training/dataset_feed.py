@@ -1,7 +1,7 @@
 """Batches from a tf.data dataset."""
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import tensorflow as tf
@@ -20,7 +20,7 @@ class DatasetFeed(Feed):
     found them.
     """
 
-    def __init__(self, dataset: tf.data.Dataset, track: Mapping[str, Any]) -> None:
+    def __init__(self, dataset: tf.data.Dataset) -> None:
         self._pipeline = pipeline.inspect(dataset)
         if self._pipeline.reads_state:
             options = tf.data.Options()
@@ -40,8 +40,10 @@ class DatasetFeed(Feed):
         self._since_anchor = 0
         cardinality = int(dataset.cardinality())
         self.length = cardinality if cardinality >= 0 else None
-        self.hazards = self._pipeline.hazards_with(track)
         self.objects = {}
+
+    def hazards(self, track: Mapping[str, Any]) -> Iterable[str]:
+        return self._pipeline.causes(track)
 
     def next(self) -> Any:
         if self.iterator is None:

@@ -1,7 +1,7 @@
 """Where the batches come from: the interface, and its form for Python iterables."""
 
 import abc
-from collections.abc import Iterator, Sized
+from collections.abc import Iterable, Iterator, Mapping, Sized
 from typing import Any
 
 import tensorflow as tf
@@ -16,15 +16,17 @@ class Feed(abc.ABC):
 
     Attributes:
         length: the batches in a pass, where that is known.
-        hazards: why it cannot be resumed exactly.
         objects: what has to be saved beside `position()`.
         iterator: a tf.data iterator to draw from in a graph. Report such draws to `count`.
     """
 
     length: int | None = None
-    hazards: list[str]
     objects: dict[str, Trackable]
     iterator: tf.data.Iterator | None = None
+
+    def hazards(self, track: Mapping[str, Any]) -> Iterable[str]:
+        """Why it cannot be resumed exactly when the objects in `track` are saved with it."""
+        return ()
 
     @abc.abstractmethod
     def next(self) -> Any:
@@ -69,7 +71,6 @@ class IterableFeed(Feed):
         # A restored iterable whose pass is used up may give either nothing or the next pass.
         self._at_end = False
         self._may_be_empty = True
-        self.hazards = []
         self.objects = {"iterable": data}
         self.length = _length(data)
 

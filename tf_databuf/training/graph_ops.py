@@ -18,7 +18,7 @@ def nodes_of(graph: tf.compat.v1.GraphDef) -> list[tf.compat.v1.NodeDef]:
     return [*graph.node, *(node for f in graph.library.function for node in f.node_def)]
 
 
-def is_stateful(op: str) -> bool:
+def _is_stateful(op: str) -> bool:
     definition = _private.op_definition(op)
     return definition is not None and definition.is_stateful
 
@@ -30,7 +30,7 @@ def random_hazards(ops: Iterable[str]) -> list[str]:
         "seed from the data (Snapshot.dataset(with_seeds=True) gives one per row), or keras.random "
         "with a SeedGenerator in a layer of the model."
         for op in sorted(set(ops))
-        if _RANDOM.search(op) and is_stateful(op) and not re.search("Dataset|Stateful|Dummy", op)
+        if _RANDOM.search(op) and _is_stateful(op) and not re.search("Dataset|Stateful|Dummy", op)
     ]
 
 

@@ -89,7 +89,7 @@ def fit(
     callbacks = _callback_list(arguments.pop("callbacks", None))
 
     workers = Workers(model.distribute_strategy)
-    feed = _feed_of(data, steps_per_epoch, track)
+    feed = _feed_of(data, steps_per_epoch)
     pieces = workers.replicas if _is_unsharded(feed, workers) else workers.local_replicas
     run = Run(
         directory=Checkpointer(checkpoint_dir).directory,
@@ -102,7 +102,7 @@ def fit(
         exact=exact,
         progress=Progress(epoch=initial_epoch),
     )
-    run.report("this pipeline", feed.hazards)
+    run.report("this pipeline", feed.hazards(track))
     run.report("the validation data", run.validation.hazards)
     with contextlib.closing(feed):
         run.load()
@@ -152,16 +152,18 @@ def _callback_list(callbacks: Any) -> callback_state.Callbacks:
     return callbacks
 
 
-def _feed_of(data: Any, steps_per_epoch: int | None, track: Mapping[str, Any]) -> Feed:
+def _feed_of(data: Any, steps_per_epoch: int | None) -> Feed:
     if isinstance(data, tf.data.Dataset):
         if steps_per_epoch is None and data.cardinality() == tf.data.INFINITE_CARDINALITY:
             raise ValueError("tdb.fit: the dataset has no end, so pass steps_per_epoch.")
-        return DatasetFeed(data, track)
-    if isinstance(data, Trackable) and isinstance(data, Iterable) and not tf.is_tensor(data):
+        return DatasetFeed(data)
+    # A bare tf.data iterator hides its pipeline, and loses the epoch of a shuffle.
+    is_opaque = isinstance(data, tf.data.Iterator) or tf.is_tensor(data)
+    if isinstance(data, Trackable) and isinstance(data, Iterable) and not is_opaque:
         return IterableFeed(data)
     raise TypeError(
         f"tdb.fit cannot save its position in a {type(data).__name__}. Pass a tf.data.Dataset (not "
-        "a distributed one), a tdb.DataLoader or a bucket iterator."
+        "an iterator or a distributed one), a tdb.DataLoader or a bucket iterator."
     )
 
 

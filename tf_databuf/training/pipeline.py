@@ -5,16 +5,15 @@ The facts come from the Python objects. A serialized graph would copy every in-m
 """
 
 import dataclasses
-import hashlib
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
 import tensorflow as tf
 
 from tf_databuf import _tf_private
-from tf_databuf.training import _private, graph_ops
+from tf_databuf.training import _private, epoch_counters, graph_ops
+from tf_databuf.training.contents import Contents
 
 _READERS = {"DatabufReader", "DatabufBucketed"}
 # Each new iterator of these takes the next order, from a counter that lives in the dataset.
@@ -29,17 +28,33 @@ _LAYOUT = ("batch_size", "batch_tokens", "shard_index", "num_shards")
 _TUNING = re.compile(r"\w+\.num_parallel_\w+:|Prefetch\.|Cache\.")
 
 
+class _Stage(NamedTuple):
+    """A transformation, the kinds of those after it, and the last snapshot among them."""
+
+    dataset: tf.data.Dataset
+    kind: str
+    later: frozenset[str]
+    snapshot: tf.data.Dataset | None
+
+
+class Hazard(NamedTuple):
+    """Why a resume would be inexact. Before a snapshot, it matters only until that is written."""
+
+    cause: str
+    snapshot: tf.data.Dataset | None
+    is_random: bool
+
+
 @dataclasses.dataclass
 class Pipeline:
     """The facts about one dataset. Lists run from its last transformation to its sources.
 
     Attributes:
-        stages: each transformation's name and a digest of its arguments.
+        stages: each transformation's kind and a digest of its arguments.
         layout: the batch size and shard of its reader.
         counters: the datasets in it that count their epochs.
         stored_counters: those that stand before a cache or a snapshot.
-        hazards: why it cannot be resumed exactly, with the remedies.
-        random_hazards: those among them that are random ops.
+        hazards: what stands in the way of an exact resume.
         sampled: for each stage that samples from a buffer, the resources that it uses.
         allows_symbolic: whether it is a reader with only stages that symbolic checkpoints suit.
         reads_state: whether it reads a variable or a buffer, which training may change.
@@ -49,85 +64,109 @@ class Pipeline:
     layout: dict[str, int] = dataclasses.field(default_factory=dict)
     counters: list[tf.data.Dataset] = dataclasses.field(default_factory=list)
     stored_counters: list[tf.data.Dataset] = dataclasses.field(default_factory=list)
-    hazards: list[str] = dataclasses.field(default_factory=list)
-    random_hazards: list[str] = dataclasses.field(default_factory=list)
+    hazards: list[Hazard] = dataclasses.field(default_factory=list)
     sampled: list[list[tf.Tensor]] = dataclasses.field(default_factory=list)
-    allows_symbolic: bool = True
+    allows_symbolic: bool = False
     reads_state: bool = False
 
-    def hazards_with(self, track: Mapping[str, Any]) -> list[str]:
-        """`hazards`, and one more if it samples from a buffer that is not in `track`."""
+    def causes(self, track: Mapping[str, Any]) -> Iterator[str]:
+        """Why a resume would be inexact now, with the remedies."""
+        for hazard in self.hazards:
+            if hazard.snapshot is None:
+                yield hazard.cause
+            elif not _is_written(hazard.snapshot):
+                yield (
+                    f"{hazard.cause} It stands before a snapshot, so it is enough to write that "
+                    "first, with tdb.materialize or a pass over the dataset."
+                )
         root = tf.train.Checkpoint(**track)
-        tracked = tf.train.TrackableView(root).descendants()
-        resource = tf.saved_model.experimental.TrackableResource
-        handles = {id(each.resource_handle) for each in tracked if isinstance(each, resource)}
-        if all(handles.intersection(map(id, resources)) for resources in self.sampled):
-            return self.hazards
-        return [
-            *self.hazards,
-            'It samples from a buffer that is not saved. Pass track={"buffer": ...}.',
-        ]
+        handles = {
+            id(tracked.resource_handle)
+            for tracked in tf.train.TrackableView(root).descendants()
+            if isinstance(tracked, tf.saved_model.experimental.TrackableResource)
+        }
+        if not all(handles.intersection(map(id, resources)) for resources in self.sampled):
+            yield 'It samples from a buffer that is not saved. Pass track={"buffer": buffer}.'
 
 
 def inspect(dataset: tf.data.Dataset) -> Pipeline:
-    pipeline = Pipeline()
-    ordered = dataset.options().deterministic is not False
     stages = list(_stages(dataset))
-    pipeline.allows_symbolic = all(kind in _SYMBOLIC for _, kind, _ in stages)
-    for stage, kind, later in stages:
-        if kind == "Options":
+    pipeline = Pipeline(allows_symbolic=all(stage.kind in _SYMBOLIC for stage in stages))
+    is_ordered = dataset.options().deterministic is not False
+    for stage in stages:
+        if stage.kind == "Options":
             continue
-        digest = hashlib.sha256()
-        ops: set[str] = set()
-        if kind in _READERS:
-            identity, layout = _describe_reader(stage)
-            digest.update(
-                repr(identity if pipeline.allows_symbolic else (identity, layout)).encode()
+        contents = Contents()
+        if stage.kind in _READERS:
+            identity, pipeline.layout = _describe_reader(stage.dataset)
+            contents.add_value(
+                identity if pipeline.allows_symbolic else (identity, pipeline.layout)
             )
-            pipeline.layout = layout
-        elif kind != "DatabufSnapshot":
-            for name, argument in _private.arguments_of(stage).items():
-                if not _TUNING.match(f"{kind}.{name}"):
-                    _add(argument, digest, ops, pipeline)
-        pipeline.stages.append([kind, digest.hexdigest()[:16]])
+        else:
+            for name, argument in _private.arguments_of(stage.dataset).items():
+                if not _TUNING.match(f"{stage.kind}.{name}"):
+                    contents.add(argument)
+        if stage.kind == "DatabufSnapshot":  # It may batch as well.
+            contents.add_value(int(stage.dataset.cardinality()))
+        pipeline.stages.append([stage.kind, contents.digest()])
 
-        if kind in _COUNTERS:
-            (pipeline.stored_counters if later & _STORES else pipeline.counters).append(stage)
-        pipeline.hazards += graph_ops.pipeline_hazards(ops)
-        pipeline.random_hazards += graph_ops.random_hazards(ops)
-        keeps_order = _private.keeps_order(stage)
-        if not (ordered if keeps_order is None else keeps_order):
-            pipeline.hazards.append(f"{kind} has deterministic=False. Leave that setting out.")
-
-        samples = [op for op in ops if op.startswith("Databuf") and graph_ops.is_stateful(op)]
-        pipeline.reads_state |= bool(samples) or "ReadVariableOp" in ops
-        if samples:
-            functions = _private.arguments_of(stage).values()
-            pipeline.sampled.append(
-                [t for f in functions for t in getattr(f, "captured_inputs", ())]
-            )
-        if samples and (ahead := (later | {kind}) & _READ_AHEAD):
-            pipeline.hazards.append(
-                f"{min(ahead)} runs {min(samples)} ahead of training, so its samples depend on "
-                "timing. Take prefetch and num_parallel_calls out."
-            )
+        if stage.kind in _COUNTERS:
+            counters = pipeline.stored_counters if stage.later & _STORES else pipeline.counters
+            counters.append(stage.dataset)
+        if contents.buffer_ops():
+            pipeline.sampled.append(contents.resources)
+        pipeline.reads_state |= bool(contents.buffer_ops()) or "ReadVariableOp" in contents.ops
+        pipeline.hazards += [
+            Hazard(cause, stage.snapshot, cause in graph_ops.random_hazards(contents.ops))
+            for cause in _causes(stage, contents, is_ordered)
+        ]
     return pipeline
 
 
-def _stages(dataset: tf.data.Dataset) -> Iterator[tuple[tf.data.Dataset, str, frozenset[str]]]:
-    """Each transformation, its kind, and the kinds that come after it."""
-    pending = [(dataset, frozenset[str]())]
+def _causes(stage: _Stage, contents: Contents, is_ordered: bool) -> Iterator[str]:
+    yield from graph_ops.pipeline_hazards(contents.ops)
+    keeps_order = _private.keeps_order(stage.dataset)
+    if not (is_ordered if keeps_order is None else keeps_order):
+        yield f"{stage.kind} has deterministic=False. Leave that setting out."
+    if contents.buffer_ops() and (ahead := (stage.later | {stage.kind}) & _READ_AHEAD):
+        yield (
+            f"{min(ahead)} runs {min(contents.buffer_ops())} ahead of training, so its samples "
+            "depend on timing. Take prefetch and num_parallel_calls out."
+        )
+    if contents.has_hidden_counter:
+        yield (
+            "A dataset that counts its epochs (a shuffle or a reader) is captured by a function or "
+            "is an element, where its count cannot be saved. Make it a direct input, as with "
+            "repeat or concatenate."
+        )
+
+
+def _is_written(snapshot: tf.data.Dataset) -> bool:
+    """Whether a pass would read it. Only a pass that writes refuses a symbolic checkpoint."""
+    iterator = iter(epoch_counters.on_demand(snapshot, symbolic=True))
+    try:
+        next(iterator, None)
+        _private.iterator_state(iterator)
+    except tf.errors.UnimplementedError:
+        return False
+    return True
+
+
+def _stages(dataset: tf.data.Dataset) -> Iterator[_Stage]:
+    pending: list[tuple[tf.data.Dataset, frozenset[str], Any]] = [(dataset, frozenset(), None)]
     while pending:
-        stage, later = pending.pop()
-        inputs = _private.inputs_of(stage)
-        if not type(stage).__module__.startswith("tf_databuf."):
-            kind = re.sub(r"^_|Dataset(V\d)?$", "", type(stage).__name__)
+        dataset, later, snapshot = pending.pop()
+        inputs = _private.inputs_of(dataset)
+        if not type(dataset).__module__.startswith("tf_databuf."):
+            kind = re.sub(r"^_|Dataset(V\d)?$", "", type(dataset).__name__)
         elif inputs:
             kind = "DatabufSnapshot"
         else:
-            kind = _source_node(stage)[0].op.removesuffix("Dataset")
-        yield stage, kind, later
-        pending += [(source, later | {kind}) for source in reversed(inputs)]
+            kind = _source_node(dataset)[0].op.removesuffix("Dataset")
+        yield _Stage(dataset, kind, later, snapshot)
+        if snapshot is None and kind == "DatabufSnapshot":
+            snapshot = dataset
+        pending += [(source, later | {kind}, snapshot) for source in reversed(inputs)]
 
 
 def _source_node(source: tf.data.Dataset) -> tuple[Any, dict[str, Any]]:
@@ -140,7 +179,11 @@ def _source_node(source: tf.data.Dataset) -> tuple[Any, dict[str, Any]]:
 def _describe_reader(reader: tf.data.Dataset) -> tuple[list[Any], dict[str, int]]:
     """What it reads in which order, and its layout. The path is neither: data may move."""
     node, nodes = _source_node(reader)
-    identity: list[Any] = [node.attr["identity"].s]
+    identity: list[Any] = [
+        value.SerializeToString()
+        for name, value in sorted(node.attr.items())
+        if name not in ("output_shapes", "metadata") and not name.startswith("_")
+    ]
     layout = {}
     for argument, name in zip(_private.op_definition(node.op).input_arg, node.input, strict=True):
         value = tf.make_ndarray(nodes[name].attr["value"].tensor)
@@ -149,44 +192,3 @@ def _describe_reader(reader: tf.data.Dataset) -> tuple[list[Any], dict[str, int]
         elif value.dtype != object:
             identity.append(value.tolist())
     return identity, layout
-
-
-def _add(argument: Any, digest: Any, ops: set[str], pipeline: Pipeline) -> None:
-    """Adds a function or a tensor to the digest, and the ops that it runs to `ops`."""
-    if not isinstance(argument, tf.Tensor):
-        _add_graph(argument.graph.as_graph_def(), digest, ops)
-        for captured in argument.captured_inputs:
-            _add(captured, digest, ops, pipeline)
-    elif argument.dtype == tf.resource:
-        return
-    elif argument.dtype == tf.variant and argument.shape.rank == 0:
-        try:
-            graph = _private.graph_of(argument)
-        except tf.errors.OpError:  # Not a dataset, or one that has no graph form.
-            return
-        _add_graph(graph, digest, ops)
-        if any(re.match(r"Shuffle\w*Dataset|Databuf(Reader|Bucketed)", n.op) for n in graph.node):
-            pipeline.hazards.append(
-                "A dataset that counts its epochs (a shuffle or a reader) is captured by a "
-                "function or is an element, where its count cannot be saved. "
-                "Make it a direct input, as with repeat or concatenate."
-            )
-    elif argument.dtype in (tf.string, tf.variant):
-        digest.update(tf.io.serialize_tensor(argument).numpy())
-    else:
-        array = np.asarray(argument)
-        digest.update(repr((array.shape, argument.dtype.name)).encode())
-        digest.update(array.reshape(-1).view(np.uint8))
-
-
-def _add_graph(graph: tf.compat.v1.GraphDef, digest: Any, ops: set[str]) -> None:
-    """Names and strings are left out, since they hold numbers that differ from build to build."""
-    items = []
-    for node in graph_ops.nodes_of(graph):
-        if _private.op_definition(node.op) is not None:
-            ops.add(node.op)
-            value = node.attr["value"].tensor if node.op == "Const" else None
-            is_number = value is not None and tf.as_dtype(value.dtype).is_numeric
-            items.append(value.SerializeToString() if value and is_number else node.op.encode())
-    for item in sorted(items):
-        digest.update(item)

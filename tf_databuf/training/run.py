@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import keras
@@ -158,9 +158,8 @@ class Run:
         self._checkpointer.save(progress.step, metadata)
         self._values.value, self._has_saved = None, True
 
-    def report(self, what: str, hazards: list[str]) -> None:
-        if hazards and self.exact:
-            causes = "".join(f"- {hazard}\n" for hazard in dict.fromkeys(hazards))
+    def report(self, what: str, hazards: Iterable[str]) -> None:
+        if self.exact and (causes := "".join(f"- {each}\n" for each in dict.fromkeys(hazards))):
             raise ValueError(
                 f"tdb.fit cannot resume {what} exactly:\n{causes}"
                 "Or pass exact=False to accept an inexact resume."

@@ -21,7 +21,9 @@ class Validation:
             facts = pipeline.inspect(data)
             data = epoch_counters.on_demand(data)
         self.data = data
-        self.hazards = facts.random_hazards
+        self.hazards = [
+            each.cause for each in facts.hazards if each.is_random and each.snapshot is None
+        ]
         self._stages = facts.stages
         self._counters = epoch_counters.EpochCounters(facts.counters)
         self._stored_counters = epoch_counters.EpochCounters(facts.stored_counters)
