@@ -41,7 +41,7 @@ def test_dropout_normalization_a_schedule_class_weights_and_validation(tmp_path)
         make_model(keras.optimizers.Adam(schedule)),
         shuffled,
         tmp_path,
-        more=lambda: {"validation_data": shuffled().take(1)},
+        more=lambda: {"validation_data": shuffled(), "validation_steps": 1},
         class_weight={0: 1, 1: 3},
     )
     assert run["epochs"] == [0, 1, 2]

@@ -122,6 +122,12 @@ def choose_monitor_direction(callback: keras.callbacks.Callback) -> None:
         callback._set_monitor_op()
 
 
+def restart_validation(model: keras.Model) -> None:
+    """With `validation_steps`, early versions of Keras 3 go on where the last validation ended."""
+    if iterator := getattr(model, "_eval_epoch_iterator", None):
+        iterator._current_iterator = None
+
+
 def wait_for(callbacks: keras.callbacks.CallbackList) -> None:
     """Waits for the `on_train_batch_end` calls that Keras runs in other threads."""
     if hasattr(callbacks, "_flush_futures"):

@@ -114,6 +114,7 @@ class Driver(keras.callbacks.CallbackList):
 
     def on_test_end(self, logs: Logs | None = None) -> None:
         super().on_test_end(logs)
+        _private.restart_validation(self._run.model)
         self._run.validation.note_pass()
 
     def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
