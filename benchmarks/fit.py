@@ -19,7 +19,7 @@ from examples.classifier import augment, build_model
 ROWS = 5_000
 IMAGE_SHAPE = (28, 28, 1)
 CLASSES = 10
-ROUNDS = 7
+ROUNDS = 5
 
 
 class StepTimer(keras.callbacks.Callback):
