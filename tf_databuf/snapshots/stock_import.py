@@ -1,0 +1,205 @@
+"""`tdb.import_snapshot`."""
+
+import hashlib
+import itertools
+import json
+import os
+from typing import Any
+
+import tensorflow as tf
+from absl import logging
+
+from tf_databuf import _tf_private
+from tf_databuf.snapshots import paths, spec_json
+from tf_databuf.snapshots.materializing import materialize
+from tf_databuf.snapshots.stock_folder import OLDER_VERSION, StockFolder, damage
+from tf_databuf.snapshots.stored import Snapshot
+
+_INDEX = tf.TensorSpec([], tf.int64)
+_OUT_OF_SEQUENCE = "a row is missing or repeated at row"
+
+# Shards that shard_func chose may outnumber the descriptors that a process can have.
+_MAX_OPEN_SHARDS = 256
+
+_as_written = tf.autograph.experimental.do_not_convert
+
+
+def import_snapshot(
+    source: paths.PathLike,
+    path: paths.PathLike,
+    element_spec: Any = None,
+    compression: str | None = "AUTO",
+    progress: bool | None = None,
+) -> Snapshot:
+    """Converts what stock tf.data has stored, in its original order, and leaves that untouched.
+
+    A second call reuses the result, and a call that was killed is continued by the next one.
+
+    >>> tf.data.Dataset.from_tensor_slices({"x": [10, 20, 30]}).save("stock")
+    >>> snap = tdb.import_snapshot("stock", "snapshots")
+    >>> len(snap), int(snap[1]["x"])
+    (3, 20)
+
+    Args:
+        source: the path that was given to `Dataset.save`, `Dataset.snapshot` or the older snapshot
+            transformation. If it holds several snapshots, the folder of one.
+        path: the folder in which the result gets a folder of its own.
+        element_spec: that of the stored dataset. Only `Dataset.save` records it.
+        compression: of the result, as for `snapshot`. That of the source is detected.
+        progress: whether to show a progress bar; by default, on a terminal.
+
+    Raises:
+        ValueError: The source is unfinished or ambiguous, or the spec is missing or does not fit.
+        tf.errors.DataLossError: The source is damaged.
+    """
+    if not tf.executing_eagerly():
+        raise RuntimeError("import_snapshot runs eagerly.")
+    stock = StockFolder.find(paths.resolve(source))
+    path = paths.resolve(path)
+    if f"{_real(path)}/".startswith(f"{_real(stock.path)}/"):
+        raise ValueError(f"{path} lies within the source, {stock.path}. Choose another path.")
+    spec = stock.saved_spec() if element_spec is None else element_spec
+    try:
+        with stock.readable() as readable:
+            rows = _rows(readable, spec)
+            snapshot = materialize(rows, path, compression, _key(stock, spec), progress=progress)
+    except tf.errors.OpError as error:
+        raise _explained(error, stock) from None
+    assert snapshot is not None
+    return snapshot
+
+
+def _real(path: str) -> str:
+    return path if paths.is_url(path) else os.path.realpath(path)
+
+
+def _key(stock: StockFolder, spec: Any) -> str:
+    """The record has a random run and a time, so it tells sources apart wherever they are moved."""
+    described = stock.record.SerializeToString() + json.dumps(spec_json.encode(spec)).encode()
+    return f"imported-{hashlib.sha256(described).hexdigest()[:16]}"
+
+
+def _rows(stock: StockFolder, spec: Any) -> tf.data.Dataset:
+    if spec is None:
+        raise ValueError(
+            f"{stock.path} does not record how its rows are nested and shaped. Pass element_spec, "
+            f"that of the dataset that was stored. {_contents(stock)}"
+        )
+    if not all(isinstance(leaf, tf.TypeSpec) for leaf in _tf_private.data_nest.flatten(spec)):
+        raise TypeError(f"element_spec must be tf.TypeSpecs in tuples and dicts, not {spec!r}.")
+    dtypes = [component.dtype for component in _tf_private.component_specs(spec)]
+    if stock.dtypes == dtypes:
+        if len(stock.shards) > 1:
+            logging.warning(
+                "%s does not record the order of rows across its %d shards. They take turns.",
+                stock.path,
+                len(stock.shards),
+            )
+        rows = _read(stock, spec, _MAX_OPEN_SHARDS)
+    elif stock.dtypes == [tf.int64, *dtypes] and _may_be_indexed(stock):
+        # Row i went to shard i % n, so taking turns restores the order, and the index proves it.
+        rows = _read(stock, (_INDEX, spec), len(stock.shards)).enumerate().map(_without_index)
+    else:
+        raise ValueError(
+            f"element_spec has the dtypes {_names(dtypes)}, which do not fit {stock.path}. "
+            f"{_contents(stock)}"
+        )
+    count = stock.record.num_elements
+    return rows.apply(tf.data.experimental.assert_cardinality(count)) if count > 0 else rows
+
+
+def _read(stock: StockFolder, spec: Any, open_shards: int) -> tf.data.Dataset:
+    """A row of each shard in turn.
+
+    `Dataset.load` would not do: its order depends on the number of CPUs, and it ends a shard at the
+    first checkpoint interval in which that got no row.
+    """
+    components = _tf_private.component_specs(spec)
+    attributes = {
+        "compression": stock.compression() if stock.shards else "",
+        "output_types": [component.dtype for component in components],
+        "output_shapes": [component.shape for component in components],
+    }
+    older = stock.record.version == OLDER_VERSION
+    files = [file for shard in stock.shards for file in shard]
+    names = tf.constant([os.path.dirname(file) if older else file for file in files], tf.string)
+    starts = tf.constant([0, *itertools.accumulate(map(len, stock.shards))], tf.int64)
+
+    # Files go by number, so that the saved position of a killed import holds no path.
+    @_as_written
+    def read_file(number: tf.Tensor) -> tf.data.Dataset:
+        if older:
+            variant = tf.raw_ops.SnapshotDatasetReader(
+                shard_dir=tf.gather(names, number),
+                start_index=0,
+                version=OLDER_VERSION,
+                **attributes,
+            )
+        else:
+            variant = tf.raw_ops.SnapshotChunkDataset(
+                chunk_file=tf.gather(names, number), **attributes
+            )
+        return tf.data.experimental.from_variant(variant, spec)
+
+    @_as_written
+    def read_shard(shard: tf.Tensor) -> tf.data.Dataset:
+        return tf.data.Dataset.range(starts[shard], starts[shard + 1]).flat_map(read_file)
+
+    return tf.data.Dataset.range(len(stock.shards)).interleave(
+        read_shard, cycle_length=max(min(len(stock.shards), open_shards), 1)
+    )
+
+
+@_as_written
+def _without_index(position: tf.Tensor, indexed: tuple[tf.Tensor, Any]) -> Any:
+    index, row = indexed
+    tf.debugging.Assert(index == position, [_OUT_OF_SEQUENCE, position])
+    return row
+
+
+def _first_row(stock: StockFolder) -> tuple[tf.Tensor, ...]:
+    """Its components as they are stored; none if there are no rows."""
+    spec = tuple(tf.TensorSpec(None, dtype) for dtype in stock.dtypes)
+    return next(iter(_read(stock, spec, 1)), ())
+
+
+def _may_be_indexed(stock: StockFolder) -> bool:
+    """Whether the first component can be the one that `Dataset.snapshot` adds by default."""
+    return (
+        stock.record.version != OLDER_VERSION
+        and stock.saved_spec() is None
+        and stock.dtypes[:1] == [tf.int64]
+        and len(stock.dtypes) > 1
+        and all(index.shape == [] for index in _first_row(stock)[:1])
+    )
+
+
+def _contents(stock: StockFolder) -> str:
+    text = f"It stores the dtypes {_names(stock.dtypes)}"
+    if row := _first_row(stock):
+        text += f", and its first row has the shapes {[tuple(part.shape) for part in row]}"
+    if _may_be_indexed(stock):
+        text += ". Leave out the first int64, which is stock's index, unless shard_func was given"
+    if tf.variant in stock.dtypes:
+        text += ". A variant is a sparse or ragged tensor"
+    return f"{text}."
+
+
+def _names(dtypes: list[tf.DType]) -> str:
+    return f"({', '.join(dtype.name for dtype in dtypes)})"
+
+
+def _explained(error: tf.errors.OpError, stock: StockFolder) -> Exception:
+    """Blames the source for the errors that are its own."""
+    if _OUT_OF_SEQUENCE in error.message:
+        position = error.message.partition(f"{_OUT_OF_SEQUENCE}] [")[2].partition("]")[0]
+        return damage(
+            stock.path,
+            f"{_OUT_OF_SEQUENCE} {position}. Or, if it was written with a shard_func, "
+            "element_spec lacks its first int64.",
+        )
+    if isinstance(error, tf.errors.FailedPreconditionError) and "to contain" in error.message:
+        return damage(stock.path, f"it does not hold its {stock.record.num_elements} rows.")
+    if isinstance(error, tf.errors.DataLossError) and "imported-" not in error.message:
+        return damage(stock.path, error.message)
+    return error
