@@ -9,6 +9,8 @@ WORKERS = 2
 extras = $(if $(filter file,$(origin PYTHON)),$(addprefix .venv/extra-,$(1)))
 scripts = $(shell $(PYTHON) -c "import sysconfig; print(sysconfig.get_path('scripts'))")
 cxx_files = $(shell find kernels tests -name '*.cc' -o -name '*.h')
+# oneDNN announces itself in every process, whatever the log level.
+quiet = TF_CPP_MIN_LOG_LEVEL=3 TF_ENABLE_ONEDNN_OPTS=0
 
 .NOTPARALLEL:
 .PHONY: help demo test lint format bench fuzz kernels
@@ -18,7 +20,7 @@ help:
 
 ## make demo [IMAGES=folder]    snapshot, train, kill, resume, and compare the weights
 demo: $(call extras,examples) kernels
-	$(PYTHON) -m examples.kill_and_resume $(if $(IMAGES),--images="$$IMAGES")
+	$(quiet) $(PYTHON) -m examples.kill_and_resume $(if $(IMAGES),--images="$$IMAGES")
 
 ## make test [ARGS='-k name']   the Python and C++ tests, the doctests and the code in the docs
 test: $(call extras,dev examples) kernels
@@ -47,7 +49,7 @@ fuzz: $(call extras,dev)
 	$(PYTHON) -m tests.kernels.fuzz.run $(ARGS)
 
 kernels:
-	TF_CPP_MIN_LOG_LEVEL=3 $(PYTHON) -c "import tf_databuf; tf_databuf.load_ops()"
+	$(quiet) $(PYTHON) -c "import tf_databuf; tf_databuf.load_ops()"
 
 .venv/ready:
 	$(BASE_PYTHON) -m venv .venv
