@@ -86,8 +86,9 @@ absl::StatusOr<tf::Tensor> AllocateTensor(tf::Allocator* allocator, tf::DataType
 // Lays the rows of one column into its output, wherever they come from.
 class Gatherer::Assembly {
  public:
-  Assembly(const Output& output, const RowShapes& shapes, RowCopier copy, tf::Allocator* allocator)
-      : output_(output), shapes_(shapes), copy_(copy), allocator_(allocator) {}
+  Assembly(const Output& output, const RowShapes& shapes, RowCopier copy, tf::Allocator* allocator,
+           Executor& executor)
+      : output_(output), shapes_(shapes), copy_(copy), allocator_(allocator), executor_(executor) {}
 
   absl::Status AppendTo(std::vector<tf::Tensor>* out) const {
     TDB_ASSIGN_OR_RETURN(std::vector<int64_t> shape, SlotShape());
@@ -169,7 +170,7 @@ class Gatherer::Assembly {
     constexpr int kTypicalStringBytes = 256;
     const int width =
         output_.declared.holds_strings() ? kTypicalStringBytes : output_.declared.width;
-    return CopyInParallel(SharedExecutor(), shapes_.size(), target.NumElements() * width,
+    return CopyInParallel(executor_, shapes_.size(), target.NumElements() * width,
                           [work](int64_t begin, int64_t end) {
                             for (int64_t i = begin; i < end; ++i) TDB_RETURN_IF_ERROR(work(i));
                             return absl::OkStatus();
@@ -180,6 +181,7 @@ class Gatherer::Assembly {
   const RowShapes& shapes_;
   const RowCopier copy_;
   tf::Allocator* const allocator_;
+  Executor& executor_;
 };
 
 absl::StatusOr<Gatherer> Gatherer::Create(const Schema& schema, std::vector<OutputColumn> outputs) {
@@ -241,14 +243,15 @@ absl::Status Gatherer::Gather(Table& table, absl::Span<const int64_t> rows,
       shape.insert(shape.end(), output.declared.shape->begin(), output.declared.shape->end());
       TDB_ASSIGN_OR_RETURN(out->emplace_back(), AllocateTensor(allocator, output.dtype, shape));
       TDB_RETURN_IF_ERROR(
-          selection.CopyFixed(output.column, ElementsOf<char>(out->back()), SharedExecutor()));
+          selection.CopyFixed(output.column, ElementsOf<char>(out->back()), table.executor()));
       continue;
     }
     TDB_ASSIGN_OR_RETURN(const SelectedColumn cells, selection.Open(output.column));
     const auto copy = [&](int64_t i, tf::Tensor& target, int64_t offset) {
       return CopyStored(cells, output.declared.width, i, target, offset);
     };
-    TDB_RETURN_IF_ERROR(Assembly(output, cells.shapes(), copy, allocator).AppendTo(out));
+    TDB_RETURN_IF_ERROR(
+        Assembly(output, cells.shapes(), copy, allocator, table.executor()).AppendTo(out));
   }
   return selection.CheckFiles();
 }
@@ -269,7 +272,7 @@ absl::Status Gatherer::Stack(const std::vector<std::vector<tf::Tensor>>& rows,
       CopyElements(source, 0, target, offset, source.NumElements());
       return absl::OkStatus();
     };
-    TDB_RETURN_IF_ERROR(Assembly(output, shapes, copy, allocator).AppendTo(out));
+    TDB_RETURN_IF_ERROR(Assembly(output, shapes, copy, allocator, SharedExecutor()).AppendTo(out));
   }
   return absl::OkStatus();
 }

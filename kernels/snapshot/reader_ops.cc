@@ -107,7 +107,9 @@ class ReaderDataset : public EpochDataset {
     absl::StatusOr<bool> Next(tf::Allocator* allocator, int64_t* position,
                               std::vector<tf::Tensor>* out) override {
       const bool whole = dataset_.stored_shard_ < 0;
-      if (whole) order_.LookAhead(*position, [this](RowRange rows) { table_->Prefetch(rows); });
+      if (whole)
+        order_.LookAhead(*position, table_->prefetch_bytes(),
+                         [this](RowRange rows) { table_->Prefetch(rows); });
       if (!order_.Next(position, &rows_)) return false;
       if (!whole) {
         for (int64_t& row : rows_) row = dataset_.PlaceInStoredShard(row);

@@ -82,10 +82,18 @@ absl::Status SnapshotDataset::ConfigureStorage(tf::OpKernelContext* ctx) {
   TDB_ASSIGN_OR_RETURN(const Json::Value policy, JsonAttr(node, "policy"));
   TDB_ASSIGN_OR_RETURN(policy_, ParsePolicy(policy));
   write_root_ = AsString(Member(policy, "write_path")).value_or(read_root_);
+  const auto limit = [&policy](const char* name) {
+    return std::clamp<int64_t>(AsInteger(Member(policy, name)).value_or(0), 0, 1 << 20);
+  };
+  encoding_.max_threads = limit("writer_threads");
+  encoding_.max_blocks = limit("writer_blocks");
+  table_options_.max_threads = limit("reader_threads");
+  if (const int64_t blocks = limit("reader_blocks"))
+    table_options_.cache_bytes = blocks * kBlockBytes;
 
   std::string compression;
   TDB_RETURN_IF_ERROR(tf::GetNodeAttr(node, "compression", &compression));
-  TDB_ASSIGN_OR_RETURN(compression_, ParseCompression(compression));
+  TDB_ASSIGN_OR_RETURN(encoding_.compression, ParseCompression(compression));
   TDB_ASSIGN_OR_RETURN(description_.schema, SchemaOf(node, row_dtypes()));
   TDB_ASSIGN_OR_RETURN(description_.element_spec, JsonAttr(node, "element_spec"));
   return absl::OkStatus();
@@ -153,7 +161,7 @@ absl::StatusOr<SnapshotDataset::Location> SnapshotDataset::Locate(
 absl::StatusOr<std::shared_ptr<Table>> SnapshotDataset::FindFinished(
     const Location& location) const {
   TDB_ASSIGN_OR_RETURN(std::shared_ptr<Table> table,
-                       shelf_->Find(JoinPath(read_root_, location.key.name)));
+                       shelf_->Find(JoinPath(read_root_, location.key.name), table_options_));
   if (table != nullptr && (!table->schema().Matches(description_.schema) ||
                            table->metadata().element_spec != description_.element_spec)) {
     return absl::InvalidArgumentError(absl::StrCat(
@@ -176,7 +184,7 @@ DraftOptions SnapshotDataset::DraftOptionsAt(const Location& location) const {
           ExecutorFor(location.folder),
           *policy_,
           location.folder,
-          compression_,
+          encoding_,
           input_->Cardinality(data::CardinalityOptions())};
 }
 

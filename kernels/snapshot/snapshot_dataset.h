@@ -92,7 +92,8 @@ class SnapshotDataset : public RecipeDataset {
   std::string read_root_;
   std::string write_root_;
   Metadata description_;  // The schema and the element spec.
-  Compression compression_ = Compression::kAuto;
+  EncodingOptions encoding_;
+  TableOptions table_options_;
   std::unique_ptr<const Policy> policy_;
   std::shared_ptr<Shelf> shelf_;
 

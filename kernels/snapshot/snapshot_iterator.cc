@@ -155,7 +155,8 @@ class SnapshotIterator : public data::DatasetIterator<SnapshotDataset> {
   absl::Status NextFromTable(data::IteratorContext* ctx, std::vector<tf::Tensor>* out, bool* end)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     const int64_t before = position_;
-    order_->LookAhead(position_, [&table = *table_](RowRange rows) { table.Prefetch(rows); });
+    order_->LookAhead(position_, table_->prefetch_bytes(),
+                      [&table = *table_](RowRange rows) { table.Prefetch(rows); });
     *end = !order_->Next(&position_, &rows_);
     if (*end) return absl::OkStatus();
     const absl::Status status =

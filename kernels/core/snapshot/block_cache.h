@@ -33,6 +33,8 @@ class BlockCache {
 
   explicit BlockCache(int64_t capacity) : capacity_(capacity) {}
 
+  int64_t capacity() const { return capacity_; }
+
   // Null if the block is not there yet.
   std::shared_ptr<const LoadedBlock> Find(int64_t key);
 

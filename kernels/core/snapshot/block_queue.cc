@@ -4,10 +4,12 @@
 
 namespace tf_databuf {
 
-BlockQueue::BlockQueue(Executor& executor, Compression compression)
-    : executor_(executor),
-      compression_(compression),
-      max_bytes_(std::clamp(2 * executor.num_threads(), 16, 128) * kBlockBytes) {}
+BlockQueue::BlockQueue(Executor& executor, const EncodingOptions& options)
+    : executor_(executor, options.max_threads),
+      compression_(options.compression),
+      max_bytes_(kBlockBytes * (options.max_blocks > 0
+                                    ? std::min(options.max_blocks, kMaxBlockRows)
+                                    : std::clamp(2 * executor_.num_threads(), 16, 128))) {}
 
 BlockQueue::~BlockQueue() {
   {

@@ -12,8 +12,15 @@
 #include "kernels/core/executor.h"
 #include "kernels/core/mutex.h"
 #include "kernels/core/snapshot/block_builder.h"
+#include "kernels/core/throttle.h"
 
 namespace tf_databuf {
+
+struct EncodingOptions {
+  Compression compression = Compression::kAuto;
+  int64_t max_threads = 0;  // By default, all of the executor's.
+  int64_t max_blocks = 0;  // That may be in the queue. By default, enough to keep the threads busy.
+};
 
 // For one calling thread. Each method gives the first error of any `store` so far; after one,
 // nothing more is stored.
@@ -22,7 +29,7 @@ class BlockQueue {
   // Called on some thread, one at a time, in the order of Push().
   using Store = std::function<absl::Status(const EncodedBlock&)>;
 
-  BlockQueue(Executor& executor, Compression compression);
+  BlockQueue(Executor& executor, const EncodingOptions& options);
 
   // Drops the blocks that wait, and waits for those that are being worked on.
   ~BlockQueue();
@@ -45,7 +52,7 @@ class BlockQueue {
   void Work(Job& job);
   bool failed();
 
-  Executor& executor_;
+  Throttle executor_;
   const Compression compression_;
   const int64_t max_bytes_;
   Mutex mutex_;

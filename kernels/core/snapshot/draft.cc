@@ -63,10 +63,9 @@ Draft::~Draft() {
 }
 
 void Draft::StartWriter() {
-  writer_.emplace(site_.files, options_.executor, site_.folder, site_.run, metadata_.schema,
-                  options_.compression,
-                  options_.policy.LayoutAt(site_, metadata_, options_.expected_rows),
-                  metadata_.contents);
+  writer_.emplace(
+      site_.files, options_.executor, site_.folder, site_.run, metadata_.schema, options_.encoding,
+      options_.policy.LayoutAt(site_, metadata_, options_.expected_rows), metadata_.contents);
 }
 
 absl::Status Draft::Append(Row row, int64_t shard_value) {

@@ -19,7 +19,7 @@ struct DraftOptions {
   Executor& executor;
   const Policy& policy;
   std::string folder;
-  Compression compression = Compression::kAuto;
+  EncodingOptions encoding;
   int64_t expected_rows = -1;
 };
 

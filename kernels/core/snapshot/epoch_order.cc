@@ -10,7 +10,6 @@ namespace {
 
 constexpr int64_t kMaxBatchSize = int64_t{1} << 40;
 constexpr int64_t kMaxReaders = 1 << 20;
-constexpr int64_t kBlocksAhead = 32;
 
 }  // namespace
 
@@ -31,6 +30,7 @@ absl::Status ReadOptions::Validate() const {
 EpochOrder::EpochOrder(const ReadOptions& options, int64_t rows, int64_t bytes, int64_t epoch)
     : options_(options),
       rows_(rows),
+      row_bytes_(bytes / std::max<int64_t>(rows, 1) + 1),
       rows_per_block_(RowsIn(kBlockBytes, rows, bytes)),
       seed_key_(Derive(Derive(options.seed, epoch), ~uint64_t{0} >> 1)) {
   if (!options.shuffle) return;
@@ -58,8 +58,9 @@ bool EpochOrder::Next(int64_t* position, std::vector<int64_t>* rows) {
   return true;
 }
 
-void EpochOrder::LookAhead(int64_t position, absl::FunctionRef<void(RowRange)> upcoming) {
-  if (permutation_) return;
+void EpochOrder::LookAhead(int64_t position, int64_t bytes,
+                           absl::FunctionRef<void(RowRange)> upcoming) {
+  if (permutation_ || position >= rows_) return;
   horizon_ = std::max(horizon_, position);
   if (windowed_) {
     const int64_t limit = std::min(rows_, position + windowed_->window_rows());
@@ -71,12 +72,12 @@ void EpochOrder::LookAhead(int64_t position, absl::FunctionRef<void(RowRange)> u
   }
   // Where a batch fills blocks, the other shards' batches can be left out.
   const bool own_only = options_.num_shards > 1 && options_.batch_size >= rows_per_block_;
-  const int64_t ahead = kBlocksAhead * rows_per_block_ * (own_only ? options_.num_shards : 1);
-  while (horizon_ < std::min(rows_, position + ahead)) {
+  const int64_t ahead = bytes / row_bytes_ * (own_only ? options_.num_shards : 1);
+  const int64_t step = own_only ? options_.step_size() : rows_per_block_;
+  for (; horizon_ < rows_ && horizon_ + step <= position + ahead; horizon_ += step) {
     const int64_t first = horizon_ + (own_only ? options_.shard_index * options_.batch_size : 0);
     const int64_t count = own_only ? options_.batch_size : rows_per_block_;
     if (first < rows_) upcoming({first, std::min(count, rows_ - first)});
-    horizon_ += own_only ? options_.step_size() : rows_per_block_;
   }
 }
 

@@ -44,8 +44,9 @@ class EpochOrder {
   // Gives this shard's rows of the step at `*position` and moves past it; false at the end.
   bool Next(int64_t* position, std::vector<int64_t>* rows);
 
-  // Names rows that this shard takes soon after `position` and that it has not named before.
-  void LookAhead(int64_t position, absl::FunctionRef<void(RowRange)> upcoming);
+  // Names rows that this shard takes soon after `position` and that it has not named before: the
+  // next window of a windowed shuffle, or about `bytes` of rows that come in order.
+  void LookAhead(int64_t position, int64_t bytes, absl::FunctionRef<void(RowRange)> upcoming);
 
   // One of a row's two seeds for stateless random ops.
   int64_t SeedOf(int64_t row, int half) const;
@@ -53,6 +54,7 @@ class EpochOrder {
  private:
   const ReadOptions options_;
   const int64_t rows_;
+  const int64_t row_bytes_;
   const int64_t rows_per_block_;
   const uint64_t seed_key_;
   std::optional<Permutation> permutation_;

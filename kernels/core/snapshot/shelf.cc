@@ -35,7 +35,7 @@ absl::StatusOr<std::shared_ptr<Table>> Shelf::Find(const std::string& folder,
   }
 
   Entry& entry = found->second;
-  const Key key(options.columns, options.cache_bytes, options.shapes_only);
+  const Key key(options.columns, options.cache_bytes, options.shapes_only, options.max_threads);
   if (entry.tables.count(key) == 0 && entry.tables.size() >= kMaxKept) entry.tables.clear();
   std::shared_ptr<Table>& table = entry.tables[key];
   const size_t segments = check == Check::kEveryFile ? std::numeric_limits<size_t>::max() : 4;

@@ -23,15 +23,15 @@ int FindPart(absl::Span<const int64_t> starts, int64_t value) {
 
 Table::Table(FileSystem& files, Executor& executor, std::string folder,
              std::shared_ptr<const Metadata> metadata, std::vector<bool> wanted,
-             int64_t cache_bytes)
+             const TableOptions& options)
     : files_(files),
-      executor_(executor),
+      executor_(executor, options.max_threads),
       folder_(std::move(folder)),
       metadata_(std::move(metadata)),
       wanted_(std::move(wanted)),
       starts_{0},
       segments_(metadata_->contents.segments.size()),
-      cache_(cache_bytes) {
+      cache_(options.cache_bytes) {
   for (const Segment& segment : metadata_->contents.segments) {
     starts_.push_back(starts_.back() + segment.rows);
   }
@@ -54,7 +54,7 @@ absl::StatusOr<std::shared_ptr<Table>> Table::Open(FileSystem& files, Executor& 
     }
   }
   return std::shared_ptr<Table>(new Table(files, executor, std::move(folder), std::move(metadata),
-                                          std::move(wanted), options.cache_bytes));
+                                          std::move(wanted), options));
 }
 
 absl::StatusOr<Selection> Table::Select(absl::Span<const int64_t> rows, Numbering numbering) {

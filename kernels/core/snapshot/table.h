@@ -3,6 +3,7 @@
 #ifndef KERNELS_CORE_SNAPSHOT_TABLE_H_
 #define KERNELS_CORE_SNAPSHOT_TABLE_H_
 
+#include <algorithm>
 #include <atomic>
 #include <cstdint>
 #include <memory>
@@ -19,6 +20,7 @@
 #include "kernels/core/snapshot/metadata.h"
 #include "kernels/core/snapshot/segment_reader.h"
 #include "kernels/core/snapshot/selection.h"
+#include "kernels/core/throttle.h"
 
 namespace tf_databuf {
 
@@ -33,6 +35,7 @@ struct TableOptions {
   std::optional<std::vector<int>> columns;   // The ones that will be read; by default all.
   int64_t cache_bytes = kDefaultCacheBytes;  // For blocks that cannot be read in place.
   bool shapes_only = false;
+  int64_t max_threads = 0;  // By default, all of the executor's.
 };
 
 // Opening reads nothing. A segment's index is read, and a block is checked, when a row first needs
@@ -52,6 +55,13 @@ class Table : public std::enable_shared_from_this<Table> {
   const Metadata& metadata() const { return *metadata_; }
   const Schema& schema() const { return metadata_->schema; }
   int64_t rows() const { return metadata_->contents.rows; }
+
+  Executor& executor() { return executor_; }
+
+  // How far Prefetch() can run ahead without pushing out of the cache what is still needed.
+  int64_t prefetch_bytes() const {
+    return std::min(cache_.capacity(), TableOptions::kDefaultCacheBytes) / 8;
+  }
 
   // A row that does not exist is InvalidArgument.
   absl::StatusOr<Selection> Select(absl::Span<const int64_t> rows,
@@ -90,7 +100,8 @@ class Table : public std::enable_shared_from_this<Table> {
   };
 
   Table(FileSystem& files, Executor& executor, std::string folder,
-        std::shared_ptr<const Metadata> metadata, std::vector<bool> wanted, int64_t cache_bytes);
+        std::shared_ptr<const Metadata> metadata, std::vector<bool> wanted,
+        const TableOptions& options);
 
   absl::StatusOr<OpenSegment*> GetSegment(int number);
   absl::Status OpenSegmentsOf(absl::Span<const int64_t> rows);
@@ -99,7 +110,7 @@ class Table : public std::enable_shared_from_this<Table> {
   void PrefetchNow(RowRange rows);
 
   FileSystem& files_;
-  Executor& executor_;
+  Throttle executor_;
   const std::string folder_;
   const std::shared_ptr<const Metadata> metadata_;
   const std::vector<bool> wanted_;  // By chunk.

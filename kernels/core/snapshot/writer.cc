@@ -18,8 +18,8 @@ constexpr size_t kMaxOrderedRows = 4 << 20;
 }  // namespace
 
 Writer::Writer(FileSystem& files, Executor& executor, const std::string& folder,
-               const std::string& run, const Schema& schema, Compression compression, Layout layout,
-               Contents contents)
+               const std::string& run, const Schema& schema, const EncodingOptions& encoding,
+               Layout layout, Contents contents)
     : schema_(schema),
       layout_(std::move(layout)),
       block_bytes_(std::min(kBlockBytes, layout_.segment_bytes.value_or(kBlockBytes))),
@@ -27,7 +27,7 @@ Writer::Writer(FileSystem& files, Executor& executor, const std::string& folder,
       contents_(std::move(contents)),
       block_(schema),
       segments_(files, folder, run, schema, layout_.namer, std::exchange(contents_.segments, {})),
-      queue_(executor, compression) {
+      queue_(executor, encoding) {
   for (size_t i = 0; layout_.shard_per_row && i < contents_.shards.size(); ++i) {
     shards_.emplace(contents_.shards[i], Shard{static_cast<int>(i), BlockBuilder(schema)});
   }

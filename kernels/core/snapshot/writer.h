@@ -39,7 +39,7 @@ class Writer {
   // Continues after `contents`, which needs a shard unless rows name theirs. `files`, `executor`
   // and `schema` must outlive the writer.
   Writer(FileSystem& files, Executor& executor, const std::string& folder, const std::string& run,
-         const Schema& schema, Compression compression, Layout layout, Contents contents);
+         const Schema& schema, const EncodingOptions& encoding, Layout layout, Contents contents);
 
   // Creates the first file now. Only before the first Append().
   absl::Status Touch() { return segments_.Touch(NextShard()); }
