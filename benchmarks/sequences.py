@@ -38,7 +38,28 @@ def stock_step(session: v1.Session) -> Callable[[], object]:
         return session.make_callable(barrier.take_many(ROWS)[0].op)
 
 
-def saver_step(session: v1.Session, segments: int, waiting: int = 0) -> Callable[[], object]:
+def stock_step_from_python(session: v1.Session) -> Callable[[], object]:
+    """Feeds each component in a run of its own, and fetches the batch in a third."""
+    shapes = [(NUM_UNROLL, FEATURES), (STATE,)]
+    barrier = data_flow_ops.Barrier([tf.float32] * 2, shapes)
+    keys = [str(row) for row in range(ROWS)]
+    inserts = []
+    for i, shape in enumerate(shapes):
+        fed = v1.placeholder(tf.float32, (ROWS, *shape))
+        inserts.append((barrier.insert_many(i, keys, fed), {fed: np.ones(fed.shape, np.float32)}))
+    values = barrier.take_many(ROWS)[2]
+
+    def step() -> None:
+        for insert, feed in inserts:
+            session.run(insert, feed)
+        session.run(values)
+
+    return step
+
+
+def saver_step(
+    session: v1.Session, segments: int, waiting: int = 0, fetch: bool = False
+) -> Callable[[], object]:
     """Takes a batch and saves its state, with `waiting` more sequences in line."""
     key, steps = v1.placeholder(tf.string, []), v1.placeholder(tf.int32, [])
     sequences = {"x": tf.ones([steps, FEATURES])}
@@ -48,7 +69,10 @@ def saver_step(session: v1.Session, segments: int, waiting: int = 0) -> Callable
     for number, size in enumerate([segments] * ROWS + [1] * waiting):
         session.run(saver.prefetch_op, {key: str(number), steps: size * NUM_UNROLL})
     batch = saver.next_batch
-    return session.make_callable(batch.save_state("h", batch.state("h") + 1))
+    save = batch.save_state("h", batch.state("h") + 1)
+    if fetch:
+        return lambda: session.run([batch.sequences["x"], batch.state("h"), save])
+    return session.make_callable(save)
 
 
 def iterator_step() -> Callable[[], object]:
@@ -76,6 +100,8 @@ def main() -> None:
         steps = {
             "stock": in_session(stock_step),
             "saver": in_session(saver_step, SEGMENTS),
+            "stock from Python": in_session(stock_step_from_python),
+            "saver from Python": in_session(saver_step, SEGMENTS, 0, True),
             "iterator": iterator_step(),
             "10,000 more sequences wait": in_session(saver_step, SEGMENTS, 10_000),
             "sequences are 4 times as long": in_session(saver_step, 4 * SEGMENTS),
@@ -90,14 +116,17 @@ def main() -> None:
         f"A step with {ROWS} rows of ({NUM_UNROLL}, {FEATURES}) floats and a state of {STATE}",
         ["Take and save state", "Ours", "Stock barrier, insert and take", "Speed ratio", "Goal"],
         [
-            compare("SequenceQueueingStateSaver, in a session", "saver", "stock", "4x"),
+            compare("State saver, data stays in the session", "saver", "stock", "4x"),
+            compare(
+                "State saver, driven from Python", "saver from Python", "stock from Python", "4x"
+            ),
             compare("batch_sequences_with_states, in tf.function", "iterator", "stock", "none"),
         ],
     )
     print_table(
         "The state saver's step under load",
         ["Load", "With it", "Without", "Speed ratio", "Goal"],
-        [compare(load, load, "saver", "1x") for load in list(steps)[3:]],
+        [compare(load, load, "saver", "1x") for load in list(steps)[-2:]],
     )
 
 
