@@ -108,6 +108,7 @@ CHANGES = {
     "assertion": lambda k: (
         numbers().map(lambda x: (tf.assert_less(x, np.int64(k)), x)[1]).ignore_errors()
     ),
+    "cycle length": lambda k: numbers().interleave(Dataset.range, k),
     "captured dataset": lambda k: capturing(Dataset.range(k)),
     "datasets as elements": lambda k: Dataset.from_tensor_slices(
         [numbers(), Dataset.range(k)]
@@ -160,7 +161,7 @@ def in_either_order(k):
 
 
 def calls(k):
-    return {"num_parallel_calls": (None, 3)[k - 1]}
+    return {"num_parallel_calls": (None, 2)[k - 1]}
 
 
 SAME = {
@@ -168,6 +169,9 @@ SAME = {
     "parallel map": lambda k: numbers().map(tf.negative, **calls(k)),
     "parallel batch": lambda k: numbers().batch(2, **calls(k)),
     "parallel interleave": lambda k: numbers().interleave(Dataset.range, 2, **calls(k)),
+    "autotuned interleave": lambda k: numbers().interleave(
+        Dataset.range, 3, num_parallel_calls=(None, tf.data.AUTOTUNE)[k - 1]
+    ),
     "prefetch": lambda k: numbers().prefetch(4) if k == 1 else numbers(),
     "options": lambda k: numbers().with_options(tf.data.Options()) if k == 1 else numbers(),
     "print": lambda k: numbers().map(lambda x: (k == 1 and tf.print(end=""), x)[1]),
@@ -244,13 +248,17 @@ def test_key_is_the_same_in_another_process_after_unrelated_functions():
 Pair = collections.namedtuple("Pair", "x y")
 
 GOLDEN = {
-    "G0": numbers,
-    "G1": lambda: adding(3).batch(2),
-    "G2": lambda: shuffled(7).take(3),
-    "G3": lambda: Dataset.from_tensor_slices({"a": Pair([1.5], ["text"])}),
-    "G4": lambda: adding(tf.Variable(np.int64(4))),
-    "G5": lambda: looking_up(static_table([1, 2], [3, 4])),
-    "G6": lambda: numbers().interleave(Dataset.range, 2).filter(lambda x: x > 1),
+    "1088fa3d7273ab41977e-000000000000": numbers,
+    "ba5dc6e3e4a89b341057-000000000000": lambda: adding(3).batch(2),
+    "807719f66ed6d236bf4c-000000000000": lambda: shuffled(7).take(3),
+    "e4dbc5888e865212fb5a-000000000000": lambda: Dataset.from_tensor_slices(
+        {"a": Pair([1.5], ["text"])}
+    ),
+    "e13c3f09e694e585a68b-000000000000": lambda: adding(tf.Variable(np.int64(4))),
+    "ed59aaadeadaa4aab1a5-000000000000": lambda: looking_up(static_table([1, 2], [3, 4])),
+    "f80561d8b9a7639871c1-000000000000": lambda: (
+        numbers().interleave(Dataset.range, 2).filter(lambda x: x > 1)
+    ),
 }
 
 
@@ -263,7 +271,7 @@ def test_golden_keys():
 def test_golden_key_of_python_code():
     scope = {}
     exec("def rows():\n for i in range(3): yield i / 2", scope)
-    assert key_of(generated(scope["rows"])) == "G7"
+    assert key_of(generated(scope["rows"])) == "9fd262425ef8801c7048-000000000000"
 
 
 def test_three_gigabytes_of_constants():
@@ -271,7 +279,7 @@ def test_three_gigabytes_of_constants():
         dataset = Dataset.from_tensor_slices(tf.zeros([3 << 10, 1 << 20], tf.uint8))
         return key_of(dataset.take(2))
 
-    assert in_new_process(write) == "G8"
+    assert in_new_process(write) == "bb253085823d0784f5e3-000000000000"
 
 
 def test_variable_is_read_at_the_first_element_and_its_change_is_logged(tmp_path, capfd):
@@ -293,6 +301,14 @@ def test_variable_that_changes_during_the_pass_stops_the_commit(tmp_path):
     with pytest.raises(tf.errors.FailedPreconditionError, match="variable scale changed"):
         list(rows)
     assert not list(tmp_path.glob("*/snapshot.metadata"))
+
+
+def test_a_random_layer_that_advances_its_state_is_written_once(tmp_path):
+    flip = keras.layers.RandomFlip(seed=1)
+    images = Dataset.from_tensor_slices(np.arange(32.0).reshape(8, 2, 2, 1)).map(flip)
+    passes = list(images.apply(tdb.snapshot(tmp_path)).repeat(3).batch(8).as_numpy_iterator())
+    assert np.array_equal(passes[0], passes[1]) and np.array_equal(passes[0], passes[2])
+    assert len(list(tmp_path.iterdir())) == 1
 
 
 def test_a_counter_that_no_row_depends_on_is_not_in_the_key(tmp_path):
@@ -324,7 +340,7 @@ def test_the_log_names_the_python_function(tmp_path, capfd):
             yield k
 
         assert run(generated(rows), tmp_path) == [k]
-    assert ": the Python function rows or a value that it uses changed." in capfd.readouterr().err
+    assert ": the Python function rows or a value that it uses changed" in capfd.readouterr().err
 
 
 def test_what_cannot_be_hashed_is_named_and_a_key_name_serves(tmp_path):

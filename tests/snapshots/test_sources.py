@@ -111,6 +111,14 @@ def test_touched_copied_and_missing_files_are_not_stale(tmp_path, files):
         assert reuses()
 
 
+def test_golden_key_of_sources(tmp_path, files, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert (
+        os.path.basename(tdb.materialize(lines(["a.txt", "b.txt"]), "s").path)
+        == "a60a401fc8bada6585bd-c9a4b1a61b3d"
+    )
+
+
 def test_a_missing_file_hides_no_change_in_another(tmp_path, files):
     run(lines(files), tmp_path / "s")
     files[0].write_text("z")

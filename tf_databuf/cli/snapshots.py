@@ -42,7 +42,7 @@ def _info_lines(data: dict[str, Any]) -> Iterator[str]:
     yield f"{data['path']}: {data['rows']:,} rows, {size(data['bytes'])}"
     yield from (f"Element spec: {data['element_spec']}", "")
     columns = [
-        (c["name"], c["dtype"], c["shape"], size(c["bytes"]), ", ".join(c["codecs"]))
+        (c["name"] or "-", c["dtype"], c["shape"], size(c["bytes"]), ", ".join(c["codecs"]))
         for c in data["columns"]
     ]
     yield from table([("COLUMN", "DTYPE", "SHAPE", "SIZE", "CODECS"), *columns], right=(3,))

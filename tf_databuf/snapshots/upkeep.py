@@ -14,14 +14,18 @@ from tf_databuf.snapshots.stored import Snapshot
 
 _MAX_VALUES_SHOWN = 8
 _MAX_BYTES_SHOWN = 80
+_PYTHON_DTYPES = {"half": "float16", "float": "float32", "double": "float64"}
 
 
 def describe(folder: str, num_rows: int) -> dict[str, Any]:
     """A finished snapshot's spec, columns, sources and, cut short, its first rows."""
     snapshot = Snapshot.open(folder)
+    storage = _ask(load_ops().databuf_describe_storage, os.fsencode(folder))
+    for column in storage["columns"]:
+        column["dtype"] = _PYTHON_DTYPES.get(column["dtype"], column["dtype"])
     return {
         "element_spec": repr(snapshot.element_spec),
-        **_ask(load_ops().databuf_describe_storage, os.fsencode(folder)),
+        **storage,
         "first_rows": [_preview(snapshot[i]) for i in range(min(num_rows, len(snapshot)))],
     }
 

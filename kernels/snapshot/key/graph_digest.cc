@@ -19,12 +19,16 @@ namespace {
 namespace tf = ::tensorflow;
 using Kind = PipelineNode::Kind;
 
+bool IsConstant(const PipelineValue& value, int64_t number) {
+  const tf::Tensor& tensor = value.node->tensor;
+  return tensor.dtype() == tf::DT_INT64 && tensor.dims() == 0 &&
+         tensor.scalar<int64_t>()() == number;
+}
+
 // Whether `node` is a snapshot that yields its input's rows one by one and in order.
 bool IsPlainSnapshot(const PipelineNode& node) {
   if (node.op != "DatabufSnapshotDataset" || !node.bodies.empty()) return false;
-  const tf::Tensor& batch_size = node.InputsNamed("batch_size")[0].node->tensor;
-  return batch_size.dtype() == tf::DT_INT64 && batch_size.dims() == 0 &&
-         batch_size.scalar<int64_t>()() == 0;
+  return IsConstant(node.InputsNamed("batch_size")[0], 0);
 }
 
 // For each node, whether the order of its rows decides which rows or values are stored.

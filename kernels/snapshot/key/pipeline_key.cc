@@ -1,6 +1,7 @@
 #include "kernels/snapshot/key/pipeline_key.h"
 
 #include <algorithm>
+#include <map>
 #include <optional>
 #include <set>
 
@@ -9,6 +10,7 @@
 #include "kernels/core/key/digest.h"
 #include "kernels/core/key/ingredients.h"
 #include "kernels/core/key/sources.h"
+#include "kernels/core/mutex.h"
 #include "kernels/core/snapshot/metadata.h"
 #include "kernels/core/status.h"
 #include "kernels/snapshot/environment.h"
@@ -56,6 +58,7 @@ absl::Status Hash(const PipelineGraph& graph, PythonCode python, Json::Value& su
     TDB_ASSIGN_OR_RETURN(const std::string label, ResourceLabel(HandleIn(resource.handle)));
     ingredients.resources.push_back({Printable(label)});
     summary["written"].append(resource.written);
+    if (resource.written) summary["random_op"] = "the op that updates " + Printable(label);
     tensors.push_back(resource.handle);
   }
   summary["ingredients"] = ingredients.ToJson();
@@ -65,6 +68,31 @@ absl::Status Hash(const PipelineGraph& graph, PythonCode python, Json::Value& su
 absl::StatusOr<SourceScan> Scan(const std::vector<std::string>& names) {
   return SourceScan::Of(names, FileSystemFor, ExecutorFor(names.empty() ? "" : names[0]));
 }
+
+// A pipeline that advances a variable, such as a random generator's state, has another key after
+// its pass than before. Unless this process links the two, every epoch is written anew.
+class Outcomes {
+ public:
+  static Outcomes& Get() {
+    static Outcomes* const outcomes = new Outcomes;
+    return *outcomes;
+  }
+
+  void Note(const std::string& start, const std::string& end) {
+    MutexLock lock(mutex_);
+    starts_[end] = start;
+  }
+
+  std::optional<std::string> StartOf(const std::string& end) {
+    MutexLock lock(mutex_);
+    const auto found = starts_.find(end);
+    return found == starts_.end() ? std::nullopt : std::make_optional(found->second);
+  }
+
+ private:
+  Mutex mutex_;
+  std::map<std::string, std::string> starts_ ABSL_GUARDED_BY(mutex_);
+};
 
 struct Finished {
   std::string name;
@@ -197,11 +225,13 @@ absl::StatusOr<ResolvedKey> PipelineKey::Resolve(tf::data::IteratorContext* ctx,
                                                  bool check_sources) const {
   std::vector<std::string> files;
   TDB_ASSIGN_OR_RETURN(Ingredients now, parts_->Look(ctx, files));
-  const std::string prefix = now.PipelinePart() + "-";
   TDB_ASSIGN_OR_RETURN(SourceScan scan, Scan(check_sources ? files : std::vector<std::string>()));
-  if (!files.empty()) {
+  std::vector<std::string> pipelines;
+  if (auto before = Outcomes::Get().StartOf(now.PipelinePart())) pipelines.push_back(*before);
+  if (!files.empty()) pipelines.push_back(now.PipelinePart());
+  for (const std::string& pipeline : pipelines) {
     absl::Status unreadable;
-    TDB_ASSIGN_OR_RETURN(auto candidates, FinishedSnapshots(root, prefix, unreadable));
+    TDB_ASSIGN_OR_RETURN(auto candidates, FinishedSnapshots(root, pipeline + "-", unreadable));
     for (Finished& candidate : candidates) {
       Ingredients then = Ingredients::FromJson(candidate.ingredients);
       if (!then.sources) then.sources.emplace();
@@ -214,7 +244,7 @@ absl::StatusOr<ResolvedKey> PipelineKey::Resolve(tf::data::IteratorContext* ctx,
   if (check_sources) {
     TDB_ASSIGN_OR_RETURN(now.sources, scan.Record());
   }
-  return ResolvedKey{prefix + now.SourcesPart(), now.ToJson()};
+  return ResolvedKey{absl::StrCat(now.PipelinePart(), "-", now.SourcesPart()), now.ToJson()};
 }
 
 absl::Status PipelineKey::Confirm(tf::data::IteratorContext* ctx,
@@ -222,6 +252,7 @@ absl::Status PipelineKey::Confirm(tf::data::IteratorContext* ctx,
   const Ingredients then = Ingredients::FromJson(ingredients);
   std::vector<std::string> files;
   TDB_ASSIGN_OR_RETURN(Ingredients now, parts_->Look(ctx, files));
+  const std::string outcome = now.PipelinePart();
   for (size_t i = 0; i < std::min(now.resources.size(), then.resources.size()); ++i) {
     if (parts_->written[i]) now.resources[i] = then.resources[i];
   }
@@ -238,6 +269,7 @@ absl::Status PipelineKey::Confirm(tf::data::IteratorContext* ctx,
         absl::StrCat("While the snapshot was being written, ", line,
                      ", so its rows may be a mixture and are not kept. Run it again."));
   }
+  if (outcome != then.PipelinePart()) Outcomes::Get().Note(then.PipelinePart(), outcome);
   if (then.sources && !parts_->untracked_op.empty()) {
     LOG(WARNING) << "The snapshot will not notice changes to some of the files that "
                  << parts_->untracked_op << " reads, because their names are computed as the "

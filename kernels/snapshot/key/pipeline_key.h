@@ -49,7 +49,8 @@ class PipelineKey {
   absl::Status Confirm(tensorflow::data::IteratorContext* ctx,
                        const Json::Value& ingredients) const;
 
-  // A random op in a function of the input whose state no checkpoint holds, or "".
+  // An op in a function of the input, such as a random one, whose state no iterator's checkpoint
+  // holds, or "".
   std::string RandomOp() const;
 
   // The pipeline's GraphDef as text, without the values of large constants.
