@@ -15,8 +15,8 @@ from benchmarks.workloads import WORKLOADS, drain
 
 BATCH_TOKENS = 8192
 STOCK_BUCKETS = 32
-EPOCHS = 10  # Of ours in one timed call, so that the call's own cost is small on both sides.
-STOCK_ROWS = 50_000
+EPOCHS = 5  # Of ours in one timed call, so that the call's own cost is small on both sides.
+STOCK_ROWS = 20_000
 PLANNED_ROWS = 10_000_000
 
 

@@ -57,7 +57,7 @@ def build_model(data: PreparedData) -> keras.Model:
     target_words = layers.Embedding(len(data.target_vocabulary), WIDTH)(target)
     is_word = keras.ops.not_equal(source, Vocabulary.PAD)
     encoder = layers.GRU(WIDTH, return_sequences=True, return_state=True)
-    encoded, state = encoder(source_words, mask=is_word)
+    encoded, state = encoder(source_words)
     decoded = layers.GRU(WIDTH, return_sequences=True)(target_words, initial_state=state)
     context = layers.Attention()([decoded, encoded], mask=[None, is_word])
     features = layers.Dropout(0.1)(layers.Concatenate()([decoded, context]))
