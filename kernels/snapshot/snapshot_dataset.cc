@@ -199,6 +199,8 @@ absl::StatusOr<std::unique_ptr<Draft>> SnapshotDataset::BeginDraft(const Locatio
   TDB_ASSIGN_OR_RETURN(std::unique_ptr<Draft> draft, Draft::Begin(options, std::move(description)));
   if (policy_->shows_pending_runs()) {
     const std::string graph = key_ ? key_->Description() : "# The pipeline cannot be described.\n";
+    // A commit removes the temporaries that it finds under this lock.
+    TDB_ASSIGN_OR_RETURN(const auto lock, options.files.Lock(location.folder, LockMode::kShared));
     TDB_RETURN_IF_ERROR(
         Publish(options.files, location.folder + "-graph.pbtxt", graph, /*replace=*/true));
   }
