@@ -19,12 +19,17 @@ void Tidy(FileSystem& files, const std::string& folder, const Metadata& finished
   }
 }
 
-absl::Status AddPart(const Metadata& part, Metadata& whole) {
-  if (!part.schema.Matches(whole.schema) || part.element_spec != whole.element_spec) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("The parts of a snapshot have different element specs: (",
-                     whole.schema.ToString(), ") and (", part.schema.ToString(), ")."));
+absl::Status CheckSameSpec(const Metadata& part, const Metadata& other) {
+  if (part.schema.Matches(other.schema) && part.element_spec == other.element_spec) {
+    return absl::OkStatus();
   }
+  return absl::InvalidArgumentError(absl::StrCat(
+      "The parts of a snapshot have different element specs: (", other.schema.ToString(), ") and (",
+      part.schema.ToString(), "). If a finished part is the wrong one, choose another key."));
+}
+
+absl::Status AddPart(const Metadata& part, Metadata& whole) {
+  TDB_RETURN_IF_ERROR(CheckSameSpec(part, whole));
   std::string digest;
   AppendBytes(part.contents.digest, &digest);
   Contents& contents = whole.contents;
@@ -130,6 +135,15 @@ absl::Status PartPolicy::CheckStillWanted(const Site& site) const {
 }
 
 absl::Status PartPolicy::Commit(const Site& site, Metadata metadata) const {
+  // Once it is recorded, a part that does not fit could not be redone.
+  TDB_ASSIGN_OR_RETURN(const std::vector<std::string> names, site.files.List(site.folder));
+  for (int part = 0; part < num_parts_; ++part) {
+    if (!std::binary_search(names.begin(), names.end(), RecordName(part))) continue;
+    TDB_ASSIGN_OR_RETURN(const std::optional<Metadata> other,
+                         ReadMetadata(site.files, site.folder, RecordName(part)));
+    if (other) TDB_RETURN_IF_ERROR(CheckSameSpec(metadata, *other));
+    break;
+  }
   TDB_RETURN_IF_ERROR(Publish(site.files, site.run_path() + kSavedNote, "\n", /*replace=*/true));
   const absl::Status recorded = Publish(site.files, JoinPath(site.folder, part()),
                                         FormatMetadata(metadata), /*replace=*/false);
