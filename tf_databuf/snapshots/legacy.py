@@ -66,12 +66,12 @@ def legacy_snapshot(
     mode = "auto" if mode is None else mode
     if mode not in _MODES:
         raise ValueError(f"mode must be one of {_MODES}, not {mode!r}.")
-    name = snapshot_name and arguments.folder_name("snapshot_name", f"custom-{snapshot_name}")
-    policy = {
+    named = snapshot_name is not None and snapshot_name != ""
+    key = f"custom-{arguments.folder_name('snapshot_name', snapshot_name)}" if named else ""
+    policy: dict[str, Any] = {
         "kind": "legacy",
         "mode": mode,
-        "named": bool(name),
-        "write_path": _prefixed(writer_path_prefix, path),
+        "named": named,
         "file_bytes": _number("shard_size_bytes", shard_size_bytes, 1, 10 << 30),
         "expiry_seconds": _number(
             "pending_snapshot_expiry_seconds", pending_snapshot_expiry_seconds, 0, 24 * 3600
@@ -81,14 +81,15 @@ def legacy_snapshot(
         "writer_threads": _number("num_writer_threads", num_writer_threads, 1, 0),
         "writer_blocks": _number("writer_buffer_size", writer_buffer_size, 1, 0),
     }
-    storage = Storage(
-        _prefixed(reader_path_prefix, path), arguments.compression(compression), policy, name or ""
-    )
+    codec = arguments.compression(None if compression == "" else compression)
     seed = _number("shuffle_seed", shuffle_seed, -(2**63), None)
+    if mode == "passthrough":
+        return lambda dataset: dataset
+    if mode != "read":
+        policy["write_path"] = _prefixed(writer_path_prefix, path)
+    storage = Storage(_prefixed(reader_path_prefix, path), codec, policy, key)
 
     def transform(dataset: tf.data.Dataset) -> tf.data.Dataset:
-        if mode == "passthrough":
-            return dataset
         read = _shuffled(dataset.element_spec, seed) if shuffle_on_read else None
         return SnapshotDataset.of(dataset, storage, read)
 

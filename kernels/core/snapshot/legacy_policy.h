@@ -4,6 +4,7 @@
 #define KERNELS_CORE_SNAPSHOT_LEGACY_POLICY_H_
 
 #include <cstdint>
+#include <optional>
 #include <string>
 
 #include "kernels/core/snapshot/policy.h"
@@ -12,7 +13,12 @@ namespace tf_databuf {
 
 // A run holds files that are numbered without gaps, and the metadata shows it while it is pending.
 // The names leave no room for two writers in a run, so a restored writer takes its run over, and
-// the earlier one stops before its next file.
+// the earlier one stops before its next file. Whatever decides between writers happens under the
+// folder's lock.
+//
+// An object store has no lock and no rename, so there no two writers ever share a name: a named
+// snapshot's run is named like any other, a restored writer marks its files, and a pending run is
+// described beside the metadata.
 class LegacyPolicy : public Policy {
  public:
   enum class Mode { kAuto, kRead, kWrite };
@@ -35,7 +41,11 @@ class LegacyPolicy : public Policy {
   bool shows_pending_runs() const override { return true; }
 
  private:
+  // Whether `metadata`, finished or not, keeps a writer in the auto mode from starting.
+  bool Blocks(const std::optional<Metadata>& metadata) const;
+
   absl::Status CheckUnfinished(const Site& site) const;
+  absl::Status Replace(const Site& site, Metadata metadata) const;
 
   const Mode mode_;
   const bool named_;
