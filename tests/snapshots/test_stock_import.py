@@ -206,6 +206,29 @@ def test_a_missing_spec_is_asked_for_with_the_dtypes_found(stock, ours):
     assert not ours.exists()
 
 
+@pytest.mark.parametrize("shard_func", [None, lambda _: tf.constant(0, tf.int64)])
+@pytest.mark.parametrize(
+    ("row", "shape"),
+    [
+        (lambda i: i, []),
+        (lambda i: tf.fill([i // 6, 2], 0.5), [None, 2]),
+        (lambda i: tf.ones(tf.ones([i], tf.int64)), None),
+    ],
+)
+def test_the_spec_of_a_single_tensor_is_worked_out(row, shape, shard_func, stock, ours):
+    dataset = Dataset.range(7).map(row)
+    snap = tdb.import_snapshot(stock_snapshot(dataset, stock, shard_func=shard_func), ours)
+    assert snap.element_spec == tf.TensorSpec(shape, dataset.element_spec.dtype)
+    assert rows_of(snap) == rows_of(dataset)
+    assert tdb.import_snapshot(stock, ours).path == snap.path
+
+
+def test_a_first_int64_that_is_no_index_is_not_dropped(stock, ours):
+    stock_snapshot(Dataset.range(7).map(lambda i: (2 * i, i)), stock, shard_func=lambda i, _: i % 2)
+    with pytest.raises(ValueError, match="Pass element_spec"):
+        tdb.import_snapshot(stock, ours)
+
+
 def test_a_spec_that_does_not_fit_is_refused(stock, ours):
     Dataset.range(5).map(lambda i: (i, i)).save(str(stock))
     for spec in (tf.TensorSpec([], tf.float32), INTEGER):
@@ -225,9 +248,7 @@ def test_a_pickle_in_place_of_the_spec_is_not_loaded(stock, ours, tmp_path):
 
     Dataset.range(5).save(str(stock))
     (stock / "dataset_spec.pb").write_bytes(pickle.dumps(Marks()))
-    with pytest.raises(ValueError, match=r"Pass element_spec.*\(int64\)"):
-        tdb.import_snapshot(stock, ours)
-    assert len(tdb.import_snapshot(stock, ours, INTEGER)) == 5
+    assert rows_of(tdb.import_snapshot(stock, ours)) == [0, 1, 2, 3, 4]
     assert not (tmp_path / "loaded").exists()
 
 

@@ -44,7 +44,8 @@ def import_snapshot(
         source: the path that was given to `Dataset.save`, `Dataset.snapshot` or the older snapshot
             transformation. If it holds several snapshots, the folder of one.
         path: the folder in which the result gets a folder of its own.
-        element_spec: that of the stored dataset. Only `Dataset.save` records it.
+        element_spec: that of the stored dataset. `Dataset.save` records it. For a snapshot it is
+            worked out, in a pass of its own, only if a row is one dense tensor.
         compression: of the result, as for `snapshot`. That of the source is detected.
         progress: whether to show a progress bar; by default, on a terminal.
 
@@ -59,10 +60,17 @@ def import_snapshot(
     if f"{_real(path)}/".startswith(f"{_real(stock.path)}/"):
         raise ValueError(f"{path} lies within the source, {stock.path}. Choose another path.")
     spec = stock.saved_spec() if element_spec is None else element_spec
+    if spec is not None and not all(
+        isinstance(leaf, tf.TypeSpec) for leaf in _tf_private.data_nest.flatten(spec)
+    ):
+        raise TypeError(f"element_spec must be tf.TypeSpecs in tuples and dicts, not {spec!r}.")
+    key = _key(stock, spec)
+    if tf.io.gfile.exists(f"{path}/{key}/snapshot.metadata"):
+        return Snapshot(f"{path}/{key}", spec)
     try:
         with stock.readable() as readable:
-            rows = _rows(readable, spec)
-            snapshot = materialize(rows, path, compression, _key(stock, spec), progress=progress)
+            rows = _rows(readable, _worked_out_spec(readable) if spec is None else spec)
+            snapshot = materialize(rows, path, compression, key, progress=progress)
     except tf.errors.OpError as error:
         raise _explained(error, stock) from None
     assert snapshot is not None
@@ -75,18 +83,48 @@ def _real(path: str) -> str:
 
 def _key(stock: StockFolder, spec: Any) -> str:
     """The record has a random run and a time, so it tells sources apart wherever they are moved."""
-    described = stock.record.SerializeToString() + json.dumps(spec_json.encode(spec)).encode()
+    encoded_spec = json.dumps(None if spec is None else spec_json.encode(spec))
+    described = stock.record.SerializeToString() + encoded_spec.encode()
     return f"imported-{hashlib.sha256(described).hexdigest()[:16]}"
 
 
+def _worked_out_spec(stock: StockFolder) -> tf.TensorSpec:
+    """The spec of rows that are one tensor each. Several could be nested in any way."""
+    first = _first_row(stock)
+    indexed = _may_be_indexed(stock) and all(index == 0 for index in first[:1])
+    ask = ValueError(
+        f"{stock.path} does not record how its rows are nested and shaped. Pass element_spec, "
+        f"that of the dataset that was stored. {_contents(stock)}"
+    )
+    if not first or len(first) != 1 + indexed or first[-1].dtype == tf.variant:
+        raise ask
+
+    # A row's rank and then its sizes, with -1 for what has differed.
+    shape = tf.constant([first[-1].shape.rank, *first[-1].shape], tf.int64)
+
+    @_as_written
+    def merge(so_far: tf.Tensor, row: tf.Tensor) -> tf.Tensor:
+        sizes = tf.shape(row, tf.int64)
+        found = tf.concat([[tf.size(sizes, tf.int64)], sizes, shape], 0)[: len(shape)]
+        return tf.ensure_shape(tf.where(found == so_far, so_far, -1), shape.shape)
+
+    try:
+        rows = _rows(stock, tf.TensorSpec(None, first[-1].dtype))
+        rank, *sizes = rows.reduce(shape, merge).numpy().tolist()
+    except tf.errors.InvalidArgumentError as error:
+        raise ask if _OUT_OF_SEQUENCE in error.message else error from None
+    known = None if rank < 0 else [None if size < 0 else size for size in sizes]
+    spec = tf.TensorSpec(known, first[-1].dtype)
+    logging.warning(
+        "%s does not record its element_spec. Its rows are taken to be %s%s.",
+        stock.path,
+        spec,
+        ", each stored after an index" if indexed else "",
+    )
+    return spec
+
+
 def _rows(stock: StockFolder, spec: Any) -> tf.data.Dataset:
-    if spec is None:
-        raise ValueError(
-            f"{stock.path} does not record how its rows are nested and shaped. Pass element_spec, "
-            f"that of the dataset that was stored. {_contents(stock)}"
-        )
-    if not all(isinstance(leaf, tf.TypeSpec) for leaf in _tf_private.data_nest.flatten(spec)):
-        raise TypeError(f"element_spec must be tf.TypeSpecs in tuples and dicts, not {spec!r}.")
     dtypes = [component.dtype for component in _tf_private.component_specs(spec)]
     if stock.dtypes == dtypes:
         if len(stock.shards) > 1:
