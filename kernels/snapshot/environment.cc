@@ -107,7 +107,9 @@ class EnvFileSystem : public FileSystem {
   }
 
   absl::Status Rename(const std::string& from, const std::string& to, bool replace) override {
-    if (!replace && env_.FileExists(to).ok()) return absl::AlreadyExistsError(to);
+    // ram:// takes any name that another begins with, as `from` may, for a folder.
+    const absl::StatusOr<FileStat> old = Stat(to);
+    if (!replace && old.ok() && !old->is_folder) return absl::AlreadyExistsError(to);
     return Naming(to, env_.RenameFile(from, to));
   }
 

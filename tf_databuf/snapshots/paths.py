@@ -21,9 +21,14 @@ def resolve(path: PathLike) -> str:
         raise ValueError(f"{text!r} is not a path.")
     if re.match(r"(s3|gs):/[^/]", text):
         raise ValueError(f"{text!r} looks like a URL that pathlib has cut. Pass it as a str.")
-    if text.startswith("s3://"):
+    if not is_url(text):
+        return os.path.abspath(os.path.expanduser(text))
+    url = text.rstrip("/")
+    if not is_url(url):
+        raise ValueError(f"{text!r} names no bucket or folder.")
+    if url.startswith("s3://"):
         _register_s3()
-    return text.rstrip("/") if is_url(text) else os.path.abspath(os.path.expanduser(text))
+    return url
 
 
 def _register_s3() -> None:
@@ -45,3 +50,9 @@ def _register_s3() -> None:
         raise ImportError(
             "s3:// paths need tensorflow-io. Install tf_databuf with its `io` extra."
         ) from error
+    # It only warns if its library does not load.
+    if "s3" not in tf.io.gfile.get_registered_schemes():
+        raise ImportError(
+            f"The installed tensorflow-io does not load on TensorFlow {tf.__version__}, so s3:// "
+            "paths do not work. Install tensorflow-io 0.37.1."
+        )
