@@ -26,13 +26,14 @@ def paragraphs() -> list[bytes]:
     return [text.encode("ascii", "replace") for text in dict.fromkeys(found) if len(text) > 40]
 
 
-def segments(texts: list[bytes]) -> tf.data.Dataset:
+def segments(texts: list[bytes], passes: int | None) -> tf.data.Dataset:
     def next_characters(text: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         characters = tf.cast(tf.io.decode_raw(text, tf.uint8), tf.int32)
         return characters[:-1], characters[1:]
 
     dataset = tf.data.Dataset.from_tensor_slices(texts).shuffle(len(texts), seed=0)
-    return dataset.map(next_characters).apply(tdb.segment(NUM_UNROLL, BATCH_SIZE))
+    # Repeating first keeps every row busy. A pass on its own ends with nearly empty batches.
+    return dataset.repeat(passes).map(next_characters).apply(tdb.segment(NUM_UNROLL, BATCH_SIZE))
 
 
 def make_model(carry: bool, units: int) -> keras.Model:
@@ -60,10 +61,10 @@ def make_model(carry: bool, units: int) -> keras.Model:
 def validation_loss(carry: bool, steps: int, units: int) -> float:
     """In nats per character, on every tenth paragraph, after training on the others."""
     texts = paragraphs()
-    training = segments([text for i, text in enumerate(texts) if i % 10])
-    validation = segments(texts[::10])
+    training = segments([text for i, text in enumerate(texts) if i % 10], passes=None)
+    validation = segments(texts[::10], passes=1)
     model = make_model(carry, units)
-    model.fit(training.repeat(), steps_per_epoch=steps, shuffle=False, verbose=0)
+    model.fit(training, steps_per_epoch=steps, shuffle=False, verbose=0)
     return model.evaluate(validation, verbose=0, return_dict=True)["nats"]
 
 
