@@ -33,7 +33,8 @@ def prepare(arguments: argparse.Namespace) -> Report:
         if value is not None and name not in ("run", "json")
     }
     prepared = tdb.buckets.prepare(**options)
-    data = dataclasses.asdict(prepared) | {"path": str(prepared.path), "kept": prepared.kept}
+    data = dataclasses.asdict(prepared)
+    data.update(path=str(prepared.path), kept=prepared.kept)
     for entry, report in zip(data["bucket_reports"], prepared.bucket_reports, strict=True):
         entry["padding"] = report.padding
     return Report(data, str(prepared).split("\n"))
