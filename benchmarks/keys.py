@@ -19,7 +19,7 @@ CONSTANT_BYTES = 1 << 30
 def _unchanged_files(folder: Path) -> list[str]:
     names = [str(folder / f"{number}.txt") for number in range(FILES)]
     for name in names:
-        Path(name).write_text(name)
+        Path(name).touch()  # Their size makes no difference to the check, but does to the clean-up.
     time.sleep(0.1)  # The stamp of a file that has only just changed is not trusted.
     rows = tf.data.Dataset.from_tensor_slices(names).map(tf.io.read_file).take(1)
     tdb.materialize(rows, folder / "snapshots", progress=False)
@@ -54,8 +54,8 @@ def _row(work: str, peer: str, times: dict[str, float], goal: str) -> list[str]:
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         rows = [_unchanged_files(Path(folder)), _constants(Path(folder))]
-    header = ["Pipeline with", "materialize", "Peer", "Time over peer's", "Goal"]
-    measure.print_table("Finding a snapshot again", header, rows)
+        header = ["Pipeline with", "materialize", "Peer", "Time over peer's", "Goal"]
+        measure.print_table("Finding a snapshot again", header, rows)
 
 
 if __name__ == "__main__":
