@@ -62,3 +62,8 @@ def batching_of(batched: tf.data.Dataset) -> dict[str, Any]:
         "padded_shapes": nest.flatten(getattr(batched, "_padded_shapes", ())),
         "padding_values": nest.flatten(getattr(batched, "_padding_values", ())),
     }
+
+
+def restart(iterator: tf.data.Iterator, dataset: tf.data.Dataset) -> None:
+    """Destroys what an iterator has begun, whoever still refers to it."""
+    tf.raw_ops.MakeIterator(dataset=variant_of(dataset), iterator=iterator._iterator_resource)

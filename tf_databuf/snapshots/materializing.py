@@ -11,7 +11,6 @@ from tf_databuf._native import load_ops
 from tf_databuf.snapshots import arguments, paths
 from tf_databuf.snapshots.stored import Snapshot
 from tf_databuf.snapshots.transformation import SnapshotDataset, Storage, standard_policy
-from tf_databuf.snapshots.unbuffered import Unbuffered
 
 # The most work that is lost to a kill, unless saving the input is slow.
 SAVE_EVERY_SECONDS = 2.0
@@ -74,28 +73,25 @@ def materialize(
 
 def _write(rows: SnapshotDataset, total: int | None, progress: bool | None) -> str:
     """Gives the snapshot's folder."""
-    reports = iter(_Reports(rows))
-    bar = None
+    hidden = None if progress is None else not progress
+    bar, start = None, None
+    options = tf.data.Options()
+    options.experimental_optimization.inject_prefetch = False  # Ctrl-C stops the writing too.
+    options.experimental_symbolic_checkpoint = False  # A restore would skip the saved buffers.
+    writing = _Reports(rows).with_options(options)
+    reports = iter(writing)
     try:
         for folder, written, notice in reports:
             if notice.numpy():
                 logging.warning("%s: %s", _text(folder), _text(notice))
-            # The first report says where the writing starts, and is the last if there is none.
-            if bar is not None:
-                bar.update(int(written) - bar.n)
+            if start is None:  # The first report is also the last if there is nothing to write.
+                start = int(written)
                 continue
-            hidden = None if progress is None else not progress
-            bar = tqdm(
-                desc="Writing",
-                total=total,
-                initial=int(written),
-                unit=" rows",
-                disable=hidden,
-                delay=1e-9,
-                mininterval=0,
-            )
+            if bar is None:
+                bar = tqdm(desc="Writing", total=total, initial=start, unit=" rows", disable=hidden)
+            bar.update(int(written) - bar.n)
     finally:
-        del reports  # A traceback must not keep the run's lock.
+        _tf_private.restart(reports, writing)  # Or a traceback would keep the run locked.
         if bar is not None:
             bar.close()
     return _text(folder)
@@ -105,7 +101,7 @@ def _text(tensor: tf.Tensor) -> str:
     return tensor.numpy().decode(errors="surrogateescape")
 
 
-class _Reports(Unbuffered, _tf_private.UnaryDataset):
+class _Reports(_tf_private.UnaryDataset):
     """Writes a snapshot, and yields (folder, rows written, notice) every now and then."""
 
     def __init__(self, rows: SnapshotDataset) -> None:

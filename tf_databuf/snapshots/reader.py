@@ -26,7 +26,7 @@ _DEFAULT_INPUTS = {
 class Reader(Unbuffered, _tf_private.DatasetSource):
     """The reader op, for a nest of leaves. `inputs` are the op's, and already checked.
 
-    With `ragged`, a leaf whose shape varies comes as a pair that `finish` makes ragged.
+    With `ragged`, a leaf whose shape varies comes as a pair that `finished` makes ragged.
     """
 
     def __init__(
@@ -68,9 +68,11 @@ class Reader(Unbuffered, _tf_private.DatasetSource):
         """This dataset with its ragged tensors put together."""
         if not self._flat:
             return self
-        packed = isinstance(self._spec, tuple) and not hasattr(self._spec, "_fields")
-        finish = (lambda *element: self._finish(element)) if packed else self._finish
-        return self.map(tf.autograph.experimental.do_not_convert(lambda *args: finish(*args)))
+        unpacked = type(self._spec) is tuple  # map() passes a plain tuple as several arguments.
+        finish = tf.autograph.experimental.do_not_convert(
+            lambda *element: self._finish(element if unpacked else element[0])
+        )
+        return self.map(finish)
 
     def gather(self, indices: tf.Tensor) -> Any:
         """The element that holds the rows at `indices`."""
@@ -96,14 +98,14 @@ class Reader(Unbuffered, _tf_private.DatasetSource):
 
     def _finish(self, element: Any) -> Any:
         def finish_leaf(leaf: Leaf, value: Any) -> Any:
-            return _ragged(*value, leaf.spec.shape) if leaf in self._flat else value
+            return _ragged(leaf.spec.shape, *value) if leaf in self._flat else value
 
         batch = element[0] if self._with_seeds else element
         batch = nest.map_structure_up_to(self._leaves, finish_leaf, self._leaves, batch)
         return (batch, element[1]) if self._with_seeds else batch
 
 
-def _ragged(values: tf.Tensor, shapes: tf.Tensor, row_shape: tf.TensorShape) -> tf.RaggedTensor:
+def _ragged(row_shape: tf.TensorShape, values: tf.Tensor, shapes: tf.Tensor) -> tf.RaggedTensor:
     """Ragged up to the last dimension that varies, from flat values and each row's shape."""
     ragged_rank = max(axis for axis, size in enumerate(row_shape) if size is None) + 1
     lengths, slices = [shapes[:, 0]], shapes[:, 0]

@@ -99,6 +99,7 @@ class SnapshotDataset(Unbuffered, _tf_private.UnaryDataset):
         self._is_batched = stock_batches is not None
         self._spec = (rows if stock_batches is None else stock_batches).element_spec
         batching = _SINGLE_ROWS if stock_batches is None else _tf_private.batching_of(stock_batches)
+        self._batch_size = batching["batch_size"]  # As on stock's, where tdb.fit looks for it.
         variant = load_ops().databuf_snapshot_dataset(
             _tf_private.variant_of(rows),
             **op_arguments,
