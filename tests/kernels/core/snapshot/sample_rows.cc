@@ -1,0 +1,133 @@
+#include "tests/kernels/core/snapshot/sample_rows.h"
+
+#include <numeric>
+
+#include "kernels/core/random.h"
+#include "kernels/core/status.h"
+
+namespace tf_databuf {
+
+const Schema& SampleSchema() {
+  using Shape = std::vector<int64_t>;
+  static const Schema schema = *Schema::Create({{"id", "int64", 8, Shape{}},
+                                                {"tokens", "int32", 4, Shape{-1}},
+                                                {"mask", "uint16", 2, Shape{20, 30}},
+                                                {"words", "string", 0, Shape{-1}},
+                                                {"any", "float", 4}});
+  return schema;
+}
+
+Values SampleRow(int64_t row, uint64_t seed, int scale) {
+  auto random = [key = Derive(seed, row), count = 0](uint64_t bound) mutable {
+    return static_cast<int64_t>(Below(Derive(key, count++), bound));
+  };
+  Values values(5);
+  // The seed decides how wide the integers are, and whether they straddle zero.
+  const uint64_t range = ~uint64_t{0} >> (Mix(seed) % 64);
+  AppendBytes<uint64_t>(random(range) - range / 2, &values[0].parts.emplace_back());
+
+  values[1] = {{random(8 * scale)}, {""}};
+  for (int i = 0; i < values[1].shape[0]; ++i) {
+    AppendBytes<uint32_t>(random(range) - 100, &values[1].parts[0]);
+  }
+  values[2] = {{20, 30}, {std::string(1200, '\0')}};
+  values[2].parts[0][2 * random(600)] = static_cast<char>(row);
+
+  values[3].shape = {random(3)};
+  for (int i = 0; i < values[3].shape[0]; ++i) {
+    values[3].parts.emplace_back(random(6 * scale), static_cast<char>(random(256)));
+  }
+  for (int rank = random(4); rank > 0; --rank) values[4].shape.push_back(random(3));
+  std::string& floats = values[4].parts.emplace_back();
+  for (int i = 4 * CountElements(values[4].shape, 100); i > 0; --i) floats += random(256);
+  return values;
+}
+
+absl::Status AppendValues(const Values& values, const std::function<absl::Status(Row)>& append) {
+  const std::vector<absl::string_view> words(values[3].parts.begin(), values[3].parts.end());
+  std::vector<Cell> cells;
+  for (const Value& value : values) {
+    cells.push_back(&value == &values[3] ? Cell{value.shape, "", words}
+                                         : Cell{value.shape, value.parts[0]});
+  }
+  return append(cells);
+}
+
+absl::StatusOr<std::unique_ptr<Draft>> BeginSample(const DraftOptions& options) {
+  Metadata description;
+  description.schema = SampleSchema();
+  return Draft::Begin(options, description);
+}
+
+absl::Status AppendSample(Draft& draft, int64_t end, int shards, uint64_t seed, int scale) {
+  for (int64_t row = draft.rows(); row < end; ++row) {
+    TDB_RETURN_IF_ERROR(AppendValues(SampleRow(row, seed, scale),
+                                     [&](Row cells) { return draft.Append(cells, row % shards); }));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::vector<Values>> ReadValues(const Selection& selection, Executor& executor) {
+  const Schema& schema = selection.schema();
+  std::vector<Values> rows(selection.size(), Values(schema.size()));
+  for (int c = 0; c < schema.size(); ++c) {
+    TDB_ASSIGN_OR_RETURN(const SelectedColumn column, selection.Open(c));
+    std::string together;
+    for (int64_t i = 0; i < selection.size(); ++i) {
+      Value& value = rows[i][c];
+      value.shape.assign(column.shapes()[i].begin(), column.shapes()[i].end());
+      if (schema[c].holds_strings()) {
+        TDB_RETURN_IF_ERROR(column.VisitStrings(
+            i, [&](int64_t, absl::string_view string) { value.parts.emplace_back(string); }));
+        continue;
+      }
+      value.parts.emplace_back(CountElements(value.shape, kMaxValueBytes) * schema[c].width, '\0');
+      TDB_RETURN_IF_ERROR(column.Copy(i, value.parts[0].data()));
+      together += value.parts[0];
+    }
+    if (schema.row_elements(c) < 0 || schema[c].holds_strings()) continue;
+    std::string at_once(together.size(), '\0');
+    TDB_RETURN_IF_ERROR(selection.CopyFixed(c, at_once.data(), executor));
+    if (at_once != together) return absl::InternalError("CopyFixed differs from Copy");
+  }
+  TDB_RETURN_IF_ERROR(selection.CheckFiles());
+  return rows;
+}
+
+absl::StatusOr<std::shared_ptr<Table>> OpenTable(FileSystem& files, Executor& executor,
+                                                 const std::string& folder,
+                                                 const TableOptions& options) {
+  TDB_ASSIGN_OR_RETURN(const std::optional<Metadata> metadata, ReadMetadata(files, folder));
+  if (!metadata || !metadata->finished) return absl::NotFoundError(folder);
+  return Table::Open(files, executor, folder, std::make_shared<Metadata>(*metadata), options);
+}
+
+absl::StatusOr<int64_t> CheckSample(FileSystem& files, const std::string& folder, uint64_t seed,
+                                    int scale) {
+  InlineExecutor executor;
+  TDB_ASSIGN_OR_RETURN(const std::shared_ptr<Table> table, OpenTable(files, executor, folder));
+  std::vector<int64_t> numbers(table->rows());
+  std::iota(numbers.begin(), numbers.end(), 0);
+  TDB_ASSIGN_OR_RETURN(const Selection selection, table->Select(numbers));
+  TDB_ASSIGN_OR_RETURN(const std::vector<Values> rows, ReadValues(selection, executor));
+  for (const int64_t row : numbers) {
+    if (!(rows[row] == SampleRow(row, seed, scale))) return absl::InternalError("a wrong row");
+  }
+  return table->rows();
+}
+
+ThreadExecutor::~ThreadExecutor() {
+  for (std::thread thread;; thread.join()) {
+    const std::lock_guard lock(mutex_);
+    if (threads_.empty()) return;
+    thread = std::move(threads_.back());
+    threads_.pop_back();
+  }
+}
+
+void ThreadExecutor::Schedule(std::function<void()> task) {
+  const std::lock_guard lock(mutex_);
+  threads_.emplace_back(std::move(task));
+}
+
+}  // namespace tf_databuf

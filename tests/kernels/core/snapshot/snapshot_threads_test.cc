@@ -1,0 +1,131 @@
+// Round trips, with real threads and real files.
+
+#include <atomic>
+#include <cstdlib>
+#include <filesystem>
+
+#include "kernels/core/crc32c.h"
+#include "kernels/core/local_file_system.h"
+#include "kernels/core/permutation.h"
+#include "kernels/core/random.h"
+#include "kernels/core/snapshot/standard_policy.h"
+#include "kernels/core/throttle.h"
+#include "tests/kernels/core/snapshot/memory_file_system.h"
+#include "tests/kernels/core/snapshot/sample_rows.h"
+#include "tests/kernels/testing.h"
+
+namespace tf_databuf {
+namespace {
+
+struct TemporaryFolder {
+  TemporaryFolder() { EXPECT(mkdtemp(path.data()) != nullptr); }
+  ~TemporaryFolder() { std::filesystem::remove_all(path); }
+  std::string path = std::filesystem::temp_directory_path() / "snapshot-XXXXXX";
+};
+
+TEST(ChecksumsMatchTheStandardAtEverySplit) {
+  EXPECT_EQ(Crc32c("123456789"), 0xe3069283u);
+  std::string bytes;
+  while (bytes.size() < 50021) bytes += static_cast<char>(Mix(bytes.size()));
+  uint32_t piecewise = 0;
+  for (size_t i = 0; i < bytes.size(); i += 7) piecewise = Crc32c(bytes.substr(i, 7), piecewise);
+  EXPECT_EQ(Crc32c(bytes.substr(3), Crc32c(bytes.substr(0, 3))), piecewise);
+}
+
+TEST(RowsComeBackWhateverTheEncodingShardsAndSaves) {
+  for (uint64_t seed = 0; seed < 24; ++seed) {
+    const int64_t rows = Derive(seed, 0) % 120;
+    const int scale = seed % 3 == 0 ? 400 : 1;
+    std::string identity;
+    for (const int shards : {0, 3}) {
+      MemoryFileSystem files;
+      const StandardPolicy policy(shards);
+      ThreadExecutor executor;
+      const auto compression = static_cast<Compression>((seed + shards) % 4);
+      const DraftOptions options{files, executor, policy, "/s", {compression}};
+      std::unique_ptr<Draft> draft = VALUE_OF(BeginSample(options));
+      EXPECT_OK(AppendSample(*draft, Derive(seed, shards) % (rows + 1), 5, seed, scale));
+      const std::string saved = VALUE_OF(draft->Save());
+      EXPECT_OK(AppendSample(*draft, rows, 5, ~seed, scale));  // These are dropped.
+      EXPECT_OK(draft->Save());
+      draft = VALUE_OF(Draft::Resume(options, saved));
+      EXPECT_OK(AppendSample(*draft, rows, 5, seed, scale));
+      EXPECT_OK(draft->Commit());
+
+      EXPECT_EQ(VALUE_OF(CheckSample(files, "/s", seed, scale)), rows);
+      const std::string now = VALUE_OF(ReadMetadata(files, "/s"))->Identity();
+      EXPECT(identity.empty() || identity == now);
+      identity = now;
+    }
+  }
+}
+
+TEST(ThreadsShareATableWhoseCacheIsTooSmall) {
+  constexpr int64_t kRows = 3000;
+  for (const Compression compression : {Compression::kAuto, Compression::kSnappy}) {
+    const TemporaryFolder folder;
+    const StandardPolicy policy(2);
+    ThreadExecutor executor;
+    const auto draft = VALUE_OF(
+        BeginSample({LocalFileSystem(), executor, policy, folder.path, {compression}, kRows}));
+    EXPECT_OK(AppendSample(*draft, kRows));
+    EXPECT_OK(draft->Commit());
+
+    const auto table = VALUE_OF(OpenTable(LocalFileSystem(), executor, folder.path, {{}, 1}));
+    std::vector<std::thread> readers;
+    for (int reader = 0; reader < 4; ++reader) {
+      readers.emplace_back([&, order = Permutation(kRows, reader, 0)] {
+        for (int64_t position = 0; position < 30; position += 3) {
+          table->Prefetch({order(position), 1});
+          const std::vector<int64_t> rows = {order(position), order(position + 1),
+                                             order(position + 2)};
+          const std::vector<Values> values =
+              VALUE_OF(ReadValues(VALUE_OF(table->Select(rows)), executor));
+          for (int i = 0; i < 3; ++i) EXPECT(values[i] == SampleRow(rows[i]));
+        }
+      });
+    }
+    for (std::thread& reader : readers) reader.join();
+  }
+}
+
+TEST(AWriterWaitsForASlowDiskInsteadOfPilingBlocksUp) {
+  constexpr int kLimit = 3, kBlocks = 40;
+  ThreadExecutor executor;
+  BlockQueue queue(executor, {Compression::kNone, 0, kLimit});
+  std::atomic<int> stored = 0;
+  const Schema schema = *Schema::Create({{"x", "uint8", 1, std::vector<int64_t>{kBlockBytes}}});
+  const std::string bytes(kBlockBytes, 'x');
+  for (int pushed = 1; pushed <= kBlocks; ++pushed) {
+    BlockBuilder block(schema);
+    block.Add({Cell{{kBlockBytes}, bytes}}, kBlockBytes);
+    EXPECT_OK(queue.Push(std::move(block), [&stored, pushed](const EncodedBlock&) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(5));  // The disk.
+      EXPECT_EQ(++stored, pushed);
+      return absl::OkStatus();
+    }));
+    EXPECT(pushed - stored <= kLimit);
+  }
+  EXPECT_OK(queue.Drain());
+  EXPECT_EQ(stored.load(), kBlocks);
+}
+
+TEST(AThrottleRunsEveryTaskAndNoMoreAtOnceThanItsLimit) {
+  std::atomic<int> running = 0, done = 0;
+  {
+    ThreadExecutor executor;
+    Throttle throttle(executor, 2);
+    for (int i = 0; i < 200; ++i) {
+      throttle.Schedule([&] {
+        EXPECT(++running <= 2);
+        std::this_thread::yield();
+        --running;
+        ++done;
+      });
+    }
+  }
+  EXPECT_EQ(done.load(), 200);
+}
+
+}  // namespace
+}  // namespace tf_databuf

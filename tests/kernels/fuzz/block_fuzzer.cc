@@ -1,0 +1,64 @@
+// Reads every row of a block whose checksums are taken on trust. The input is the block's index,
+// and then its bytes.
+
+#include "kernels/core/status.h"
+#include "tests/kernels/fuzz/samples.h"
+
+namespace tf_databuf {
+namespace {
+
+std::string IndexOf(const EncodedBlock& block) {
+  std::string entries;
+  AppendIndexEntry(block, 0, &entries);
+  return FinishIndex(SampleSchema(), entries, {});
+}
+
+absl::Status ReadBlock(absl::string_view input) {
+  static const size_t index_size = IndexOf(SampleBlock(1, 0)).size();
+  if (input.size() < index_size) return absl::OkStatus();
+  const Schema& schema = SampleSchema();
+  const int64_t rows = LoadUnaligned<uint32_t>(input.data() + 8);
+  const Segment segment{"run",
+                        rows,
+                        {{"file", static_cast<int64_t>(input.size())}},
+                        static_cast<int64_t>(index_size)};
+  TDB_ASSIGN_OR_RETURN(const Index index,
+                       Index::Parse(input.substr(0, index_size), schema, segment));
+  if (index.num_blocks() != 1) return absl::OkStatus();
+
+  LoadedBlock block{rows};
+  block.file = &segment.run;
+  std::vector<std::vector<char>> stored;  // Apart, so that a read beyond a chunk is noticed.
+  const char* next = input.data() + index_size;
+  for (int i = 0; i < schema.num_chunks(); ++i) {
+    const ChunkInfo info = index.chunk(0, i);
+    stored.emplace_back(next, next + info.size);
+    next += info.size;
+    TDB_ASSIGN_OR_RETURN(block.chunks.emplace_back(), Chunk::Open(info, stored.back().data(), rows,
+                                                                  &block.buffers.emplace_back()));
+  }
+  Selection selection(segment.run, schema);
+  selection.Add(block, 0, rows);
+  InlineExecutor executor;
+  return ReadValues(selection, executor).status();
+}
+
+}  // namespace
+}  // namespace tf_databuf
+
+extern "C" int LLVMFuzzerInitialize(int*, char***) {
+  for (int variety = 0; variety < 16; ++variety) {
+    const tf_databuf::EncodedBlock block = tf_databuf::SampleBlock(3, variety);
+    std::string input = tf_databuf::IndexOf(block);
+    for (const auto& chunk : block.chunks) input += chunk.bytes;
+    if (!tf_databuf::ReadBlock(input).ok()) std::abort();
+    tf_databuf::WriteSeed(variety, input);
+  }
+  return 0;
+}
+
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+  const absl::Status status = tf_databuf::ReadBlock({reinterpret_cast<const char*>(data), size});
+  if (!status.ok() && !absl::IsDataLoss(status)) std::abort();
+  return 0;
+}
