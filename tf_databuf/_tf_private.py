@@ -1,12 +1,32 @@
 """Every private name of TensorFlow or Keras that the package uses."""
 
-from collections.abc import Callable
-from typing import Any
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any
 
 import tensorflow as tf
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped,unused-ignore]
+from tensorflow.core.protobuf import snapshot_pb2, struct_pb2
+from tensorflow.python.autograph.core import function_wrappers
+from tensorflow.python.autograph.operators import control_flow
 from tensorflow.python.data.ops import dataset_ops, structured_function
 from tensorflow.python.data.util import nest, structure
 from tensorflow.python.eager import context
+from tensorflow.python.framework import op_def_registry
+from tensorflow.python.ops import lookup_ops, script_ops
+from tensorflow.python.saved_model import nested_structure_coder
+from tensorflow.python.trackable.base import Trackable
+
+if TYPE_CHECKING:
+    import keras
+
+_IGNORE_EXTERNAL_STATE = 1
+
+FunctionScope = function_wrappers.FunctionScope
+LookupInterface = lookup_ops.LookupInterface
+
 
 DatasetSource = dataset_ops.DatasetSource
 UnaryDataset = dataset_ops.UnaryDataset
@@ -21,6 +41,29 @@ from_components = structure.from_compatible_tensor_list
 
 # Runs ops at once, also where eager execution is switched off.
 eagerly = context.eager_mode
+
+
+flat_paths = tf.__internal__.nest.yield_flat_paths
+flatten_up_to = tf.__internal__.nest.flatten_up_to
+
+
+class SavedTensors(Trackable):
+    """A trackable whose state is the tensors that `export` gives and `accept` takes back."""
+
+    def export(self) -> dict[str, tf.Tensor]:
+        raise NotImplementedError
+
+    def accept(self, tensors: dict[str, tf.Tensor]) -> None:
+        raise NotImplementedError
+
+    def _serialize_to_tensors(self) -> dict[str, tf.Tensor]:
+        return self.export()
+
+    def _restore_from_tensors(self, tensors: dict[str, tf.Tensor]) -> None:
+        self.accept(tensors)
+
+
+# Datasets and iterators.
 
 
 def variant_of(dataset: tf.data.Dataset) -> tf.Tensor:
@@ -67,3 +110,170 @@ def batching_of(batched: tf.data.Dataset) -> dict[str, Any]:
 def restart(iterator: tf.data.Iterator, dataset: tf.data.Dataset) -> None:
     """Destroys what an iterator has begun, whoever still refers to it."""
     tf.raw_ops.MakeIterator(dataset=variant_of(dataset), iterator=iterator._iterator_resource)
+
+
+def inputs_of(dataset: tf.data.Dataset) -> list[tf.data.Dataset]:
+    return list(dataset._inputs())
+
+
+def arguments_of(dataset: tf.data.Dataset) -> dict[str, Any]:
+    """The tensors and concrete functions that one transformation was built with, by name."""
+    arguments = {}
+    for attribute, value in sorted(vars(dataset).items()):
+        if attribute == "_variant_tensor_attr" and type(dataset).__name__ != "_VariantDataset":
+            continue
+        for i, item in enumerate(value if isinstance(value, list | tuple) else [value]):
+            if isinstance(item, structured_function.StructuredFunctionWrapper):
+                arguments[f"{attribute.strip('_')}:{i}"] = item.function
+            elif isinstance(item, tf.Tensor):
+                arguments[f"{attribute.strip('_')}:{i}"] = item
+    return arguments
+
+
+def keeps_order(dataset: tf.data.Dataset) -> bool | None:
+    """The `deterministic` argument of a parallel transformation; None leaves it to the options."""
+    choices = {"default": None, "false": False, False: False}
+    return choices.get(getattr(dataset, "_deterministic", True), True)
+
+
+def graph_of(variant: tf.Tensor) -> tf.compat.v1.GraphDef:
+    graph = tf.raw_ops.DatasetToGraphV2(
+        input_dataset=variant, external_state_policy=_IGNORE_EXTERNAL_STATE
+    )
+    return tf.compat.v1.GraphDef.FromString(graph.numpy())
+
+
+def iterator_state(iterator: tf.data.Iterator) -> tf.Tensor:
+    """A vector of variants, with an item for each transformation and each buffered element."""
+    return tf.raw_ops.SerializeIterator(
+        resource_handle=iterator._iterator_resource, external_state_policy=_IGNORE_EXTERNAL_STATE
+    )
+
+
+def set_iterator_state(iterator: tf.data.Iterator, state: tf.Tensor) -> None:
+    tf.raw_ops.DeserializeIterator(resource_handle=iterator._iterator_resource, serialized=state)
+
+
+# Graphs and the Python functions in them.
+
+
+def op_definition(name: str) -> Any:
+    """The OpDef, or None where `name` is a function's."""
+    return op_def_registry.get(name)
+
+
+def python_function(token: str) -> Any:
+    """What a py_function or numpy_function op with this token calls, or None if it is gone."""
+    return script_ops._py_funcs.get(token)
+
+
+def user_part(value: object) -> Any:
+    """The user's callable in one of TensorFlow's holders, or None if `value` is no such holder."""
+    if isinstance(value, script_ops.EagerFunc | structured_function.StructuredFunctionWrapper):
+        return value._func
+    if isinstance(value, tf.data.Dataset._GeneratorState):
+        return value._generator
+    return None
+
+
+def function_def(graph: tf.Graph, name: str) -> Any:
+    """The FunctionDef called `name` in `graph` or a graph around it, or None."""
+    while graph is not None:
+        if (function := graph._get_function(name)) is not None:
+            return function.cached_definition
+        graph = getattr(graph, "outer_graph", None)
+    return None
+
+
+def loop_like_an_iterator(kind: type) -> None:
+    """Has AutoGraph turn `for` over a `kind` into a graph loop on its `get_next_as_optional`."""
+    control_flow.for_loop_registry.register(kind, control_flow._tf_iterator_for_stmt)
+
+
+# What TensorFlow's own snapshots store.
+
+
+def parse_stock_metadata(encoded: bytes) -> Any:
+    """The record in a stock snapshot.metadata, or None if the bytes are something else."""
+    try:
+        record = snapshot_pb2.SnapshotMetadataRecord.FromString(encoded)
+    except DecodeError:
+        return None
+    return record if record.run_id else None
+
+
+def parse_stock_spec(encoded: bytes) -> Any:
+    """The spec in a dataset_spec.pb, or None. It is a protocol buffer: nothing is imported."""
+    try:
+        return nested_structure_coder.decode_proto(struct_pb2.StructuredValue.FromString(encoded))
+    except (DecodeError, nested_structure_coder.NotEncodableError, TypeError, ValueError):
+        return None
+
+
+# Keras.
+
+
+# What the callbacks of these names remember from one epoch or batch to the next.
+CALLBACK_ATTRIBUTES = {
+    "CSVLogger": ("keys",),
+    "EarlyStopping": ("wait", "stopped_epoch", "best", "best_weights", "best_epoch"),
+    "History": ("epoch", "history"),
+    "ModelCheckpoint": (
+        "best",
+        "_batches_seen_since_last_saving",
+        "_last_batch_seen",
+    ),
+    "ReduceLROnPlateau": ("wait", "cooldown_counter", "best"),
+    "SwapEMAWeights": ("_ema_weights_in_model",),
+    "TensorBoard": ("_global_train_batch", "_global_test_batch"),
+}
+
+
+def class_weight_function(class_weight: Mapping[int, float]) -> Callable[..., Any]:
+    """Keras's function from `(x, y)` to `(x, y, sample_weight)`."""
+    from keras.src.trainers.data_adapters import tf_dataset_adapter
+
+    return tf_dataset_adapter.make_class_weight_map_fn(class_weight)
+
+
+def layers_in(layer: keras.Layer) -> list[keras.Layer]:
+    """A layer and the layers inside it, at any depth."""
+    return list(layer._flatten_layers())
+
+
+def build_for(model: keras.Model, batch: Any) -> None:
+    """Creates the variables of the model, its metrics and its optimizer. Specs do as a batch."""
+    model._symbolic_build(data_batch=batch)
+
+
+@contextlib.contextmanager
+def without_building(model: keras.Model) -> Iterator[None]:
+    """Keeps Keras from building on its own first batch, which fails with several workers."""
+    vars(model)["_maybe_symbolic_build"] = lambda *_, **__: None
+    try:
+        yield
+    finally:
+        del vars(model)["_maybe_symbolic_build"]
+
+
+def choose_monitor_direction(callback: keras.callbacks.Callback) -> None:
+    """Keras does this at the first epoch's end, and some versions then forget the best value."""
+    if hasattr(callback, "_set_monitor_op") and callback.monitor_op is None:
+        callback._set_monitor_op()
+
+
+def restart_validation(model: keras.Model) -> None:
+    """With `validation_steps`, early versions of Keras 3 go on where the last validation ended."""
+    if iterator := getattr(model, "_eval_epoch_iterator", None):
+        iterator._current_iterator = None
+
+
+def wait_for(callbacks: keras.callbacks.CallbackList) -> None:
+    """Waits for the `on_train_batch_end` calls that Keras runs in other threads."""
+    if hasattr(callbacks, "_flush_futures"):
+        callbacks._flush_futures()
+
+
+def set_keras_mask(tensor: tf.Tensor, mask: tf.Tensor) -> None:
+    """Attaches the mask that later layers, losses and metrics see."""
+    tensor._keras_mask = mask

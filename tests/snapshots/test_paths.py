@@ -8,7 +8,7 @@ import pytest
 import tensorflow as tf
 
 import tf_databuf as tdb
-from tf_databuf.snapshots import paths
+from tf_databuf import paths
 
 
 @pytest.fixture

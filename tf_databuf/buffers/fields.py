@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tf_databuf.buffers import _private
+from tf_databuf import _tf_private
 
 Nest = Any
 
@@ -21,7 +21,7 @@ class Fields:
     """The leaves of a data spec, in `tf.nest`'s order."""
 
     def __init__(self, data_spec: Nest, owner: str) -> None:
-        self._paths = list(_private.flat_paths(data_spec))
+        self._paths = list(_tf_private.flat_paths(data_spec))
         self.names = [_name(path) for path in self._paths]
         specs = tf.nest.flatten(data_spec)
         for name, spec in zip(self.names, specs, strict=True):
@@ -88,12 +88,12 @@ class Fields:
         except (TypeError, ValueError):
             pass
         try:  # Ten times slower, but takes lists for tuples and for columns.
-            return _private.flatten_up_to(self.spec, batch, check_types=False)
+            return _tf_private.flatten_up_to(self.spec, batch, check_types=False)
         except (TypeError, ValueError, KeyError):
             raise ValueError(f"{caller}: {self._difference(batch)}.") from None
 
     def _difference(self, batch: Nest) -> str:
-        found = list(_private.flat_paths(batch))
+        found = list(_tf_private.flat_paths(batch))
         for path in self._paths:
             if not any(other[: len(path)] == path for other in found):
                 return f'"{_name(path)}" is missing from the batch; data_spec has {self.names}'

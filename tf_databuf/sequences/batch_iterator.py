@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from tf_databuf.sequences import _private, arguments
+from tf_databuf import _tf_private
+from tf_databuf.sequences import arguments
 from tf_databuf.sequences.segment_barrier import SegmentBarrier
 from tf_databuf.sequences.segment_batch import SegmentBatch
 
@@ -127,7 +128,7 @@ class BatchIterator(tf.Module):
         return OptionalBatch(lambda: has_batch, self._take)
 
 
-_private.loop_like_an_iterator(BatchIterator)
+_tf_private.loop_like_an_iterator(BatchIterator)
 
 
 def _by_name(element: Any) -> dict[Any, Any]:

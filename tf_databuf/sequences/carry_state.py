@@ -7,7 +7,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tf_databuf.sequences import _private, arguments
+from tf_databuf import _tf_private
+from tf_databuf.sequences import arguments
 
 # A Keras variable has a fixed shape, but the batch size may be unknown or vary. So there is room
 # for this many rows, or for as many as have this many state values.
@@ -114,7 +115,7 @@ class CarryState(keras.layers.Layer):
             rows = _from_all_replicas(tf.cast(tf.stop_gradient(state), variable.dtype))
             variable.assign(tf.ensure_shape(tf.concat([rows, variable[total:]], 0), variable.shape))
         if mask is not None and self.layer.return_sequences:
-            _private.set_keras_mask(outputs, mask)
+            _tf_private.set_keras_mask(outputs, mask)
         if self.layer.return_state:
             return outputs, *tf.nest.pack_sequence_as(initial, after)
         return outputs

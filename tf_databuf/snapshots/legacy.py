@@ -5,7 +5,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_databuf.snapshots import arguments, columns, paths
+from tf_databuf import paths
+from tf_databuf.snapshots import arguments, columns
 from tf_databuf.snapshots.reader import Reader
 from tf_databuf.snapshots.transformation import (
     ReadFunction,

@@ -10,7 +10,7 @@ import json
 import os
 from typing import Any
 
-from tf_databuf.snapshots import paths
+from tf_databuf import paths
 
 _METADATA = "snapshot.metadata"
 _FORMAT = "tf_databuf.snapshot"

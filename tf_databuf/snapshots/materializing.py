@@ -6,9 +6,9 @@ import tensorflow as tf
 from absl import logging
 from tqdm.auto import tqdm
 
-from tf_databuf import _tf_private
+from tf_databuf import _tf_private, paths
 from tf_databuf._native import load_ops
-from tf_databuf.snapshots import arguments, paths
+from tf_databuf.snapshots import arguments
 from tf_databuf.snapshots.stored import Snapshot
 from tf_databuf.snapshots.transformation import SnapshotDataset, Storage, standard_policy
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_databuf.snapshots import _private, paths
+from tf_databuf import _tf_private, paths
 
 _METADATA = "snapshot.metadata"
 _SPEC = "dataset_spec.pb"
@@ -62,7 +62,7 @@ class StockFolder:
 
     def saved_spec(self) -> Any:
         """The element spec that `Dataset.save` left, or None."""
-        return _private.parse_stock_spec(_description(f"{self.path}/{_SPEC}"))
+        return _tf_private.parse_stock_spec(_description(f"{self.path}/{_SPEC}"))
 
     @contextlib.contextmanager
     def readable(self) -> Iterator["StockFolder"]:
@@ -115,7 +115,7 @@ def _description(path: str) -> bytes:
 
 
 def _record_in(folder: str) -> Any:
-    return _private.parse_stock_metadata(_description(f"{folder}/{_METADATA}"))
+    return _tf_private.parse_stock_metadata(_description(f"{folder}/{_METADATA}"))
 
 
 def _numbered(folder: str, ending: str) -> list[str]:

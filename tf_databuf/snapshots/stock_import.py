@@ -9,8 +9,8 @@ from typing import Any
 import tensorflow as tf
 from absl import logging
 
-from tf_databuf import _tf_private
-from tf_databuf.snapshots import paths, spec_json
+from tf_databuf import _tf_private, paths
+from tf_databuf.snapshots import spec_json
 from tf_databuf.snapshots.materializing import materialize
 from tf_databuf.snapshots.stock_folder import OLDER_VERSION, StockFolder, damage
 from tf_databuf.snapshots.stored import Snapshot

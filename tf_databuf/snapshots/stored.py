@@ -8,9 +8,9 @@ from typing import Any
 import tensorflow as tf
 from tqdm.auto import tqdm
 
-from tf_databuf import _tf_private
+from tf_databuf import _tf_private, paths
 from tf_databuf._native import load_ops
-from tf_databuf.snapshots import arguments, paths, spec_json
+from tf_databuf.snapshots import arguments, spec_json
 from tf_databuf.snapshots import columns as column_map
 from tf_databuf.snapshots.reader import Reader
 

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tf_databuf import _tf_private
+from tf_databuf import _tf_private, paths
 from tf_databuf._native import load_ops
-from tf_databuf.snapshots import arguments, columns, paths, spec_json
+from tf_databuf.snapshots import arguments, columns, spec_json
 from tf_databuf.snapshots.code_digest import code_digests
 from tf_databuf.snapshots.reader import Reader
 from tf_databuf.snapshots.unbuffered import Unbuffered

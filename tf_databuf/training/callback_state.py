@@ -8,7 +8,7 @@ from typing import Any
 
 import keras
 
-from tf_databuf.training import _private
+from tf_databuf import _tf_private
 
 Callbacks = Sequence[keras.callbacks.Callback]
 
@@ -43,7 +43,7 @@ def put(callbacks: Callbacks, states: dict[str, Any]) -> None:
     for name, callback in _named(callbacks):
         if name not in states:
             continue
-        _private.choose_monitor_direction(callback)
+        _tf_private.choose_monitor_direction(callback)
         for key, value in states[name]["attributes"].items():
             setattr(callback, key, value)
         if "own" in states[name]:
@@ -73,6 +73,7 @@ def _named(callbacks: Callbacks) -> Iterator[tuple[str, keras.callbacks.Callback
 
 
 def _attributes(callback: keras.callbacks.Callback) -> list[str]:
-    known = _private.CALLBACK_ATTRIBUTES.items()
-    names = (name for kind, names in known if isinstance(callback, kind) for name in names)
+    known = _tf_private.CALLBACK_ATTRIBUTES
+    kinds = (kind for kind in known if isinstance(callback, getattr(keras.callbacks, kind)))
+    names = (name for kind in kinds for name in known[kind])
     return [name for name in names if hasattr(callback, name)]

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tf_databuf.training import _private, graph_ops
+from tf_databuf import _tf_private
+from tf_databuf.training import graph_ops
 
 _COUNTER_OP = re.compile(r"Shuffle\w*Dataset|Databuf(Reader|Bucketed)")
 
@@ -55,7 +56,7 @@ class Contents:
 
     def _add_dataset(self, variant: tf.Tensor) -> None:
         try:
-            graph = _private.graph_of(variant)
+            graph = _tf_private.graph_of(variant)
         except tf.errors.OpError:  # Not a dataset, or one that has no graph form.
             return
         self._add_graph(graph)
@@ -65,7 +66,7 @@ class Contents:
         """Leaves out names and strings, which hold numbers that differ from build to build."""
         items = []
         for node in graph_ops.nodes_of(graph):
-            if _private.op_definition(node.op) is None:
+            if _tf_private.op_definition(node.op) is None:
                 continue
             self.ops.add(node.op)
             if node.op == "Const" and node.attr["dtype"].type != tf.string.as_datatype_enum:

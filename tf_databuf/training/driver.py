@@ -8,7 +8,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tf_databuf.training import _private, callback_state
+from tf_databuf import _tf_private
+from tf_databuf.training import callback_state
 from tf_databuf.training.feed import END
 from tf_databuf.training.run import Run
 from tf_databuf.training.signals import DeferredSignals
@@ -60,7 +61,7 @@ class Driver(keras.callbacks.CallbackList):
         options = tf.data.Options()
         options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
         stand_in = tf.data.Dataset.from_tensors(tf.zeros(self._run.workers.replicas)).repeat()
-        with self._signals, self._in_charge_of(model), _private.without_building(model):
+        with self._signals, self._in_charge_of(model), _tf_private.without_building(model):
             return model.fit(
                 stand_in.with_options(options),
                 epochs=self._epochs,
@@ -114,7 +115,7 @@ class Driver(keras.callbacks.CallbackList):
 
     def on_test_end(self, logs: Logs | None = None) -> None:
         super().on_test_end(logs)
-        _private.restart_validation(self._run.model)
+        _tf_private.restart_validation(self._run.model)
         self._run.validation.note_pass()
 
     def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
@@ -201,7 +202,7 @@ class Driver(keras.callbacks.CallbackList):
         return every is not None and self._run.progress.step // every > self._saved_step // every
 
     def _save(self) -> None:
-        _private.wait_for(self)
+        _tf_private.wait_for(self)
         self._run.save(self.callbacks)
         self._saved_step, self._saved_time = self._run.progress.step, time.monotonic()
         self._signals.pending = self._signals.pending or self._agreed[1]

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from tf_databuf.training import _private
+from tf_databuf import _tf_private
 
 State = list[bytes]
 
@@ -24,7 +24,7 @@ _STORED_OR_IN_A_FUNCTION = re.compile(
 
 
 def state_of(iterator: tf.data.Iterator) -> State:
-    items = _private.iterator_state(iterator)
+    items = _tf_private.iterator_state(iterator)
     return [
         tf.io.serialize_tensor(items[start : start + _ITEMS_PER_CHUNK]).numpy()
         for start in range(0, len(items), _ITEMS_PER_CHUNK)
@@ -34,7 +34,7 @@ def state_of(iterator: tf.data.Iterator) -> State:
 def iterator_at(dataset: tf.data.Dataset, state: State) -> tf.data.Iterator:
     iterator = iter(dataset)
     items = tf.concat([tf.io.parse_tensor(chunk, tf.variant) for chunk in state], axis=0)
-    _private.set_iterator_state(iterator, items)
+    _tf_private.set_iterator_state(iterator, items)
     return iterator
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_databuf.training._private import Trackable
+from tf_databuf._tf_private import Trackable
 
 END: Any = object()
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import tensorflow as tf
 
-from tf_databuf.training import _private
+from tf_databuf import _tf_private
 
 _RANDOM = re.compile(
     r"Random|Multinomial|TruncatedNormal|SampleDistortedBoundingBox|CandidateSampler"
@@ -19,7 +19,7 @@ def nodes_of(graph: tf.compat.v1.GraphDef) -> list[tf.compat.v1.NodeDef]:
 
 
 def _is_stateful(op: str) -> bool:
-    definition = _private.op_definition(op)
+    definition = _tf_private.op_definition(op)
     return definition is not None and definition.is_stateful
 
 

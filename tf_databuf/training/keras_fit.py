@@ -12,8 +12,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from tf_databuf._tf_private import Trackable
 from tf_databuf.training import callback_state
-from tf_databuf.training._private import Trackable
 from tf_databuf.training.checkpointer import Checkpointer
 from tf_databuf.training.dataset_feed import DatasetFeed
 from tf_databuf.training.driver import Driver

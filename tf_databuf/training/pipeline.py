@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from tf_databuf import _tf_private
-from tf_databuf.training import _private, epoch_counters, graph_ops
+from tf_databuf.training import epoch_counters, graph_ops
 from tf_databuf.training.contents import Contents
 
 _READERS = {"DatabufReader", "DatabufBucketed"}
@@ -103,7 +103,7 @@ def inspect(dataset: tf.data.Dataset) -> Pipeline:
                 identity if pipeline.allows_symbolic else (identity, pipeline.layout)
             )
         else:
-            for name, argument in _private.arguments_of(stage.dataset).items():
+            for name, argument in _tf_private.arguments_of(stage.dataset).items():
                 if not _TUNING.match(f"{stage.kind}.{name}"):
                     contents.add(argument)
         if stage.kind == "DatabufSnapshot":  # It may batch as well.
@@ -125,7 +125,7 @@ def inspect(dataset: tf.data.Dataset) -> Pipeline:
 
 def _causes(stage: _Stage, contents: Contents, is_ordered: bool) -> Iterator[str]:
     yield from graph_ops.pipeline_hazards(contents.ops)
-    keeps_order = _private.keeps_order(stage.dataset)
+    keeps_order = _tf_private.keeps_order(stage.dataset)
     if not (is_ordered if keeps_order is None else keeps_order):
         yield f"{stage.kind} has deterministic=False. Leave that setting out."
     if contents.buffer_ops() and (ahead := (stage.later | {stage.kind}) & _READ_AHEAD):
@@ -146,7 +146,7 @@ def _is_written(snapshot: tf.data.Dataset) -> bool:
     iterator = iter(epoch_counters.on_demand(snapshot, symbolic=True))
     try:
         next(iterator, None)
-        _private.iterator_state(iterator)
+        _tf_private.iterator_state(iterator)
     except tf.errors.UnimplementedError:
         return False
     return True
@@ -156,7 +156,7 @@ def _stages(dataset: tf.data.Dataset) -> Iterator[_Stage]:
     pending: list[tuple[tf.data.Dataset, frozenset[str], Any]] = [(dataset, frozenset(), None)]
     while pending:
         dataset, later, snapshot = pending.pop()
-        inputs = _private.inputs_of(dataset)
+        inputs = _tf_private.inputs_of(dataset)
         if not type(dataset).__module__.startswith("tf_databuf."):
             kind = re.sub(r"^_|Dataset(V\d)?$", "", type(dataset).__name__)
         elif inputs:
@@ -171,7 +171,7 @@ def _stages(dataset: tf.data.Dataset) -> Iterator[_Stage]:
 
 def _source_node(source: tf.data.Dataset) -> tuple[Any, dict[str, Any]]:
     """The node of one of our source ops, and all the nodes of its graph by name."""
-    nodes = {node.name: node for node in _private.graph_of(_tf_private.variant_of(source)).node}
+    nodes = {node.name: node for node in _tf_private.graph_of(_tf_private.variant_of(source)).node}
     (result,) = (node for node in nodes.values() if node.op == "_Retval")
     return nodes[result.input[0]], nodes
 
@@ -185,7 +185,9 @@ def _describe_reader(reader: tf.data.Dataset) -> tuple[list[Any], dict[str, int]
         if name not in ("output_shapes", "metadata") and not name.startswith("_")
     ]
     layout = {}
-    for argument, name in zip(_private.op_definition(node.op).input_arg, node.input, strict=True):
+    for argument, name in zip(
+        _tf_private.op_definition(node.op).input_arg, node.input, strict=True
+    ):
         value = tf.make_ndarray(nodes[name].attr["value"].tensor)
         if argument.name in _LAYOUT:
             layout[argument.name] = int(value)

@@ -7,7 +7,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tf_databuf.training import _private
+from tf_databuf import _tf_private
 
 Shapes = list[list[int | None] | None]
 Logs = dict[str, Any]
@@ -34,7 +34,7 @@ class Step:
     ) -> None:
         self.shapes: dict[str, Shapes] = {}
         self._model = model
-        self._weigh = _private.class_weight_function(class_weight) if class_weight else None
+        self._weigh = _tf_private.class_weight_function(class_weight) if class_weight else None
         self._pieces = pieces
         self._trace_for_shapes: dict[str, Any] = {}
         # Kept on Keras's own function, so that `compile` discards them with it.
@@ -80,7 +80,7 @@ class Step:
                 strategy = self._model.distribute_strategy
                 if strategy.num_replicas_in_sync > 1:
                     with strategy.scope():  # Replicas must not race to create the variables.
-                        _private.build_for(self._model, specs)
+                        _tf_private.build_for(self._model, specs)
                 self._traces[repr(specs)] = self._compile().get_concrete_function(specs)
             self._trace_for_shapes[key] = self._traces[repr(specs)]
         return self._trace_for_shapes[key]

@@ -7,7 +7,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tf_databuf.training._private import SavedTensors
+from tf_databuf._tf_private import SavedTensors
 
 
 class Values(SavedTensors):

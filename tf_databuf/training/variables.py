@@ -5,10 +5,10 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tf_databuf.training import _private
+from tf_databuf import _tf_private
 
 
-class Variables(_private.SavedTensors):
+class Variables(_tf_private.SavedTensors):
     """Those of the model, its optimizers and its metrics, and any other that the step uses.
 
     `tf.train.Checkpoint(model=model)` would miss dropout's seeds, and would merge what each replica
@@ -66,7 +66,7 @@ class Variables(_private.SavedTensors):
     def description(self) -> dict[str, list[str]]:
         """What tells this model from another, for JSON. Names don't: Keras numbers them."""
         return {
-            "layer": [_describe(layer) for layer in _private.layers_of(self._model)],
+            "layer": [_describe(layer) for layer in _tf_private.layers_in(self._model)],
             "optimizer": [type(optimizer).__name__ for optimizer in self._optimizers],
             "variable": [f"{local[0].dtype.name}{list(local[0].shape)}" for local in self._copies],
         }

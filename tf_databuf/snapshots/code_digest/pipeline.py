@@ -7,7 +7,6 @@ from typing import Any
 import tensorflow as tf
 
 from tf_databuf import _native, _tf_private
-from tf_databuf.snapshots.code_digest import _private
 from tf_databuf.snapshots.code_digest.values import digest_function
 
 _PYTHON_OPS = ("PyFunc", "PyFuncStateless", "EagerPyFunc")
@@ -32,7 +31,7 @@ def code_digests(
     spec = repr(_outline(dataset.element_spec)).encode()
     pairs = ["element_spec", hashlib.sha256(spec).hexdigest()[:32]]
     for token in sorted(tokens):
-        if (function := _private.python_function(token)) is not None:
+        if (function := _tf_private.python_function(token)) is not None:
             pairs += [token, " ".join(digest_function(function))]
     return pairs
 
@@ -82,7 +81,7 @@ def _tokens_in(nodes: Sequence[Any], graph: tf.Graph, seen: set[str]) -> set[str
             tokens.add(node.attr["token"].s.decode())
         for name in set(_callees(node)) - seen:
             seen.add(name)
-            if (function := _private.function_def(graph, name)) is not None:
+            if (function := _tf_private.function_def(graph, name)) is not None:
                 pending += function.node_def
     return tokens
 
