@@ -138,6 +138,22 @@ def test_arrays_of_mixed_widths_arrive_whatever_their_size_and_layout(count, dty
     tf.nest.map_structure(np.testing.assert_array_equal, buffer.get_all(), batch)
 
 
+@pytest.mark.parametrize("row", [np.array([1, 255], np.uint8), np.array([1, 255]), [1, 255]])
+def test_takes_a_list_of_rows(row):
+    buffer = tdb.DataBuffer(tf.TensorSpec([2], tf.uint8), 4)
+    buffer.add_batch([row, row])
+    buffer.add_batch([tf.constant([3, 4], tf.uint8)])
+    assert plain(buffer.get_all()) == [[1, 255], [1, 255], [3, 4]]
+
+
+@pytest.mark.parametrize("row", [[1, 256], [-1, 1], [1.5, 2.0]])
+@pytest.mark.parametrize("kind", [list, np.array, tf.constant])
+def test_no_value_in_a_list_of_rows_is_wrapped_or_truncated(row, kind):
+    buffer = tdb.DataBuffer({"x": tf.TensorSpec([2], tf.uint8)}, 4)
+    with pytest.raises(TypeError, match='"x" is not a dense batch of uint8'):
+        buffer.add_batch({"x": [kind(row)]})
+
+
 def test_rows_and_results_are_copies():
     buffer, batch = tdb.DataBuffer(SPEC, 2), rows([1, 2])
     buffer.add_batch(batch)
@@ -290,6 +306,14 @@ def test_the_dataset_is_endless_and_draws_each_batch_when_asked():
         buffer.add_batch(rows([step + 1]))
     del buffer
     assert ids_of(next(iter(dataset))) == [20] * 3
+
+
+def test_the_dataset_keeps_the_fields_in_a_list_apart():
+    scalar, owner = tf.TensorSpec([], tf.int32), tf.Module()
+    owner.spec = spec = {"pair": [scalar, scalar]}  # A module wraps the nests that it is given.
+    for buffer in (tdb.DataBuffer(spec, 4), tdb.DataBuffer(owner.spec, 4)):
+        buffer.add_batch({"pair": [[1], [2]]})
+        assert plain(next(iter(buffer.as_dataset(2)))["pair"]) == ([1, 1], [2, 2])
 
 
 def test_keras_learns_from_the_dataset():

@@ -144,8 +144,26 @@ def _convert(column: Any, dtype: tf.DType) -> tf.Tensor:
         return tf.bitcast(column, dtype) if plain else tf.convert_to_tensor(column)
     if hasattr(column, "dtype"):
         return tf.convert_to_tensor(column)
+    if isinstance(column, list | tuple) and column and _are_arrays_of(column, dtype):
+        return tf.convert_to_tensor(np.stack(column))  # TensorFlow would go value by value.
     if dtype.is_integer:
         for value in tf.nest.flatten(column):
-            if isinstance(value, int | np.integer) and not dtype.min <= int(value) <= dtype.max:
-                raise ValueError(f"{value} is out of range.")
+            _check_fits(value, dtype)
     return tf.convert_to_tensor(column, dtype)
+
+
+def _are_arrays_of(rows: Sequence[Any], dtype: tf.DType) -> bool:
+    return all(isinstance(row, np.ndarray) and row.dtype == dtype.as_numpy_dtype for row in rows)
+
+
+def _check_fits(value: Any, dtype: tf.DType) -> None:
+    """Refuses those parts of a list that TensorFlow would wrap or truncate to an integer dtype."""
+    if isinstance(value, np.ndarray):
+        if value.dtype.kind in "iu" and value.size:
+            _check_fits(value.min(), dtype)
+            _check_fits(value.max(), dtype)
+    elif isinstance(value, int | np.integer):
+        if not dtype.min <= int(value) <= dtype.max:
+            raise ValueError(f"{value} is out of range.")
+    elif tf.is_tensor(value) and value.dtype != dtype:
+        raise TypeError(f"it holds a tensor of {value.dtype.name}.")

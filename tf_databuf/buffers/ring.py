@@ -7,7 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from tf_databuf._native import load_ops
-from tf_databuf.buffers import arguments
+from tf_databuf.buffers import _private, arguments
 from tf_databuf.buffers.fields import Fields, Nest
 from tf_databuf.buffers.storage import Storage
 
@@ -89,7 +89,9 @@ def endless_dataset(draw: Callable[[], Nest]) -> tf.data.Dataset:
     options.experimental_optimization.inject_prefetch = False
     # The state is the buffer's, saved with it. By default an iterator would refuse to be saved.
     options.experimental_external_state_policy = tf.data.experimental.ExternalStatePolicy.WARN
-    return tf.data.Dataset.from_tensors(0).repeat().map(lambda _: draw()).with_options(options)
+    ticks = tf.data.Dataset.from_tensors(0).repeat()
+    # To tf.data a list is no nest: it would stack the fields in one into a single tensor.
+    return ticks.map(lambda _: _private.list_to_tuple(draw())).with_options(options)
 
 
 def _fresh_seed() -> int:
