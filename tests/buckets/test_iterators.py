@@ -1,5 +1,6 @@
 import itertools
 import json
+import threading
 import weakref
 
 import numpy as np
@@ -215,6 +216,27 @@ def test_a_checkpoint_resumes_in_another_process(shards, tmp_path):
         return take(restored, 10)
 
     assert in_new_process(resume) == take(original, 10)
+
+
+def test_an_asynchronous_save_holds_the_position_of_its_call(make, tmp_path, monkeypatch):
+    iterator, moved_on = make(), threading.Event()
+    save = tf.train.Checkpoint.save
+
+    def save_late(*arguments):
+        assert threading.current_thread() is threading.main_thread() or moved_on.wait(60)
+        return save(*arguments)
+
+    monkeypatch.setattr(tf.train.Checkpoint, "save", save_late)
+    checkpoint = tf.train.Checkpoint(data=iterator)
+    for _ in range(3):
+        moved_on.clear()
+        path = checkpoint.save(tmp_path / "ckpt", tf.train.CheckpointOptions(enable_async=True))
+        unseen = take(iterator, 2)
+        moved_on.set()
+        checkpoint.sync()
+        restored = make()
+        tf.train.Checkpoint(data=restored).restore(path).assert_consumed()
+        assert take(restored, 2) == unseen
 
 
 def test_state_of_other_data_or_batches_is_refused(tmp_path):
