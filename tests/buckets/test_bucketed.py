@@ -1,4 +1,5 @@
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -94,6 +95,27 @@ def test_batches_differ_between_epochs_and_seeds(snap):
 def test_the_order_never_changes(snap):
     batches = tdb.bucketed(snap, "source", 60, seed=7, epoch=3).take(2)
     assert rows_of(batches) == [[66, 85, 81, 110, 18], [161, 142, 101]]
+
+
+def test_a_set_of_columns_gives_one_plan_whatever_its_order(snap):
+    class Backwards(set):  # A set's order differs from process to process.
+        def __iter__(self):
+            return iter(sorted(super().__iter__(), reverse=True))
+
+    names = ["source", "target"]
+    expected = rows_of(tdb.bucketed(snap, names, 100))
+    assert rows_of(tdb.bucketed(snap, Backwards(names), 100)) == expected
+
+
+def test_planning_reads_no_values(tmp_path):
+    rows = tf.data.Dataset.range(1, 41).map(lambda n: tf.fill([n], 1.2345))
+    snap = tdb.materialize(rows, tmp_path, compression=None)
+    for file in Path(snap.path).rglob("*.snapshot"):
+        file.write_bytes(file.read_bytes().replace(np.float32(1.2345).tobytes(), bytes(4)))
+    dataset = tdb.bucketed(snap, None, 40)
+    assert len(dataset) > 20
+    with pytest.raises(tf.errors.DataLossError):
+        list(dataset)
 
 
 def test_a_long_row_is_an_error_unless_it_is_dropped(snap):

@@ -27,6 +27,8 @@ SAVED_AS = {
     "CRLF": CLEAN.replace("\n", "\r\n").encode(),
     "no last newline": CLEAN[:-1].encode(),
     "stray spaces": (" " + CLEAN.replace(" ", " \t\xa0").replace("\n", "  \n")).encode(),
+    "spaces after the last newline": (CLEAN + " \t").encode(),
+    "joined with an empty file's mark": CLEAN.encode() + codecs.BOM_UTF8,
     "decomposed accents": unicodedata.normalize("NFD", CLEAN).encode(),
     **{
         f"U+{ord(separator):04X} inside lines": CLEAN.replace(" ", separator).encode()

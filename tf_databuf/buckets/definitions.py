@@ -34,15 +34,15 @@ def define_parallel_buckets(
         max_seq_len_source: the source length of the last bucket.
         max_seq_len_target: its target length.
         bucket_width: the step of the longer side.
-        bucket_scaling: whether the shorter side's step is scaled down by `length_ratio`. A float
+        bucket_scaling: whether the shorter side's step is scaled down by `length_ratio`. A number
             in this place is the ratio itself, as in the older form with four arguments.
         length_ratio: the typical length of a target over that of its source.
     """
     source_max = integer("max_seq_len_source", max_seq_len_source, 1, MAX_SEQ_LEN)
     target_max = integer("max_seq_len_target", max_seq_len_target, 1, MAX_SEQ_LEN)
     width = integer("bucket_width", bucket_width, 1)
-    if isinstance(bucket_scaling, float) and length_ratio == 1.0:
-        bucket_scaling, length_ratio = True, bucket_scaling
+    if length_ratio == 1.0 and bucket_scaling:  # As a ratio, True is 1.
+        length_ratio = float(bucket_scaling)
     if not 0 < length_ratio < math.inf:
         raise ValueError(f"length_ratio must be positive and finite, but is {length_ratio}.")
 

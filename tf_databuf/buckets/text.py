@@ -62,7 +62,9 @@ def read_sentences(
                 number += 1
                 if fault := _fault(line, number, text.encoding):
                     raise ValueError(f"{path}, line {number}: {fault}")
-                yield split_words(line)
+                words = split_words(line)
+                if words or line.endswith("\n"):  # Spaces after the last line feed are no line.
+                    yield words
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise ValueError(
             f"{path}, after line {number}: the gzip data is damaged or cut short ({error})."

@@ -97,6 +97,8 @@ def _measured(leaves: Any, by: str | int | Iterable[str | int] | None) -> list[L
         measured = [leaf for leaf in nest.flatten(leaves) if leaf.varies]
     else:
         names = [by] if isinstance(by, str | int) else by
+        if isinstance(names, set | frozenset):  # Workers would see other orders, and so plans.
+            names = sorted(names, key=str)
         measured = [leaf for name in names for leaf in nest.flatten(select(leaves, name))]
     if not measured or len({leaf.name for leaf in measured}) < len(measured):
         found = [leaf.name for leaf in measured]
