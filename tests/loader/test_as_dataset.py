@@ -1,3 +1,4 @@
+import concurrent.futures
 import itertools
 
 import keras
@@ -6,7 +7,8 @@ import pytest
 import tensorflow as tf
 
 import tf_databuf as tdb
-from tests.loader.datasets import Calls, augmented, image
+from tests.loader.datasets import Calls, augmented, block, first_time, image
+from tests.processes import DEADLINE_SECONDS, wait_until
 from tests.resuming import plain
 
 
@@ -53,6 +55,19 @@ def test_a_restore_that_breaks_the_promised_length_is_an_error():
     loader.deserialize(loader.serialize())
     with pytest.raises(tf.errors.InvalidArgumentError, match="after restoring"):
         list(dataset)
+
+
+def test_closing_the_loader_does_not_pass_for_the_end_of_an_epoch(tmp_path):
+    stuck = tmp_path / "stuck"
+    loader = tdb.DataLoader.from_generator(1, timeout=DEADLINE_SECONDS)
+    loader.set_batch_generator(lambda: first_time(stuck) and block())
+    dataset = loader.as_dataset(tf.TensorSpec([None], tf.int64))
+    with concurrent.futures.ThreadPoolExecutor(1) as thread:
+        waiting = thread.submit(list, dataset)
+        wait_until(stuck.exists, "the worker is stuck")
+        loader.close()
+        with pytest.raises(tf.errors.UnknownError, match="closed during an epoch"):
+            waiting.result()
 
 
 def test_keras_trains_on_the_epochs_in_turn():

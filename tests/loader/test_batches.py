@@ -65,6 +65,11 @@ def test_python_values_get_tensorflow_types(samples, dtype, expected):
     assert (batch.dtype, plain(batch)) == (dtype, expected)
 
 
+@pytest.mark.parametrize("features", [[0.5, 1.5], np.array([0.5, 1.5])])
+def test_a_list_of_features_and_label_is_a_nest(features):
+    assert plain(only_batch([[features, 3], [features, 4]])) == [[[0.5, 1.5]] * 2, [3, 4]]
+
+
 def test_samples_may_be_tensors():
     assert plain(only_batch([(tf.constant([1, 2]), tf.constant("a"))])) == ([[1, 2]], [b"a"])
 

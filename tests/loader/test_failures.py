@@ -1,5 +1,6 @@
 """Exceptions, deaths and stalls in the user's code."""
 
+import concurrent.futures
 import errno
 import json
 import os
@@ -11,8 +12,11 @@ import pytest
 
 import tf_databuf as tdb
 from tests.loader.datasets import Calls, augmented, block, die, first_time, pid
-from tests.processes import wait_until
+from tests.processes import DEADLINE_SECONDS, wait_until
 from tests.resuming import plain
+from tf_databuf.loader.shipping import ship
+from tf_databuf.loader.sources import DatasetRequest, DatasetSource
+from tf_databuf.loader.worker import Worker
 
 
 def failing_at(bad_index, fail):
@@ -129,13 +133,13 @@ def test_a_sample_that_always_kills_is_named(kill, cause):
 
 
 def test_a_sample_that_exceeds_the_timeout_is_named():
-    loader = tdb.DataLoader(failing_at(1, block), batch_size=4, num_workers=1, timeout=1)
-    with pytest.raises(TimeoutError, match="sample 1 took longer than the timeout of 1 seconds"):
+    loader = tdb.DataLoader(failing_at(1, block), batch_size=4, num_workers=1, timeout=3)
+    with pytest.raises(TimeoutError, match="sample 1 took longer than the timeout of 3 seconds"):
         list(loader)
 
 
 def test_a_generator_that_exceeds_the_timeout_is_named():
-    loader = tdb.DataLoader.from_generator(2, timeout=1)
+    loader = tdb.DataLoader.from_generator(2, timeout=3)
     with pytest.raises(TimeoutError, match="the generator's batch 1"):
         list(loader.set_batch_generator(lambda: (i and block() for i in range(2))))
 
@@ -174,3 +178,53 @@ def test_a_worker_that_cannot_start_is_an_error(recipe, error):
 
     with pytest.raises(error, match="a worker's start-up"):
         list(tdb.DataLoader([Unloadable()], num_workers=1))
+
+
+def test_a_failed_start_is_still_reported_after_an_abandoned_epoch():
+    class Unloadable:
+        def __reduce__(self):
+            return __import__, ("no_such_module",)
+
+    source = DatasetSource([Unloadable()], seed=0, collate_fn=None)
+    request = DatasetRequest(epoch=0, indices=[0], empty=False)
+    with ship(source) as shipment:
+        worker = Worker(source, shipment.fileno(), timeout=60)
+        try:
+            for _ in range(2):
+                worker.submit(request)
+                with pytest.raises(ModuleNotFoundError):
+                    worker.collect()
+                worker.abandon()
+        finally:
+            worker.end(patience=0)
+
+
+def test_ctrl_c_while_an_epoch_is_abandoned_leaves_nothing_for_the_next(monkeypatch):
+    def interrupted(_):
+        raise KeyboardInterrupt
+
+    loader = tdb.DataLoader(range(20), num_workers=2)
+    batches, ignored = iter(loader), []
+    next(batches)
+    with monkeypatch.context() as patch:
+        patch.setattr(Worker, "abandon", interrupted)
+        patch.setattr(sys, "unraisablehook", lambda report: ignored.append(report.exc_type))
+        del batches
+    assert ignored == [KeyboardInterrupt]
+    assert plain(list(loader)) == [[i] for i in range(20)]
+
+
+def test_close_ends_the_wait_of_another_thread(tmp_path):
+    stuck = tmp_path / "stuck"
+    loader = tdb.DataLoader(
+        failing_at(0, lambda: first_time(stuck) and block()),
+        num_workers=1,
+        timeout=DEADLINE_SECONDS,
+    )
+    with concurrent.futures.ThreadPoolExecutor(1) as thread:
+        waiting = thread.submit(list, loader)
+        wait_until(stuck.exists, "the worker is stuck")
+        loader.close()
+        with pytest.raises(RuntimeError, match="closed during an epoch"):
+            waiting.result()
+    assert len(list(loader)) == 20

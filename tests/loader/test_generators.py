@@ -34,6 +34,18 @@ def test_samples_are_stacked(drop_last, expected, use_multiprocess):
     assert plain(list(loader)) == expected
 
 
+def test_image_and_label_may_come_as_a_list(use_multiprocess):
+    def shapes(loader):
+        return [(image.shape, label.shape) for image, label in loader()]
+
+    image, label = np.ones((8, 784), np.float32), np.ones((8, 1), np.int64)
+    with tdb.DataLoader.from_generator(capacity=50, use_multiprocess=use_multiprocess) as loader:
+        loader.set_batch_generator(lambda: [[image, label]], places=["/CPU:0"])
+        assert shapes(loader) == [((8, 784), (8, 1))]
+        loader.set_sample_generator(lambda: map(list, zip(image, label, strict=True)), 5, False)
+        assert shapes(loader) == [((5, 784), (5, 1)), ((3, 784), (3, 1))]
+
+
 def test_a_batch_generator_may_reuse_its_array(use_multiprocess):
     def batches():
         small, large = np.zeros(1), np.zeros(1000)

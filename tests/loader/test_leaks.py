@@ -1,9 +1,11 @@
 """A loader leaves nothing behind, however its epochs and its process end."""
 
+import contextlib
 import gc
 import os
 import re
 import signal
+import socket
 import subprocess
 import sys
 import textwrap
@@ -92,15 +94,19 @@ def test_exceptions_leak_nothing():
 
 def test_ctrl_c_leaks_nothing_and_loses_nothing():
     def interrupted_rounds():
-        signal.signal(signal.SIGALRM, signal.default_int_handler)
-        loader, seen = dataset_loader(), []
+        def press_ctrl_c(*_):
+            pressed.append(True)
+            signal.raise_signal(signal.SIGINT)
+
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        signal.signal(signal.SIGALRM, press_ctrl_c)
+        loader, seen, pressed = dataset_loader(), [], []
         for delay in np.linspace(0.001, 0.3, 8):  # From start-up to the middle of an epoch.
-            try:
-                signal.setitimer(signal.ITIMER_REAL, delay, 2)
-                while True:
+            pressed.clear()
+            with contextlib.suppress(KeyboardInterrupt):
+                signal.setitimer(signal.ITIMER_REAL, delay)
+                while not pressed:
                     sum(1 for _ in loader)
-            except KeyboardInterrupt:
-                signal.setitimer(signal.ITIMER_REAL, 0)
             break_after_31(loader)
             loader.close()
             gc.collect()
@@ -110,6 +116,36 @@ def test_ctrl_c_leaks_nothing_and_loses_nothing():
     seen = in_new_process(interrupted_rounds)
     assert seen == seen[:1] * 8
     assert seen[0]["children"] == seen[0]["mappings"] == 0
+
+
+@pytest.mark.parametrize(("module", "name"), [(subprocess, "Popen"), (socket, "recv_fds")])
+def test_ctrl_c_just_after_a_resource_is_made_leaks_nothing(module, name, monkeypatch):
+    def interrupted(*args, **kwargs):
+        resource = make(*args, **kwargs)
+        signal.raise_signal(signal.SIGINT)
+        return resource
+
+    break_after_31(dataset_loader())
+    make, before = getattr(module, name), holdings()
+    monkeypatch.setattr(module, name, interrupted)
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            list(dataset_loader())
+    finally:
+        signal.signal(signal.SIGINT, handler)
+    assert holdings() == before
+
+
+def test_a_dropped_dataset_ends_its_workers():
+    others = children()
+    batches = iter(dataset_loader().as_dataset().prefetch(2))
+    next(batches)
+    assert len(children() - others) == 2
+    del batches
+    for _ in range(3):  # TensorFlow's functions are in cycles that refer to further cycles.
+        gc.collect()
+    assert children() == others
 
 
 @pytest.mark.parametrize("has_fork", [False, True])

@@ -1,5 +1,6 @@
 """What a worker process is, and how it gets the dataset."""
 
+import gc
 import importlib.util
 import os
 import sys
@@ -12,7 +13,7 @@ import pytest
 
 import tf_databuf as tdb
 from tests.loader.datasets import Calls, has_tensorflow, image, pid
-from tests.loader.resources import needs_proc
+from tests.loader.resources import needs_proc, shared_ranges
 from tests.resuming import plain
 
 
@@ -49,10 +50,16 @@ class Multiples:
     def __getitem__(self, index): return Sample(index * scale)
 """
     exec(cell, vars(notebook))
-    (batch,) = tdb.DataLoader(notebook.Multiples(), batch_size=2, num_workers=1)
+    loader = tdb.DataLoader(notebook.Multiples(), batch_size=2, num_workers=1)
+    (batch,) = loader
     assert plain(batch.value) == [0, 3]
     notebook.scale = 4
     assert batch.scale() == 4
+
+    del batch
+    exec(cell, vars(notebook))  # Now only the workers use the first Sample.
+    gc.collect()
+    assert [plain(batch.value) for batch in loader] == [[0, 3]]
 
 
 @pytest.mark.parametrize("name", ["__mp_main__", "loaded_by_path"])
@@ -95,6 +102,22 @@ def test_large_arrays_are_shared_among_workers(tmp_path):
     assert [b"memfd:tf_databuf" in name for name in first[0][0]] == [True] * 3 + [False] * 2
     assert all(name.endswith(b"table.npy") for name in first[0][0][3:])
     assert first[1] == [[array[7, 9] for array in arrays]]
+
+
+@needs_proc
+def test_overlapping_views_take_no_more_memory_than_their_base(tmp_path):
+    series = np.arange(10_000)
+    np.save(tmp_path / "series.npy", np.arange(200_000))
+    mapped = np.load(tmp_path / "series.npy", mmap_mode="r")
+    windows = np.lib.stride_tricks.sliding_window_view
+    views = [windows(series, 100), windows(series, 100)[::-2, ::-1], windows(mapped, 20)]
+    views += [np.broadcast_to(series, (100, 10_000)), np.broadcast_to(np.float32(7), (10**6, 2))]
+
+    dataset = Calls(len(views), lambda i: (views[i][[0, 5, -1], :20], os.getpid()))
+    with tdb.DataLoader(dataset, num_workers=1) as loader:
+        for view, (rows, worker) in zip(views, loader, strict=True):
+            np.testing.assert_array_equal(rows[0], view[[0, 5, -1], :20])
+            assert sum(map(len, shared_ranges(int(worker[0])))) < 4 * series.nbytes
 
 
 def test_a_worker_that_writes_to_an_array_changes_only_its_own():

@@ -117,8 +117,11 @@ class Feed:
                 self._lock.release()
 
     def close(self) -> None:
+        # A thread of tf.data may hold the lock while it waits for a batch that never comes.
+        self._ticket = None
+        if runner := self._runner:
+            runner.interrupt()
         with self._lock:
-            self._ticket = None
             self._stop()
 
     def _settings(self) -> dict[str, Any]:

@@ -61,8 +61,10 @@ class Field:
 
 
 def is_array_like(values: list[Any]) -> bool:
-    """Whether a list holds only numbers or only strings, at whatever depth."""
+    """Whether a list holds only numbers or only strings, either itself or in rows."""
     kinds = _kinds_in(values)
+    if {list} < set(map(type, values)):  # As in [features, label].
+        return False
     return all(issubclass(kind, _TEXT) for kind in kinds) or all(
         issubclass(kind, (*_NUMBERS, np.number, np.bool_)) for kind in kinds
     )

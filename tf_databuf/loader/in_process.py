@@ -26,6 +26,9 @@ class InProcess:
             return self._run_dataset(requests)
         return self._run_generator(self._source, requests)
 
+    def interrupt(self) -> None:
+        """The user's code can't be stopped in the middle of a batch."""
+
     def close(self) -> None:
         """There is nothing to release."""
 

@@ -13,13 +13,9 @@ from typing import Any
 from tf_databuf.loader.collate import Batch
 from tf_databuf.loader.shipping import ship
 from tf_databuf.loader.sources import End, Source
-from tf_databuf.loader.worker import EXIT_SECONDS, Worker
+from tf_databuf.loader.worker import EXIT_SECONDS, Closed, Worker
 
 _MAX_PREFETCH = 1024
-
-
-class Closed(RuntimeError):
-    """The pool was closed under a run, as happens to tf.data's threads when Python exits."""
 
 
 class Pool:
@@ -40,10 +36,16 @@ class Pool:
         self._workers = [Worker(source, shipment.fileno(), timeout) for _ in range(num_workers)]
         self._window = num_workers * min(prefetch, _MAX_PREFETCH)
         self._owner = os.getpid()
+        self._is_idle = True
         self.close = weakref.finalize(self, _shut_down, self._workers, shipment, self._owner)
 
     def run(self, requests: Iterator[Any]) -> Iterator[Batch | End]:
         """The answers to `requests`. One run must end or be dropped before the next begins."""
+        if not self._is_idle:  # Ctrl-C cut short the cleanup after the last run.
+            for worker in self._workers:
+                worker.end(patience=0)
+                worker.abandon()
+        self._is_idle = False
         turns = zip(itertools.cycle(self._workers), requests)
         busy: collections.deque[Worker] = collections.deque()
 
@@ -61,15 +63,22 @@ class Pool:
             top_up()
             while busy:
                 yield collect()
+            self._is_idle = True
         except Exception:
             if self.close.alive:
                 raise
-            raise Closed("DataLoader: the workers were shut down during an epoch.") from None
+            raise Closed from None
         except GeneratorExit:
             if busy and self.close.alive and os.getpid() == self._owner:
                 for worker in self._workers:
                     worker.abandon()
+            self._is_idle = True
             raise
+
+    def interrupt(self) -> None:
+        """Has a run that waits in another thread raise `Closed`. Only `close` may follow."""
+        for worker in self._workers:
+            worker.dismiss()
 
 
 def _shut_down(workers: list[Worker], shipment: io.BufferedRandom, owner: int) -> None:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+import numpy.random  # Or else NumPy loads it within the first sample's timeout.
 
 
 def seeder(seed: int, epoch: int) -> Callable[[int], None]:

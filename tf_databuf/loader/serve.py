@@ -42,9 +42,10 @@ def main(parent: int, lifeline: int, connection: int, progress: int, shipment: i
         try:
             source = unpack(shipment)
         except Exception as error:
-            channel.send(dump_reply((None, Failure(error, START_UP), 0)))
-            while channel.receive():  # Leaving now would look like a crash.
-                pass
+            # Leaving would look like a crash, and a single reply could go to an abandoned epoch.
+            reply = dump_reply((None, Failure(error, START_UP), 0))
+            while channel.receive():
+                channel.send(reply)
         else:
             _Server(source, channel, Progress(Segment(progress).view())).serve()
 

@@ -1,12 +1,12 @@
 """Describes a loader's batches to tf.data."""
 
-import contextlib
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import tensorflow as tf
 
-from tf_databuf.loader.pool import Closed
+from tf_databuf.loader.worker import Closed
 
 _REMEDY = "Pass as_dataset() an element_spec, with None for each size that varies."
 
@@ -40,9 +40,12 @@ def make_dataset(epoch: Callable[[], Iterable[Any]], element_spec: Any) -> tf.da
         return batch
 
     def generate() -> Iterator[Any]:
-        with contextlib.suppress(Closed):  # TensorFlow would log it as Python exits.
+        try:
             for batch in epoch():
                 yield checked(_without_lists(batch))
+        except Closed:
+            if threading.main_thread().is_alive():  # TensorFlow would log it as Python exits.
+                raise
 
     return tf.data.Dataset.from_generator(generate, output_signature=element_spec)
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from tf_databuf.loader.collate import Batch
 from tf_databuf.loader.errors import Failure
+from tf_databuf.loader.interrupts import ctrl_c_deferred
 from tf_databuf.loader.process import Process
 from tf_databuf.loader.progress import BATCHING, STARTING
 from tf_databuf.loader.serve import START_UP, Task
@@ -21,6 +22,13 @@ _START_SECONDS = 120.0  # For imports, on top of the timeout.
 _MAX_DEATHS = 3
 
 
+class Closed(RuntimeError):
+    """The workers were shut down under a run, by another thread or as Python exits."""
+
+    def __str__(self) -> str:
+        return "DataLoader: the loader was closed during an epoch."
+
+
 class Worker:
     """Answers requests in the order of submission. Its process starts with the first of them."""
 
@@ -32,13 +40,14 @@ class Worker:
         self._slots = Slots()
         self._tasks: collections.deque[Task] = collections.deque()
         self._next_number = 0
-        self._hung_up = False
+        self._dismissed = False
 
     def submit(self, request: Any) -> None:
-        if self._hung_up:
-            raise BrokenPipeError
+        if self._dismissed:
+            raise Closed
         if self._process is None:
-            self._process = Process(self._shipment)
+            with ctrl_c_deferred():
+                self._process = Process(self._shipment)
         task = Task(self._next_number, request, *self._slots.take())
         self._next_number += 1
         self._tasks.append(task)
@@ -68,12 +77,16 @@ class Worker:
         if self._process:
             self._process.progress.cancel_before(self._next_number)
             self._process.channel.post(pickle.dumps(None))
-            with contextlib.suppress(EOFError):
+            with ctrl_c_deferred(), contextlib.suppress(EOFError):
                 while self._process.channel.receive(0):
                     pass
 
+    def dismiss(self) -> None:
+        """Has `submit` and `collect` raise `Closed`, even if they wait. Any thread may call it."""
+        self._dismissed = True
+
     def hang_up(self) -> None:
-        self._hung_up = True
+        self.dismiss()
         if self._process:
             self._process.hang_up()
 
@@ -95,8 +108,11 @@ class Worker:
         assert process
         state, since = None, 0.0
         while True:
+            if self._dismissed:
+                raise Closed
             try:
-                message = process.channel.receive(_CHECK_SECONDS)
+                with ctrl_c_deferred():
+                    message = process.channel.receive(_CHECK_SECONDS)
             except EOFError:
                 raise _Died from None
             if message:
