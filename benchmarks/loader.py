@@ -1,7 +1,7 @@
 """DataLoader against PyTorch's DataLoader and keras.utils.PyDataset, each with two workers.
 
-PyTorch is measured where it is installed. The peers fork, so each contender runs in an interpreter
-of its own, and forks before TensorFlow has run an op there. They take turns, one epoch at a time.
+PyTorch is measured where it is installed. The peers fork, so each library runs in an interpreter of
+its own. They take turns, one epoch at a time.
 """
 
 import contextlib
@@ -108,33 +108,49 @@ def py_dataset(rows: Rows) -> Epoch:
     return epoch
 
 
-CONTENDERS: dict[str, Callable[[Rows], Epoch]] = {
-    "ours": ours,
-    "ours, no workers": functools.partial(ours, num_workers=0),
-    "PyDataset": py_dataset,
-    "PyTorch": pytorch_to_tensorflow,
-    "PyTorch, own tensors": pytorch,
+# The contenders of each interpreter, under the module that they need.
+LIBRARIES: dict[str, dict[str, Callable[[Rows], Epoch]]] = {
+    "tf_databuf": {"ours": ours, "ours, no workers": functools.partial(ours, num_workers=0)},
+    "keras": {"PyDataset": py_dataset},
+    "torch": {"PyTorch": pytorch_to_tensorflow, "PyTorch, own tensors": pytorch},
 }
+SMALL, LARGE, SLOW = "784 floats", "224 x 224 x 3 floats", "1 ms of Python"
 PEERS = ("PyDataset", "PyTorch")
+GOALS = [
+    (SMALL, PEERS, 3),
+    (LARGE, PEERS, 3),
+    (LARGE, ("PyTorch, own tensors",), 1),
+    (SLOW, PEERS, 1),
+    (SLOW, ("ours, no workers",), 1.7),
+]
 
 
-def serve(name: str, workloads: dict[str, Rows], orders: Connection) -> None:
-    """Runs an epoch of each workload that is asked for."""
-    epochs = {workload: CONTENDERS[name](rows) for workload, rows in workloads.items()}
-    while workload := orders.recv():
-        orders.send(sum(batch[0].shape[0] for batch in epochs[workload]()))
+def entries(library: str) -> list[tuple[str, str]]:
+    """The library's contenders, each with every workload on which a goal needs it."""
+    pairs = {(name, workload): None for workload, rivals, _ in GOALS for name in ("ours", *rivals)}
+    return [(name, workload) for name, workload in pairs if name in LIBRARIES[library]]
+
+
+def serve(library: str, workloads: dict[str, Rows], orders: Connection) -> None:
+    """Runs an epoch of each entry that is asked for."""
+    epochs = {
+        (name, workload): LIBRARIES[library][name](workloads[workload])
+        for name, workload in entries(library)
+    }
+    while entry := orders.recv():
+        orders.send(sum(batch[0].shape[0] for batch in epochs[entry]()))
 
 
 @contextlib.contextmanager
-def contender(name: str, workloads: dict[str, Rows]) -> Iterator[Callable[[str], None]]:
+def interpreter(library: str, workloads: dict[str, Rows]) -> Iterator[Callable[[str, str], None]]:
     orders, their_end = multiprocessing.Pipe()
     context = multiprocessing.get_context("spawn")
-    process = context.Process(target=serve, args=(name, workloads, their_end))
+    process = context.Process(target=serve, args=(library, workloads, their_end))
     process.start()
     their_end.close()
 
-    def run_epoch(workload: str) -> None:
-        orders.send(workload)
+    def run_epoch(name: str, workload: str) -> None:
+        orders.send((name, workload))
         delivered = orders.recv()
         assert delivered == len(workloads[workload]), f"{name} delivered {delivered} samples"
 
@@ -147,42 +163,33 @@ def contender(name: str, workloads: dict[str, Rows]) -> Iterator[Callable[[str],
 
 
 def main() -> None:
-    small, large, slow = "784 floats", "224 x 224 x 3 floats", "1 ms of Python"
     workloads = {
-        small: Rows(16_000, (784,)),
-        large: Rows(768, (224, 224, 3)),
-        slow: Rows(1280, (784,), loop_length_of_a_millisecond()),
+        SMALL: Rows(12_800, (784,)),
+        LARGE: Rows(640, (224, 224, 3)),
+        SLOW: Rows(1024, (784,), loop_length_of_a_millisecond()),
     }
-    has_torch = importlib.util.find_spec("torch") is not None
-    names = [name for name in CONTENDERS if has_torch or "PyTorch" not in name]
-
+    epochs: dict[str, dict[str, Callable[[], None]]] = {workload: {} for workload in workloads}
     rates = {}
     with contextlib.ExitStack() as stack:
-        runners = {name: stack.enter_context(contender(name, workloads)) for name in names}
+        for library in filter(importlib.util.find_spec, LIBRARIES):
+            run_epoch = stack.enter_context(interpreter(library, workloads))
+            for name, workload in entries(library):
+                epochs[workload][name] = functools.partial(run_epoch, name, workload)
         for workload, rows in workloads.items():
-            epochs = {name: functools.partial(run, workload) for name, run in runners.items()}
-            times = median_seconds(epochs, ROUNDS)
+            times = median_seconds(epochs[workload], ROUNDS)
             rates[workload] = {name: len(rows) / time for name, time in times.items()}
 
-    print_table(
-        f"DataLoader: samples a second, {NUM_WORKERS} workers, batches of {BATCH_SIZE}",
-        ["samples", *names],
-        [[workload, *(f"{r:,.0f}" for r in rate.values())] for workload, rate in rates.items()],
-    )
-    goals = [
-        (small, PEERS, 3),
-        (large, PEERS, 3),
-        (large, ["PyTorch, own tensors"], 1),
-        (slow, PEERS, 1),
-        (slow, ["ours, no workers"], 1.7),
-    ]
     lines = []
-    for workload, rivals, goal in goals:
+    for workload, rivals, goal in GOALS:
         rate = rates[workload]
         if peer := max((name for name in rivals if name in rate), key=rate.get, default=None):
             figures = f"{rate['ours']:,.0f}", f"{rate[peer]:,.0f} ({peer})"
             lines.append([workload, *figures, f"{rate['ours'] / rate[peer]:.2f}x", f"{goal}x"])
-    print_table("DataLoader: goals", ["samples", "ours", "peer", "ratio", "goal"], lines)
+    print_table(
+        f"DataLoader: samples a second, {NUM_WORKERS} workers, batches of {BATCH_SIZE}",
+        ["samples", "ours", "peer", "ratio", "goal"],
+        lines,
+    )
 
 
 if __name__ == "__main__":
