@@ -158,11 +158,20 @@ def test_a_folder_of_stock_checkpoints_is_left_alone(tmp_path):
         Job(tmp_path).save(1)
 
 
+def test_s3_is_made_ready_as_for_snapshots(monkeypatch):
+    monkeypatch.setattr(tf, "__version__", "2.22.0")
+    monkeypatch.setattr(tf.io.gfile, "get_registered_schemes", list)
+    with pytest.raises(ImportError, match="need tensorflow-io"):
+        tdb.Checkpointer("s3://bucket/run")
+
+
 def test_bad_arguments_are_refused(tmp_path):
     with pytest.raises(ValueError, match="max_to_keep"):
         tdb.Checkpointer(tmp_path, max_to_keep=0)
     with pytest.raises(ValueError, match="trackable"):
         tdb.Checkpointer(tmp_path, number=3)
+    with pytest.raises(ValueError, match="not a path"):
+        tdb.Checkpointer("")
     with pytest.raises(ValueError, match="pattern"):
         tdb.Checkpointer(tmp_path / "run[1]")
     checkpointer = tdb.Checkpointer(tmp_path)

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tf_databuf import paths
 from tf_databuf.training import manifest
 from tf_databuf.training.manifest import SavedCheckpoint
 
@@ -42,16 +43,13 @@ class Checkpointer:
     """
 
     def __init__(
-        self, directory: str | os.PathLike[str], *, max_to_keep: int | None = 3, **objects: Any
+        self, directory: paths.PathLike, *, max_to_keep: int | None = 3, **objects: Any
     ) -> None:
         if max_to_keep is not None and operator.index(max_to_keep) < 1:
             raise ValueError(
                 f"Checkpointer: max_to_keep must be positive or None, not {max_to_keep}."
             )
-        directory = os.fspath(directory).removeprefix("file://")
-        if "://" not in directory:
-            directory = os.path.abspath(os.path.expanduser(directory))
-        self.directory = directory.rstrip("/")
+        self.directory = paths.resolve(directory)
         if re.search(r"[*?[\\]", self.directory):
             raise ValueError(
                 f"Checkpointer: TensorFlow would take {self.directory} for a pattern, and not find "
@@ -117,15 +115,15 @@ class Checkpointer:
     def checkpoints(self) -> Iterator[SavedCheckpoint]:
         """The whole checkpoints, newest first. Each is verified when its turn comes."""
         self._refuse_foreign_checkpoints()
-        paths, damaged = self._committed(), 0
-        for path in paths:
+        committed, damaged = self._committed(), 0
+        for path in committed:
             try:
                 yield manifest.verify(path)
             except manifest.DamageError as damage:
                 damaged += 1
                 message = f"Passing over the damaged checkpoint {path}: {damage}."
                 warnings.warn(message, RuntimeWarning, stacklevel=3)
-        if paths and damaged == len(paths):
+        if committed and damaged == len(committed):
             raise tf.errors.DataLossError(
                 None,
                 None,
@@ -163,12 +161,12 @@ class Checkpointer:
         return sorted(entries, reverse=True)
 
     def _committed(self) -> list[str]:
-        paths = (path for _, path in self._entries() if path.endswith(manifest.SUFFIX))
-        return [path.removesuffix(manifest.SUFFIX) for path in paths]
+        manifests = (path for _, path in self._entries() if path.endswith(manifest.SUFFIX))
+        return [path.removesuffix(manifest.SUFFIX) for path in manifests]
 
     def _create_directory(self) -> None:
         missing, folder = [], self.directory
-        while "://" not in folder and not os.path.exists(folder):
+        while not paths.is_url(folder) and not os.path.exists(folder):
             missing.append(folder)
             folder = os.path.dirname(folder)
         tf.io.gfile.makedirs(self.directory)
