@@ -48,6 +48,7 @@ FINITE = {
     "two shuffles": lambda: shuffled().interleave(lambda x: Range(x, x + 1)).shuffle(9, 2).batch(2),
     "shuffle, cache": lambda: shuffled().cache().batch(2),
     "cache, shuffle": lambda: shuffled().cache().shuffle(3, seed=2).batch(2),
+    "compat.v1": lambda: tf.compat.v1.data.Dataset.range(5).shuffle(5, seed=1).batch(2),
     "concatenate": lambda: shuffled(3).concatenate(shuffled(2).map(lambda x: x + 3)).batch(2),
 }
 
@@ -59,6 +60,26 @@ def test_a_finite_dataset(tmp_path, name):
     epochs = np.reshape(model.numbers(), (3, 5)).tolist()
     assert [sorted(epoch) for epoch in epochs] == [[0, 1, 2, 3, 4]] * 3
     assert (epochs[0] == epochs[1] == epochs[2]) == (name in ("plain", "shuffle, cache"))
+
+
+@pytest.mark.parametrize("reader", [tf.data.TextLineDataset, tf.data.TFRecordDataset])
+def test_a_reader_of_shuffled_files(tmp_path, reader):
+    for number in range(4):
+        path = tmp_path / f"{number}.rows"
+        if reader is tf.data.TextLineDataset:
+            path.write_text(str(number))
+        else:
+            with tf.io.TFRecordWriter(str(path)) as writer:
+                writer.write(str(number))
+
+    def make(pattern="*.rows", **options):
+        files = tf.data.Dataset.list_files(str(tmp_path / pattern), seed=1)
+        return reader(files, **options).map(tf.strings.to_number).batch(3)
+
+    assert_resumes_from_every_save(Listener(), make, tmp_path)
+    for other in (make("[012].rows"), make(num_parallel_reads=2)):
+        with pytest.raises(ValueError, match="other data"):
+            train(Listener(), other, tmp_path / "run")
 
 
 PASS_AFTER_PASS = {

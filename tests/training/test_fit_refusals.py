@@ -30,6 +30,11 @@ def with_captured_shuffle():
     return Range(2).flat_map(lambda _: inner)
 
 
+def with_unseeded_split():
+    tf.random.set_seed(None)
+    return Range(9).shuffle(9, reshuffle_each_iteration=False).take(4)
+
+
 HAZARDS = {
     "RandomUniformInt.*stateless": lambda: Range(4).map(noisy),
     "RandomUniformInt is": lambda: Range(2).interleave(lambda _: Range(2).map(noisy)),
@@ -41,6 +46,7 @@ HAZARDS = {
     "py_function.*materialize": lambda: Range(4).map(lambda x: tf.py_function(abs, [x], tf.int64)),
     "deterministic=False": lambda: Range(4).map(abs, num_parallel_calls=2, deterministic=False),
     "captured by a function": with_captured_shuffle,
+    "another split.*seed": with_unseeded_split,
 }
 
 
@@ -73,6 +79,8 @@ def test_random_ops_in_the_model_and_in_validation_are_reported(tmp_path):
     assert not model.numbers()
     with pytest.raises(ValueError, match="the validation data exactly"):
         tdb.fit(Listener(), Range(4).batch(2), tmp_path, validation_data=Range(4).map(noisy))
+    with pytest.raises(ValueError, match="the validation data exactly:\n- A shuffle"):
+        tdb.fit(Listener(), Range(4).batch(2), tmp_path, validation_data=with_unseeded_split())
 
 
 def contents(folder):
@@ -91,6 +99,7 @@ OTHER_DATA = {
         tf.data.Dataset.from_tensor_slices((X + 1, Y)).shuffle(10, 1).batch(4)
     ),
     "Shuffle have": lambda: rows().shuffle(10, seed=2).batch(4),
+    "of Shuffle have": lambda: rows().shuffle(10, 1, reshuffle_each_iteration=False).batch(4),
     "Batch have": lambda: rows().shuffle(10, seed=1).batch(5),
     "these are TensorSlice, Batch": lambda: rows().batch(4),
     "this is a Counting": lambda: Counting(ends_at_iter=True),

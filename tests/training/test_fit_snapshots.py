@@ -92,6 +92,19 @@ def test_a_run_that_writes_its_snapshot(tmp_path):
         train(model, make("second", batch_size=3), tmp_path / "broken")
 
 
+@pytest.mark.parametrize("change", [{"size": 3}, {"drop_remainder": True}, {"key": "corrected"}])
+def test_another_batching_or_key_of_a_snapshot_is_refused(tmp_path, change):
+    def make(size=2, drop_remainder=False, key="first"):
+        unknown_length = Range(7).filter(lambda x: x < 5)
+        rows = unknown_length.apply(tdb.snapshot(tmp_path / "data", key=key))
+        return rows.batch(size, drop_remainder)
+
+    train(Listener(), make(), tmp_path / "run", epochs=1)
+    with pytest.raises(ValueError, match="DatabufSnapshot have changed"):
+        train(Listener(), make(**change), tmp_path / "run")
+    assert train(Listener(), make(), tmp_path / "run", epochs=2)[1] == 3
+
+
 def test_python_before_a_snapshot_matters_only_until_that_is_written(tmp_path):
     rows = Range(5).map(lambda x: tf.ensure_shape(tf.py_function(lambda x: x, [x], tf.int64), []))
     data = rows.apply(tdb.snapshot(tmp_path / "data")).batch(2)
@@ -111,6 +124,8 @@ def test_length_buckets(tmp_path):
     epochs = tdb.bucketed(snapshot, "ids", 10, epoch=0, num_epochs=2)
     assert model.numbers() == [n for batch in epochs for n in np.ravel(batch["ids"])]
     assert kind_of_checkpoint(tmp_path / "run") == "symbolic"
+    with pytest.raises(ValueError, match=r"other data: .* DatabufBucketed have changed"):
+        train(model, tdb.bucketed(snapshot, "ids", 12).prefetch(2), tmp_path / "run")
 
 
 def test_the_batch_size_may_change_after_a_symbolic_checkpoint(tmp_path, twelve):

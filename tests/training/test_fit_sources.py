@@ -1,4 +1,4 @@
-"""`tdb.fit` with the package's buffers, bucket iterators and loaders."""
+"""`tdb.fit` with the package's buffers, bucket iterators, loaders and segments."""
 
 import keras
 import numpy as np
@@ -40,6 +40,16 @@ def test_a_buffer_must_be_tracked_and_not_prefetched(tmp_path):
     with pytest.raises(ValueError, match="Prefetch runs Databuf"):
         data = buffer.as_dataset(2).prefetch(1)
         train(Listener(), data, tmp_path, steps_per_epoch=1, track={"buffer": buffer})
+
+
+def test_segments_of_shuffled_sequences(tmp_path):
+    def make(num_unroll=2):
+        sequences = tf.data.Dataset.range(1, 5).shuffle(4, seed=1).map(lambda n: tf.fill([n], n))
+        return sequences.apply(tdb.segment(num_unroll, 2))
+
+    assert_resumes_from_every_save(Listener(), make, tmp_path)
+    with pytest.raises(ValueError, match=r"other data: .* DatabufSegment"):
+        train(Listener(), make(num_unroll=3), tmp_path / "run")
 
 
 def bucket_iterator(first=1):

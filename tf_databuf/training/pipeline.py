@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from tf_databuf import _tf_private
-from tf_databuf.training import epoch_counters, graph_ops
+from tf_databuf.training import _private, epoch_counters, graph_ops
 from tf_databuf.training.contents import Contents
 
 _READERS = {"DatabufReader", "DatabufBucketed"}
@@ -24,8 +24,12 @@ _STORES = {"Cache", "DatabufSnapshot"}
 _SYMBOLIC = {"Map", "ParallelMap", "Filter", "Prefetch", "Repeat", "Options", *_READERS}
 _READ_AHEAD = {"Prefetch", "ParallelMap", "ParallelBatch", "ParallelInterleave", "MapAndBatch"}
 # The inputs of a reader that decide which worker gets a row in which step, but not the order.
-_LAYOUT = ("batch_size", "batch_tokens", "shard_index", "num_shards")
+_LAYOUT = ("batch_size", "shard_index", "num_shards")
 _TUNING = re.compile(r"\w+\.num_parallel_\w+:|Prefetch\.|Cache\.")
+_UNSEEDED_ORDER = (
+    "A shuffle with reshuffle_each_iteration=False has no seed, so a resumed run would get another "
+    "order, and another split from take and skip. Give it a seed."
+)
 
 
 class _Stage(NamedTuple):
@@ -106,8 +110,7 @@ def inspect(dataset: tf.data.Dataset) -> Pipeline:
             for name, argument in _tf_private.arguments_of(stage.dataset).items():
                 if not _TUNING.match(f"{stage.kind}.{name}"):
                     contents.add(argument)
-        if stage.kind == "DatabufSnapshot":  # It may batch as well.
-            contents.add_value(int(stage.dataset.cardinality()))
+            contents.add_value(_settings(stage))
         pipeline.stages.append([stage.kind, contents.digest()])
 
         if stage.kind in _COUNTERS:
@@ -116,15 +119,31 @@ def inspect(dataset: tf.data.Dataset) -> Pipeline:
         if contents.buffer_ops():
             pipeline.sampled.append(contents.resources)
         pipeline.reads_state |= bool(contents.buffer_ops()) or "ReadVariableOp" in contents.ops
+        random = [*graph_ops.random_hazards(contents.ops), _UNSEEDED_ORDER]
         pipeline.hazards += [
-            Hazard(cause, stage.snapshot, cause in graph_ops.random_hazards(contents.ops))
+            Hazard(cause, stage.snapshot, cause in random)
             for cause in _causes(stage, contents, is_ordered)
         ]
     return pipeline
 
 
+def _settings(stage: _Stage) -> Any:
+    """The arguments of a transformation that are neither tensors nor functions."""
+    if stage.kind == "Shuffle":
+        return _private.reshuffles(stage.dataset)
+    if stage.kind == "DatabufSegment":
+        return stage.dataset.element_spec
+    if stage.kind == "DatabufSnapshot":  # The spec shows how it pads and whether it drops rows.
+        return stage.dataset._op_arguments["key"], stage.dataset.element_spec
+    return None
+
+
 def _causes(stage: _Stage, contents: Contents, is_ordered: bool) -> Iterator[str]:
     yield from graph_ops.pipeline_hazards(contents.ops)
+    if stage.kind == "Shuffle" and not _private.reshuffles(stage.dataset):
+        arguments = _tf_private.arguments_of(stage.dataset)
+        if not (arguments["seed:0"] or arguments["seed2:0"]):
+            yield _UNSEEDED_ORDER
     keeps_order = _tf_private.keeps_order(stage.dataset)
     if not (is_ordered if keeps_order is None else keeps_order):
         yield f"{stage.kind} has deterministic=False. Leave that setting out."
@@ -156,17 +175,25 @@ def _stages(dataset: tf.data.Dataset) -> Iterator[_Stage]:
     pending: list[tuple[tf.data.Dataset, frozenset[str], Any]] = [(dataset, frozenset(), None)]
     while pending:
         dataset, later, snapshot = pending.pop()
+        dataset = _unwrapped(dataset)
         inputs = _tf_private.inputs_of(dataset)
-        if not type(dataset).__module__.startswith("tf_databuf."):
-            kind = re.sub(r"^_|Dataset(V\d)?$", "", type(dataset).__name__)
-        elif inputs:
-            kind = "DatabufSnapshot"
-        else:
-            kind = _source_node(dataset)[0].op.removesuffix("Dataset")
+        kind = re.sub(r"^_|Dataset(V\d)?$", "", type(dataset).__name__)
+        if type(dataset).__module__.startswith("tf_databuf."):
+            op = f"Databuf{kind}" if inputs else _source_node(dataset)[0].op
+            kind = op.removesuffix("Dataset")
         yield _Stage(dataset, kind, later, snapshot)
         if snapshot is None and kind == "DatabufSnapshot":
             snapshot = dataset
         pending += [(source, later | {kind}, snapshot) for source in reversed(inputs)]
+
+
+def _unwrapped(dataset: tf.data.Dataset) -> tf.data.Dataset:
+    """The file readers and the datasets of `tf.compat.v1` only stand for another dataset."""
+    variant = _tf_private.variant_of(dataset)
+    for inner in vars(dataset).values():
+        if isinstance(inner, tf.data.Dataset) and _tf_private.variant_of(inner) is variant:
+            return _unwrapped(inner)
+    return dataset
 
 
 def _source_node(source: tf.data.Dataset) -> tuple[Any, dict[str, Any]]:
@@ -185,9 +212,8 @@ def _describe_reader(reader: tf.data.Dataset) -> tuple[list[Any], dict[str, int]
         if name not in ("output_shapes", "metadata") and not name.startswith("_")
     ]
     layout = {}
-    for argument, name in zip(
-        _tf_private.op_definition(node.op).input_arg, node.input, strict=True
-    ):
+    arguments = _tf_private.op_definition(node.op).input_arg
+    for argument, name in zip(arguments, node.input, strict=True):
         value = tf.make_ndarray(nodes[name].attr["value"].tensor)
         if argument.name in _LAYOUT:
             layout[argument.name] = int(value)
