@@ -60,7 +60,7 @@ def ours(rows: Rows, num_workers: int = NUM_WORKERS) -> Epoch:
 
 
 def pytorch(rows: Rows) -> Epoch:
-    import torch
+    import torch  # type: ignore[import-not-found, unused-ignore]
 
     torch.set_num_threads(1)
     loader = torch.utils.data.DataLoader(
@@ -182,7 +182,8 @@ def main() -> None:
     lines = []
     for workload, rivals, goal in GOALS:
         rate = rates[workload]
-        if peer := max((name for name in rivals if name in rate), key=rate.get, default=None):
+        if measured := [name for name in rivals if name in rate]:
+            peer = max(measured, key=rate.__getitem__)
             figures = f"{rate['ours']:,.0f}", f"{rate[peer]:,.0f} ({peer})"
             lines.append([workload, *figures, f"{rate['ours'] / rate[peer]:.2f}x", f"{goal}x"])
     print_table(
