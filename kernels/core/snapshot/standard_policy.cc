@@ -14,7 +14,9 @@ std::string ShardName(int shard) { return Numbered(shard) + ".shard"; }
 // After the commit nothing may fail it, and what stays behind is harmless.
 void Tidy(FileSystem& files, const std::string& folder, const Metadata& finished) {
   for (const std::string& run : finished.runs) {
-    RemoveStrayFiles(files, folder, run, finished).IgnoreError();
+    // In an object store a restored copy of the run's writer may be about to commit too, and its
+    // metadata would then name the strays.
+    if (!files.is_object_store()) RemoveStrayFiles(files, folder, run, finished).IgnoreError();
     RemoveNotes(files, folder, run).IgnoreError();
   }
 }
@@ -105,13 +107,7 @@ absl::Status StandardPolicy::Commit(const Site& site, Metadata metadata) const {
         site.files.Remove(JoinPath(site.run_path(), ShardName(metadata.contents.shards.size()))));
   }
   TDB_RETURN_IF_ERROR(PublishFinished(site.files, site.folder, metadata, /*replace=*/false));
-  // In an object store a restored copy of this writer may just have committed too, and with a
-  // claim as good as ours.
-  if (site.files.is_object_store()) {
-    RemoveNotes(site.files, site.folder, site.run).IgnoreError();
-  } else {
-    Tidy(site.files, site.folder, metadata);
-  }
+  Tidy(site.files, site.folder, metadata);
   return absl::OkStatus();
 }
 
