@@ -24,6 +24,13 @@ absl::StatusOr<std::shared_ptr<Table>> Shelf::Find(const std::string& folder,
 
   MutexLock lock(mutex_);
   auto found = entries_.find(folder);
+  if (found != entries_.end() && files_.is_object_store() && check == Check::kEveryFile) {
+    // Times there are whole seconds, so a replacement of the same size can look unchanged.
+    TDB_ASSIGN_OR_RETURN(const std::optional<Metadata> now, ReadMetadata(files_, folder));
+    if (!now || now->created_micros != found->second.metadata->created_micros) {
+      found = entries_.end();
+    }
+  }
   if (found == entries_.end() || !stat.ok() || !(found->second.metadata_stat == *stat)) {
     entries_.erase(folder);
     if (!stat.ok()) return nullptr;
