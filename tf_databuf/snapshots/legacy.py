@@ -112,7 +112,14 @@ def _shuffled(element_spec: Any, seed: int | None) -> ReadFunction:
     def read(folder: tf.Tensor, _: tf.Tensor) -> tf.data.Dataset:
         # Without a seed the epoch is what is random, since a checkpoint restores that.
         epoch = tf.random.uniform([], 0, 2**47, tf.int64) if seed is None else 0
-        order = {"seed": seed or 0, "epoch": epoch, "shuffle_window": _SHUFFLE_WINDOW}
-        return Reader(folder, "", leaves, shuffle=True, **order)
+        return Reader(
+            folder,
+            "",
+            leaves,
+            shuffle=True,
+            seed=seed or 0,
+            epoch=epoch,
+            shuffle_window=_SHUFFLE_WINDOW,
+        )
 
     return read
