@@ -54,20 +54,6 @@ absl::StatusOr<Chunk> Chunk::Open(const ChunkInfo& info, const char* stored, int
   return chunk;
 }
 
-int64_t Chunk::Integer(int64_t index) const {
-  const char* stored = data_ + index * width_;
-  switch (width_) {
-    case 1:
-      return base_ + LoadUnaligned<uint8_t>(stored);
-    case 2:
-      return base_ + LoadUnaligned<uint16_t>(stored);
-    case 4:
-      return base_ + LoadUnaligned<uint32_t>(stored);
-    default:
-      return LoadUnaligned<int64_t>(stored);
-  }
-}
-
 void Chunk::Widen(const char* stored, int64_t count, int full_width, char* out) const {
   if (count == 0) return;
   switch (width_ << 8 | full_width) {

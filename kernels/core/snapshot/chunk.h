@@ -61,7 +61,14 @@ class Chunk {
   bool compressed_by_row() const { return row_table_size_ > 0; }
 
   // These two require that the chunk is not compressed by row, and that it holds the elements.
-  int64_t Integer(int64_t index) const;
+  // Integer() gives the bits of any element that is 1, 2, 4 or 8 bytes wide.
+  int64_t Integer(int64_t index) const {
+    const char* stored = data_ + index * width_;
+    if (width_ == 1) return base_ + LoadUnaligned<uint8_t>(stored);
+    if (width_ == 2) return base_ + LoadUnaligned<uint16_t>(stored);
+    return base_ +
+           (width_ == 4 ? LoadUnaligned<uint32_t>(stored) : LoadUnaligned<uint64_t>(stored));
+  }
   void Copy(int64_t begin, int64_t count, int full_width, char* out) const {
     Widen(data_ + begin * width_, count, full_width, out);
   }
@@ -73,7 +80,12 @@ class Chunk {
   bool ViewRow(int64_t row, int64_t begin, int64_t count, std::string* scratch,
                absl::string_view* out) const;
 
-  void Prefetch(int64_t index) const { __builtin_prefetch(data_ + index * width_); }
+  // Asks for the first and the last of these elements, which need not exist.
+  void Prefetch(int64_t begin, int64_t count) const {
+    const auto start = reinterpret_cast<uintptr_t>(data_) + begin * width_;
+    __builtin_prefetch(reinterpret_cast<const char*>(start));
+    __builtin_prefetch(reinterpret_cast<const char*>(start + count * width_ - 1));
+  }
 
  private:
   void Widen(const char* stored, int64_t count, int full_width, char* out) const;

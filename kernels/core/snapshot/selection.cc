@@ -1,6 +1,7 @@
 #include "kernels/core/snapshot/selection.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "kernels/core/snapshot/metadata.h"
 #include "kernels/core/status.h"
@@ -25,11 +26,6 @@ absl::Status CopyInParallel(Executor& executor, int64_t rows, int64_t bytes,
   });
 }
 
-void Selection::Add(const LoadedBlock& block, int64_t first, int64_t count) {
-  runs_.push_back({&block, static_cast<int32_t>(first), static_cast<int32_t>(count), size_});
-  size_ += count;
-}
-
 absl::Status Selection::CopyFixed(int column, char* out, Executor& executor) const {
   const int64_t bytes = size_ * schema_->row_elements(column) * (*schema_)[column].width;
   return CopyInParallel(executor, size_, bytes, [&](int64_t begin, int64_t end) {
@@ -38,21 +34,26 @@ absl::Status Selection::CopyFixed(int column, char* out, Executor& executor) con
 }
 
 absl::Status Selection::CopyFixedRange(int column, int64_t begin, int64_t end, char* out) const {
-  constexpr int kLookAhead = 16;
+  constexpr int kLookAhead = 32;
   const int number = schema_->chunk(column, kValues), width = (*schema_)[column].width;
   const int64_t elements = schema_->row_elements(column), row_bytes = elements * width;
   auto run = std::partition_point(runs_.begin(), runs_.end(), [begin](const Run& run) {
     return run.position + run.count <= begin;
   });
+  auto asked = run;
   for (int64_t position = begin; position < end; ++run) {
-    if (runs_.end() - run > kLookAhead) {
-      run[kLookAhead].block->chunks[number].Prefetch(run[kLookAhead].first * elements);
+    // Shuffled rows each miss the cache, and asking early lets the misses overlap.
+    for (; asked != runs_.end() && asked - run < kLookAhead; ++asked) {
+      asked->block->chunks[number].Prefetch(asked->first * elements, elements);
     }
     const Chunk& values = run->block->chunks[number];
     const int64_t first = run->first + position - run->position;
     const int64_t count = std::min(end, run->position + run->count) - position;
     char* target = out + position * row_bytes;
-    if (!values.compressed_by_row()) {
+    if (count * elements == 1 && (width == 4 || width == 8) && !values.compressed_by_row()) {
+      const int64_t bits = values.Integer(first);
+      width == 4 ? std::memcpy(target, &bits, 4) : std::memcpy(target, &bits, 8);
+    } else if (!values.compressed_by_row()) {
       values.Copy(first * elements, count * elements, width, target);
     } else {
       for (int64_t row = first; row < first + count; ++row, target += row_bytes) {
@@ -97,7 +98,7 @@ absl::StatusOr<SelectedColumn> Selection::Open(int column, bool shapes_only) con
           ends.Integer(row) != begin + count) {
         return Malformed(*run.block, column);
       }
-      chunks[elements].Prefetch(begin);
+      chunks[elements].Prefetch(begin, count);
       selected.places_.push_back({run.block, row, begin, count});
     }
   }

@@ -56,7 +56,11 @@ class Selection {
   Selection(const std::string& folder, const Schema& schema) : folder_(&folder), schema_(&schema) {}
 
   // Appends `count` consecutive rows of a block.
-  void Add(const LoadedBlock& block, int64_t first, int64_t count);
+  void Add(const LoadedBlock& block, int64_t first, int64_t count) {
+    runs_.push_back({&block, static_cast<int32_t>(first), static_cast<int32_t>(count), size_});
+    size_ += count;
+  }
+  void Reserve(size_t runs) { runs_.reserve(runs); }
   void Keep(std::shared_ptr<const LoadedBlock> block) { kept_.push_back(std::move(block)); }
 
   int64_t size() const { return size_; }

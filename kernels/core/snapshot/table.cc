@@ -90,6 +90,7 @@ absl::StatusOr<Selection> Table::Select(absl::Span<const int64_t> rows, Numberin
       }));
 
   Selection selection(folder_, schema());
+  selection.Reserve(pieces.size());
   for (const Piece& piece : pieces) {
     const LoadedBlock* block = piece.segment->resident[piece.block];
     selection.Add(block != nullptr ? *block : *cached.at(piece.block_start), piece.first,
