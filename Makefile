@@ -3,7 +3,7 @@
 
 BASE_PYTHON = python3
 PYTHON = .venv/bin/python
-PARTS = snapshots buffers sequences buckets loader fit
+PARTS = snapshots snapshot_scale keys buffers sequences buckets loader fit
 WORKERS = 2
 
 extras = $(if $(filter file,$(origin PYTHON)),$(addprefix .venv/extra-,$(1)))

@@ -12,7 +12,12 @@ compile_flags = [flag for flag in compile_flags if not flag.startswith("-isystem
 description = {
     "include": tf.sysconfig.get_include(),
     "library": f"{tf.sysconfig.get_lib()}/libtensorflow_framework.so.2",
-    "copts": [*flags.LIBRARY_FLAGS, *compile_flags, *flags.WARNING_FLAGS],
+    "copts": [
+        *flags.LIBRARY_FLAGS,
+        *compile_flags,
+        *flags.WARNING_FLAGS,
+        *flags.KERNEL_WARNING_FLAGS,
+    ],
     "linkopts": flags.library_link_flags(),
 }
 print(json.dumps(description))

@@ -1,6 +1,7 @@
 """The check that every resumable object passes: stop anywhere, restore, and nothing changes."""
 
 import itertools
+import threading
 
 import numpy as np
 import tensorflow as tf
@@ -46,3 +47,25 @@ def assert_resumes_at_every_step(make, folder, *, steps=None, outputs=iter):
         rest = [plain(output) for output in itertools.islice(outputs(restored), left)]
         assert rest == unbroken[step:], f"the run restored at step {step} differs"
     return unbroken
+
+
+def assert_saves_asynchronously(make, folder, monkeypatch, advance):
+    """A checkpoint holds the state of its call, though it is written after `advance` has run."""
+    original, moved_on = make(), threading.Event()
+    save = tf.train.Checkpoint.save
+
+    def save_late(*arguments):
+        assert threading.current_thread() is threading.main_thread() or moved_on.wait(60)
+        return save(*arguments)
+
+    monkeypatch.setattr(tf.train.Checkpoint, "save", save_late)
+    checkpoint = tf.train.Checkpoint(state=original)
+    for _ in range(3):
+        moved_on.clear()
+        path = checkpoint.save(folder / "ckpt", tf.train.CheckpointOptions(enable_async=True))
+        unseen = advance(original)
+        moved_on.set()
+        checkpoint.sync()
+        restored = make()
+        tf.train.Checkpoint(state=restored).restore(path).assert_consumed()
+        assert advance(restored) == unseen

@@ -45,6 +45,7 @@ eagerly = context.eager_mode
 
 flat_paths = tf.__internal__.nest.yield_flat_paths
 flatten_up_to = tf.__internal__.nest.flatten_up_to
+list_to_tuple = tf.__internal__.nest.list_to_tuple
 
 
 class SavedTensors(Trackable):
@@ -61,6 +62,27 @@ class SavedTensors(Trackable):
 
     def _restore_from_tensors(self, tensors: dict[str, tf.Tensor]) -> None:
         self.accept(tensors)
+
+
+class PythonState(tf.train.experimental.PythonState):
+    """State in Python that asynchronous checkpoints save exactly too.
+
+    TensorFlow's own is serialized on the saving thread, when training may have moved on.
+    """
+
+    def _copy_trackable_to_cpu(self, object_map: dict[Any, Any]) -> None:
+        """The hook for the copy that an asynchronous checkpoint writes."""
+        copy = object_map.setdefault(self, _SavedText())
+        # The hook is traced once, so only an op runs at every save.
+        tf.py_function(lambda: copy.deserialize(self.serialize()), [], [])
+
+
+class _SavedText(tf.train.experimental.PythonState):
+    def serialize(self) -> str:
+        return self._text
+
+    def deserialize(self, string_value: str) -> None:
+        self._text = string_value
 
 
 # Datasets and iterators.

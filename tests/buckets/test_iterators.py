@@ -1,6 +1,5 @@
 import itertools
 import json
-import threading
 import weakref
 
 import numpy as np
@@ -9,7 +8,7 @@ import tensorflow as tf
 
 from tests.buckets.pairs import buckets_for, numbered_data, numbers, sizes_for
 from tests.processes import in_new_process
-from tests.resuming import assert_resumes_at_every_step, plain
+from tests.resuming import assert_resumes_at_every_step, assert_saves_asynchronously, plain
 from tf_databuf.buckets import (
     ParallelDataSet,
     ParallelSampleIter,
@@ -219,24 +218,7 @@ def test_a_checkpoint_resumes_in_another_process(shards, tmp_path):
 
 
 def test_an_asynchronous_save_holds_the_position_of_its_call(make, tmp_path, monkeypatch):
-    iterator, moved_on = make(), threading.Event()
-    save = tf.train.Checkpoint.save
-
-    def save_late(*arguments):
-        assert threading.current_thread() is threading.main_thread() or moved_on.wait(60)
-        return save(*arguments)
-
-    monkeypatch.setattr(tf.train.Checkpoint, "save", save_late)
-    checkpoint = tf.train.Checkpoint(data=iterator)
-    for _ in range(3):
-        moved_on.clear()
-        path = checkpoint.save(tmp_path / "ckpt", tf.train.CheckpointOptions(enable_async=True))
-        unseen = take(iterator, 2)
-        moved_on.set()
-        checkpoint.sync()
-        restored = make()
-        tf.train.Checkpoint(data=restored).restore(path).assert_consumed()
-        assert take(restored, 2) == unseen
+    assert_saves_asynchronously(make, tmp_path, monkeypatch, lambda data: take(data, 2))
 
 
 def test_state_of_other_data_or_batches_is_refused(tmp_path):

@@ -61,12 +61,12 @@ def test_200_broken_epochs_leak_nothing(make):
 
 
 # Each round starts its workers' interpreters anew, which is what this test spends its time on.
-@pytest.mark.parametrize(("make", "rounds"), [(generator_loader, 200), (dataset_loader, 10)])
-def test_dropped_loaders_leak_nothing(make, rounds):
+@pytest.mark.parametrize("make", [generator_loader, dataset_loader])
+def test_dropped_loaders_leak_nothing(make):
     others = children()
     break_after_31(make())
     after_first = holdings()
-    for _ in range(rounds):
+    for _ in range(200):
         break_after_31(make())
     assert holdings() == after_first
     assert children() == others

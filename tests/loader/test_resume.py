@@ -7,7 +7,7 @@ import tensorflow as tf
 import tf_databuf as tdb
 from tests.loader.datasets import Calls, augmented, record, recorded
 from tests.processes import in_new_process
-from tests.resuming import assert_resumes_at_every_step, plain
+from tests.resuming import assert_resumes_at_every_step, assert_saves_asynchronously, plain
 
 
 def endless(loader):
@@ -34,6 +34,13 @@ def test_a_dataset_resumes_at_every_step_of_several_epochs(tmp_path, options):
         return tdb.DataLoader(Calls(7, augmented), 3, shuffle=True, **options)
 
     assert_resumes_at_every_step(make, tmp_path, steps=8, outputs=endless)
+
+
+def test_an_asynchronous_save_holds_the_position_of_its_call(tmp_path, monkeypatch):
+    def make():
+        return tdb.DataLoader(range(7), 3, shuffle=True)
+
+    assert_saves_asynchronously(make, tmp_path, monkeypatch, lambda loader: plain(list(loader)))
 
 
 def test_the_number_of_workers_may_change(tmp_path):

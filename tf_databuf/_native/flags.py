@@ -4,6 +4,8 @@ import re
 from pathlib import Path
 
 WARNING_FLAGS = ("-Wall", "-Wextra", "-Wno-unused-parameter", "-Wno-missing-field-initializers")
+# For sources with TensorFlow's kernel headers, whose iterator copies a field that it never set.
+KERNEL_WARNING_FLAGS = ("-Wno-unknown-warning-option", "-Wno-maybe-uninitialized")
 LIBRARY_FLAGS = ("-O2", "-ftree-vectorize", "-fPIC", "-fno-semantic-interposition")
 
 # A library records its TensorFlow in its ELF name, which can be read without running any of it.

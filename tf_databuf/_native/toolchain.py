@@ -16,7 +16,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from tf_databuf._native.flags import WARNING_FLAGS, tensorflow_flags
+from tf_databuf._native.flags import KERNEL_WARNING_FLAGS, WARNING_FLAGS, tensorflow_flags
 
 _COMPILERS = ("c++", "g++", "clang++")
 _MAX_JOBS = 8  # Each takes up to a gigabyte.
@@ -105,9 +105,7 @@ class Toolchain:
         heavy = any(b"tensorflow/core/framework/" in self._read(file) for file in files)
         precompiled = []
         if heavy and not output.exists():
-            precompiled = ["-include", str(self._precompiled_header())]
-            # TensorFlow's iterator base class copies a field that it never set.
-            precompiled += ["-Wno-unknown-warning-option", "-Wno-maybe-uninitialized"]
+            precompiled = ["-include", str(self._precompiled_header()), *KERNEL_WARNING_FLAGS]
         self._make(output, [*self._compile, *precompiled, "-c", str(source)])
         return output
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tf_databuf._python_state import PythonState
+from tf_databuf._tf_private import PythonState
 from tf_databuf.buckets import batch, files, shard_format, signature
 from tf_databuf.buckets.definitions import Bucket, BucketBatchSize, rows_per_batch, valid_buckets
 from tf_databuf.buckets.epoch_order import EpochOrder

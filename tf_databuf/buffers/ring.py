@@ -6,8 +6,9 @@ from typing import Any
 
 import tensorflow as tf
 
+from tf_databuf import _tf_private
 from tf_databuf._native import load_ops
-from tf_databuf.buffers import _private, arguments
+from tf_databuf.buffers import arguments
 from tf_databuf.buffers.fields import Fields, Nest
 from tf_databuf.buffers.storage import Storage
 
@@ -91,7 +92,7 @@ def endless_dataset(draw: Callable[[], Nest]) -> tf.data.Dataset:
     options.experimental_external_state_policy = tf.data.experimental.ExternalStatePolicy.WARN
     ticks = tf.data.Dataset.from_tensors(0).repeat()
     # To tf.data a list is no nest: it would stack the fields in one into a single tensor.
-    return ticks.map(lambda _: _private.list_to_tuple(draw())).with_options(options)
+    return ticks.map(lambda _: _tf_private.list_to_tuple(draw())).with_options(options)
 
 
 def _fresh_seed() -> int:

@@ -8,6 +8,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from tf_databuf._tf_private import PythonState
 from tf_databuf.loader.feed import Epoch, Feed, Runner
 from tf_databuf.loader.in_process import InProcess
 from tf_databuf.loader.plans import DatasetPlan, GeneratorPlan
@@ -23,7 +24,7 @@ _MAX_WORKERS = 1024
 _BATCHES_FOR_SPEC = 4
 
 
-class DataLoader(tf.train.experimental.PythonState):
+class DataLoader(PythonState):
     """Batches of `tf.Tensor`s from a Python dataset, the same for any number of workers.
 
     Each iteration is one epoch. After a restore through `tf.train.Checkpoint`, the next iteration
