@@ -1,5 +1,6 @@
 #include "kernels/snapshot/epoch_dataset.h"
 
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "kernels/core/file_system.h"
@@ -8,6 +9,7 @@
 #include "kernels/core/status.h"
 #include "kernels/snapshot/iterator_state.h"
 #include "tensorflow/core/framework/node_def_util.h"
+#include "tensorflow/core/platform/logging.h"
 
 namespace tf_databuf {
 namespace {
@@ -25,6 +27,20 @@ bool IsBare(absl::string_view prefix) {
     return stage == "Iterator" || stage == "Root" || stage == "Model" ||
            stage == "MaxIntraOpParallelism" || stage == "PrivateThreadPool";
   });
+}
+
+// The passes that repeat() had completed when it made an iterator with this prefix.
+int64_t PassesBefore(absl::string_view prefix) {
+  int64_t passes = 0;
+  for (absl::string_view stage : absl::StrSplit(prefix, "::")) {
+    int64_t pass = 0;
+    if ((absl::ConsumePrefix(&stage, "FiniteRepeat[") ||
+         absl::ConsumePrefix(&stage, "ForeverRepeat[")) &&
+        absl::SimpleAtoi(stage.substr(0, stage.find(']')), &pass)) {
+      passes = std::max(passes, pass);
+    }
+  }
+  return passes;
 }
 
 }  // namespace
@@ -83,6 +99,7 @@ class EpochDataset::Iterator : public data::DatasetIterator<EpochDataset> {
 
   absl::Status Initialize(data::IteratorContext* ctx) override {
     if (!ctx->split_providers().empty()) splits_ = ctx->split_providers()[0];
+    if (ctx->is_restoring()) dataset()->counter_->awaits_restore = true;
     return absl::OkStatus();
   }
 
@@ -145,6 +162,7 @@ class EpochDataset::Iterator : public data::DatasetIterator<EpochDataset> {
     }
     std::tie(epoch_, epochs_done_, position_) = std::tie(epoch, epochs_done, position);
     dataset()->counter_->next = counter;
+    dataset()->counter_->awaits_restore = false;
     pass_.reset();
     return splits_ != nullptr ? splits_->Restore(SplitNames(), reader) : absl::OkStatus();
   }
@@ -153,7 +171,7 @@ class EpochDataset::Iterator : public data::DatasetIterator<EpochDataset> {
   absl::StatusOr<bool> NextInOrder(data::IteratorContext* ctx, std::vector<tf::Tensor>* out)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     while (!failed_ && dataset()->steps_.per_epoch > 0 && dataset()->HasEpoch(epochs_done_)) {
-      if (epoch_ < 0) epoch_ = dataset()->TakeFirstEpoch();
+      if (epoch_ < 0) epoch_ = dataset()->TakeFirstEpoch(PassesBefore(prefix()));
       TDB_ASSIGN_OR_RETURN(const bool produced, Step(ctx, out));
       if (produced) return true;
       pass_.reset();
@@ -222,9 +240,21 @@ absl::Status EpochDataset::ConfigureEpochs(tf::OpKernelContext* ctx, Steps steps
   return absl::OkStatus();
 }
 
-int64_t EpochDataset::TakeFirstEpoch() const {
+// A stage such as batch() saves nothing of an input that has ended, and so loses the counter. The
+// count of repeat()'s passes survives, and makes up for it.
+int64_t EpochDataset::TakeFirstEpoch(int64_t passes_before) const {
   if (first_epoch_ >= 0) return first_epoch_;
-  return counter_->next.fetch_add(std::max<int64_t>(num_epochs_, 1));
+  const int64_t epochs = std::max<int64_t>(num_epochs_, 1);
+  const int64_t least = std::min(passes_before, kMaxEpoch / epochs) * epochs;
+  int64_t next = counter_->next;
+  while (!counter_->next.compare_exchange_weak(next, std::max(next, least) + epochs)) continue;
+  const int64_t first = std::max(next, least);
+  if (counter_->awaits_restore.exchange(false) && first == 0) {
+    LOG(WARNING) << "The checkpoint has no epoch counter for " << steps_.order
+                 << ", because a later stage such as batch() had dropped its ended input. It "
+                 << "starts at epoch 0 again. Pass epoch= or num_epochs= to avoid this.";
+  }
+  return first;
 }
 
 bool EpochDataset::HasEpoch(int64_t epochs_done) const {

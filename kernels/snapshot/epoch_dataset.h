@@ -67,9 +67,10 @@ class EpochDataset : public RecipeDataset {
   class Splits;
   struct Counter {
     std::atomic<int64_t> next{0};
+    std::atomic<bool> awaits_restore{false};
   };
 
-  int64_t TakeFirstEpoch() const;
+  int64_t TakeFirstEpoch(int64_t passes_before = 0) const;
   bool HasEpoch(int64_t epochs_done) const;
 
   Steps steps_;

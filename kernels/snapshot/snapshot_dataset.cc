@@ -1,5 +1,7 @@
 #include "kernels/snapshot/snapshot_dataset.h"
 
+#include <set>
+
 #include "absl/strings/match.h"
 #include "kernels/core/snapshot/epoch_order.h"
 #include "kernels/core/status.h"
@@ -39,6 +41,25 @@ absl::StatusOr<Schema> SchemaOf(const tf::NodeDef& node, const tf::DataTypeVecto
   return Schema::Create(std::move(columns));
 }
 
+// A rewrite fills the hint in for each worker, after the key has been computed from the original.
+absl::Status RefuseShardHints(const data::DatasetBase* input) {
+  std::set<const data::DatasetBase*> seen;
+  for (std::vector<const data::DatasetBase*> todo = {input}; !todo.empty();) {
+    const data::DatasetBase* dataset = todo.back();
+    todo.pop_back();
+    if (!seen.insert(dataset).second) continue;
+    // Nothing else tells a dataset's arguments without serializing its input.
+    if (dataset->type_string() == "ShardDataset" &&
+        absl::StrContains(dataset->DebugString(), "(-1,")) {
+      return absl::InvalidArgumentError(
+          "A snapshot's input cannot be sharded by SHARD_HINT: each worker would store its share "
+          "as the whole. Shard after the snapshot, or by the worker's own numbers.");
+    }
+    dataset->InputDatasets(&todo).IgnoreError();
+  }
+  return absl::OkStatus();
+}
+
 // TensorFlow's own snapshots have folders of the same shape, named by a decimal number.
 void MentionStockData(FileSystem& files, const std::string& root) {
   static std::atomic<bool> mentioned{false};
@@ -58,6 +79,7 @@ absl::Status SnapshotDataset::Configure(tf::OpKernelContext* ctx,
                                         const SnapshotFunctions& functions) {
   TDB_RETURN_IF_ERROR(data::GetDatasetFromVariantTensor(ctx->input(0), &input_));
   TDB_RETURN_IF_ERROR(ExpectOutputs(input_->output_dtypes()));
+  TDB_RETURN_IF_ERROR(RefuseShardHints(input_));
   if (functions.reader_func != nullptr) {
     TDB_RETURN_IF_ERROR(data::CapturedFunction::Create(ctx, functions.reader_func,
                                                        "reader_func_args", &reader_func_));

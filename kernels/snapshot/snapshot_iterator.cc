@@ -1,5 +1,6 @@
 #include "kernels/snapshot/snapshot_iterator.h"
 
+#include <algorithm>
 #include <optional>
 
 #include "kernels/core/mutex.h"
@@ -17,6 +18,13 @@ namespace data = ::tensorflow::data;
 
 // The numbers are in checkpoints.
 enum Phase : int64_t { kUndecided = 0, kReading = 1, kRunningInput = 2, kEnded = 3 };
+
+// Whether `whole` starts with the very files of `begun`, which never change once they are saved.
+bool Continues(const Contents& whole, const Contents& begun) {
+  const auto same = [](const Segment& a, const Segment& b) { return a.path(0) == b.path(0); };
+  return !begun.segments.empty() && begun.segments.size() <= whole.segments.size() &&
+         std::equal(begun.segments.begin(), begun.segments.end(), whole.segments.begin(), same);
+}
 
 class SnapshotIterator : public data::DatasetIterator<SnapshotDataset> {
  public:
@@ -228,9 +236,26 @@ class SnapshotIterator : public data::DatasetIterator<SnapshotDataset> {
           absl::StrCat("The checkpoint is of other data: its snapshot has the key ", key_,
                        ", and this pipeline's has ", location.key.name, "."));
     }
+    if (ReadOnIfFinished(ctx, location, draft)) return absl::OkStatus();
     TDB_RETURN_IF_ERROR(
         StartInput(ctx, draft.empty() ? nullptr : dataset()->ResumeDraft(location, draft)));
     return recorder_->input().Restore(ctx, reader);
+  }
+
+  // If the saved writer went on to finish, the rest of its pass is stored. The input may be slow,
+  // gone, or unable to give the same rows again.
+  bool ReadOnIfFinished(data::IteratorContext* ctx, const SnapshotDataset::Location& location,
+                        absl::string_view draft) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    const absl::StatusOr<Metadata> saved = ParseMetadata(draft);
+    if (!saved.ok() || dataset()->reader_func() != nullptr) return false;
+    if (dataset()->policy().shows_pending_runs()) return false;  // Its runs' names are reused.
+    const std::shared_ptr<Table> table = dataset()->FindFinished(location).value_or(nullptr);
+    if (table == nullptr || !table->metadata().Keeps(saved->runs[0]) ||
+        !Continues(table->metadata().contents, saved->contents)) {
+      return false;
+    }
+    position_ = saved->contents.rows;
+    return StartReading(ctx, table).ok();
   }
 
   void Reset(Phase phase) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {

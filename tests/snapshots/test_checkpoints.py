@@ -44,6 +44,13 @@ READERS = {
     "rows": lambda snap: snap.dataset(),
     "epochs": lambda snap: snap.dataset(5, shuffle=True, num_epochs=3, with_seeds=True),
     "repeat": lambda snap: snap.dataset(5, shuffle=True).repeat(3),
+    "batch and repeat": lambda snap: snap.dataset(shuffle=True).map(tf.square).batch(9).repeat(4),
+    "batch and repeat for ever": lambda snap: (
+        snap.dataset(shuffle=True, num_epochs=2).batch(30).repeat().take(7)
+    ),
+    "as an element": lambda snap: (
+        Dataset.from_tensors(snap.dataset(12, shuffle=True)).flat_map(lambda d: d).repeat(3)
+    ),
     "window": lambda snap: snap.dataset(4, True, epoch=2, shuffle_window=64, num_shards=2),
     "prefetch": lambda snap: snap.dataset(5, shuffle=True).repeat(2).map(tf.square).prefetch(3),
     "symbolic": lambda snap: symbolic(snap.dataset(5, True).repeat(3).map(tf.square).prefetch(3)),
@@ -128,6 +135,21 @@ def test_a_saved_writer_restores_any_number_of_times_and_stores_each_row_once(tm
     assert len(runs(path)) == 1
     assert len(data_files(path)) == len(metadata(path)["segments"])
     assert not list(path.rglob("*-tmp-*"))
+
+
+@pytest.mark.parametrize("shard_func", [None, lambda line: tf.strings.length(line)])
+def test_a_writer_that_went_on_to_finish_is_continued_from_its_snapshot(tmp_path, shard_func):
+    def build():
+        lines = tf.data.TextLineDataset(str(tmp_path / "lines"))
+        return lines.apply(tdb.snapshot(tmp_path / "s", shard_func=shard_func)).batch(3)
+
+    (tmp_path / "lines").write_text("".join(f"{i}\n" for i in range(14)))
+    iterator = iter(build())
+    take(iterator, 2)
+    checkpoint, rest = save(iterator, tmp_path / "c"), rows_of(iterator)
+    (tmp_path / "lines").unlink()
+    iterator = restored(build(), checkpoint)
+    assert take(iterator, 1) + rows_of(restored(build(), save(iterator, tmp_path / "d"))) == rest
 
 
 def test_restoring_into_the_same_iterator_rewinds_it(tmp_path):
@@ -244,6 +266,20 @@ def test_the_epoch_counter_is_saved_with_the_iterator(snap, tmp_path):
     fresh = snap.dataset(23, shuffle=True)
     assert rows_of(restored(fresh, save(iterator, tmp_path / "c"))) == []
     assert rows_of(fresh) == rows_of(snap.dataset(23, shuffle=True, epoch=2))
+
+
+@pytest.mark.parametrize(("steps", "lost"), [(0, False), (1, False), (2, True)])
+def test_an_epoch_counter_that_a_later_stage_dropped_is_reported(
+    snap, tmp_path, capfd, steps, lost
+):
+    options = tf.data.Options()
+    options.experimental_optimization.inject_prefetch = False  # It would reach the end early.
+    first, fresh = (snap.dataset(shuffle=True).batch(20).with_options(options) for _ in range(2))
+    iterator = iter(first)
+    take(iterator, steps)
+    rows_of(restored(fresh, save(iterator, tmp_path / "c")))
+    rows_of(fresh)
+    assert ("no epoch counter" in capfd.readouterr().err) == lost
 
 
 def test_symbolic_checkpoints_work_for_a_reading_pass_and_say_why_not_for_a_writing_one(tmp_path):

@@ -100,6 +100,14 @@ def test_errors_that_are_ignored_before_the_snapshot_are_part_of_its_input(tmp_p
     assert stored_rows(tmp_path) == [0, 2]
 
 
+@pytest.mark.parametrize("key", [None, "name"])
+def test_an_input_that_each_worker_would_shard_by_hint_is_refused(tmp_path, key):
+    hint = tf.data.experimental.SHARD_HINT
+    with pytest.raises(tf.errors.InvalidArgumentError, match="SHARD_HINT"):
+        Dataset.range(6).shard(hint, hint).map(tf.square).apply(tdb.snapshot(tmp_path, key=key))
+    assert rows_of(Dataset.range(6).shard(2, 1).apply(tdb.snapshot(tmp_path, key=key))) == [1, 3, 5]
+
+
 @pytest.mark.parametrize("asserted", [3, 7])
 def test_a_wrong_cardinality_is_not_stored(tmp_path, asserted):
     rows = Dataset.range(5).filter(lambda _: True)
