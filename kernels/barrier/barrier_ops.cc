@@ -93,12 +93,12 @@ class TakeManyOp : public WaitingKernel {
     return absl::OkStatus();
   }
 
-  static absl::Status Deliver(tf::OpKernelContext* ctx, const Layout& layout,
+  static absl::Status Deliver(tf::OpKernelContext* ctx, const TupleLayout& layout,
                               const std::vector<Tuple>& tuples) {
     TDB_RETURN_IF_ERROR(SetVector<int64_t>(ctx, 0, tuples, [](auto& t) { return t.index; }));
     TDB_RETURN_IF_ERROR(SetVector<tf::tstring>(ctx, 1, tuples, [](auto& t) { return t.key; }));
     for (int i = 0; i < layout.size(); ++i) {
-      std::vector<Row> rows;
+      std::vector<BatchRow> rows;
       for (const Tuple& tuple : tuples) rows.push_back({&*tuple.values[i]});
       TDB_ASSIGN_OR_RETURN(tf::Tensor batch, layout.Batch(i, rows));
       ctx->set_output(kFirstValue + i, std::move(batch));

@@ -97,7 +97,7 @@ class BarrierOp : public tf::OpKernel {
     return new BarrierResource(layout_);
   }
 
-  Layout layout_;
+  TupleLayout layout_;
   bool anonymous_;
   bool watch_interrupts_;
   std::string container_;
@@ -108,7 +108,7 @@ REGISTER_KERNEL_BUILDER(Name("DatabufBarrier").Device(tf::DEVICE_CPU), BarrierOp
 
 }  // namespace
 
-BarrierResource::BarrierResource(const Layout& layout)
+BarrierResource::BarrierResource(const TupleLayout& layout)
     : layout(layout), tuples(layout.has_segments() ? layout.num_states : layout.size()) {
   if (!layout.has_segments()) return;
   std::vector<std::string> states(layout.names.begin() + layout.first_state(), layout.names.end());
@@ -173,7 +173,7 @@ absl::StatusOr<int64_t> CountIn(const tf::Tensor& tensor, absl::string_view name
       absl::StrCat(name, " must not be negative, but is ", count, "."));
 }
 
-absl::Status CheckOutputs(tf::OpKernelContext* ctx, int first, const Layout& layout) {
+absl::Status CheckOutputs(tf::OpKernelContext* ctx, int first, const TupleLayout& layout) {
   tf::DataTypeVector wanted;
   for (int i = first; i < ctx->num_outputs(); ++i) wanted.push_back(ctx->expected_output_dtype(i));
   if (wanted == layout.dtypes) return absl::OkStatus();

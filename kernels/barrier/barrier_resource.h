@@ -25,11 +25,11 @@ using Tuple = Barrier<tf::Tensor>::Tuple;
 
 struct BarrierResource : tf::ResourceBase {
   // `layout` is valid.
-  explicit BarrierResource(const Layout& layout);
+  explicit BarrierResource(const TupleLayout& layout);
 
   std::string DebugString() const override { return "Barrier of " + layout.Signature(); }
 
-  const Layout layout;
+  const TupleLayout layout;
   Monitor monitor;  // Guards the two below.
   Barrier<tf::Tensor> tuples;
   std::optional<SegmentQueue<tf::Tensor>> segments;  // Only a state saver's; works on `tuples`.
@@ -82,7 +82,7 @@ absl::Status CheckScalar(const tf::Tensor& tensor, absl::string_view name);
 absl::StatusOr<int64_t> CountIn(const tf::Tensor& tensor, absl::string_view name);
 
 // Checks that the op's outputs from `first` on are the components of `layout`.
-absl::Status CheckOutputs(tf::OpKernelContext* ctx, int first, const Layout& layout);
+absl::Status CheckOutputs(tf::OpKernelContext* ctx, int first, const TupleLayout& layout);
 
 // Sets an output to the vector of `field(item)` for all items.
 template <typename T, typename Item, typename Field>

@@ -29,7 +29,7 @@ struct Contents {
   int64_t next_index;
   Phase phase;
   std::vector<Tuple> tuples;
-  std::vector<Segment> segments;
+  std::vector<TensorSegment> segments;
 };
 
 absl::Status Append(const tf::Tensor& tensor, std::vector<std::string>& fields) {
@@ -41,7 +41,8 @@ absl::Status Append(const tf::Tensor& tensor, std::vector<std::string>& fields) 
                                                  ": the limit for one value is 2 GiB."));
 }
 
-absl::StatusOr<std::vector<std::string>> Encode(const Layout& layout, const Contents& contents) {
+absl::StatusOr<std::vector<std::string>> Encode(const TupleLayout& layout,
+                                                const Contents& contents) {
   std::vector<std::string> fields = {std::string(kFormatVersion), layout.Signature(),
                                      absl::StrCat(contents.next_index),
                                      absl::StrCat(static_cast<int>(contents.phase))};
@@ -66,7 +67,7 @@ absl::StatusOr<std::vector<std::string>> Encode(const Layout& layout, const Cont
 
 class Decoder {
  public:
-  Decoder(const Layout& layout, const tf::Tensor& fields)
+  Decoder(const TupleLayout& layout, const tf::Tensor& fields)
       : layout_(layout),
         next_(fields.unaligned_flat<tf::tstring>().data()),
         end_(next_ + fields.NumElements()) {}
@@ -148,7 +149,8 @@ class Decoder {
       if (!value) return Damaged("a value is missing");
       values.push_back(*std::move(value));
     }
-    TDB_ASSIGN_OR_RETURN(Segment segment, layout_.FirstSegment(key, length, std::move(values)));
+    TDB_ASSIGN_OR_RETURN(TensorSegment segment,
+                         layout_.FirstSegment(key, length, std::move(values)));
     if (number >= segment.sequence->num_segments) return Damaged("a sequence is past its end");
     if (!keys_.insert(key).second) return Damaged("a key is repeated");
     segment.index = index;
@@ -157,7 +159,7 @@ class Decoder {
     return absl::OkStatus();
   }
 
-  const Layout& layout_;
+  const TupleLayout& layout_;
   const tf::tstring* next_;
   const tf::tstring* const end_;
   Contents contents_;
@@ -209,7 +211,8 @@ class ImportOp : public BarrierKernel {
     barrier.monitor.Run([&] {
       if (barrier.segments) {
         barrier.segments->Reset(contents.next_index, contents.phase);
-        for (Segment& segment : contents.segments) barrier.segments->Place(std::move(segment));
+        for (TensorSegment& segment : contents.segments)
+          barrier.segments->Place(std::move(segment));
       } else {
         barrier.tuples.Reset(contents.next_index, contents.phase);
         for (Tuple& tuple : contents.tuples) barrier.tuples.Place(std::move(tuple));

@@ -45,10 +45,10 @@ absl::Status Lanes::Fill(int64_t row, std::vector<tf::Tensor> components, int64_
 
 absl::StatusOr<std::vector<tf::Tensor>> Lanes::Advance() {
   std::vector<tf::Tensor> batch;
-  std::vector<Row> rows(lanes_.size());
+  std::vector<BatchRow> rows(lanes_.size());
   for (size_t i = 0; i < dtypes_.size(); ++i) {
     std::transform(lanes_.begin(), lanes_.end(), rows.begin(), [i](const Lane& lane) {
-      return lane.busy() ? Row{&lane.components[i], lane.position} : Row{};
+      return lane.busy() ? BatchRow{&lane.components[i], lane.position} : BatchRow{};
     });
     if (model_->components[i].dims() == 0) {
       TDB_ASSIGN_OR_RETURN(batch.emplace_back(), Stack(dtypes_[i], {}, rows));
@@ -58,7 +58,7 @@ absl::StatusOr<std::vector<tf::Tensor>> Lanes::Advance() {
     }
   }
 
-  const std::vector<Row> zeros(lanes_.size());
+  const std::vector<BatchRow> zeros(lanes_.size());
   TDB_ASSIGN_OR_RETURN(tf::Tensor starts, Stack(tf::DT_BOOL, {}, zeros));
   TDB_ASSIGN_OR_RETURN(tf::Tensor ends, Stack(tf::DT_BOOL, {}, zeros));
   TDB_ASSIGN_OR_RETURN(tf::Tensor mask, StackSteps(tf::DT_BOOL, {}, zeros, num_unroll_));

@@ -28,7 +28,7 @@ absl::StatusOr<tf::TensorShape> ShapeOf(const tf::Tensor& value, bool is_sequenc
   return value.shape();
 }
 
-absl::Status CheckRow(const Layout& layout, int component, tf::DataType dtype,
+absl::Status CheckRow(const TupleLayout& layout, int component, tf::DataType dtype,
                       const tf::TensorShape& shape) {
   const std::string& name = layout.names[component];
   if (dtype != layout.dtypes[component]) {
@@ -48,7 +48,7 @@ std::string Dimensions(const tf::Tensor& tensor) {
   return absl::StrJoin(tensor.shape().dim_sizes(), " ");
 }
 
-absl::Status Layout::Validate() const {
+absl::Status TupleLayout::Validate() const {
   if (shapes.size() != dtypes.size() || names.size() != dtypes.size()) {
     return Invalid("A barrier needs one shape and one name for each of its ", size(), " dtypes.");
   }
@@ -60,8 +60,8 @@ absl::Status Layout::Validate() const {
                  " states with num_unroll ", num_unroll, ".");
 }
 
-bool Layout::operator==(const Layout& other) const {
-  const auto fields = [](const Layout& l) {
+bool TupleLayout::operator==(const TupleLayout& other) const {
+  const auto fields = [](const TupleLayout& l) {
     return std::tie(l.dtypes, l.names, l.num_unroll, l.num_sequences, l.num_states, l.capacity,
                     l.lockstep);
   };
@@ -70,7 +70,7 @@ bool Layout::operator==(const Layout& other) const {
                     [](auto& a, auto& b) { return a.IsIdenticalTo(b); });
 }
 
-std::string Layout::Signature() const {
+std::string TupleLayout::Signature() const {
   std::vector<std::string> parts;
   if (has_segments()) {
     parts.push_back(absl::StrCat("num_unroll ", num_unroll, lockstep ? " unpadded" : " padded"));
@@ -88,7 +88,7 @@ std::string Layout::Signature() const {
   return absl::StrJoin(parts, ", ");
 }
 
-absl::Status Layout::Check(int component, const tf::Tensor& value) const {
+absl::Status TupleLayout::Check(int component, const tf::Tensor& value) const {
   if (component < num_sequences && value.dims() == 0) {
     return Invalid("The sequence \"", names[component], "\" is a scalar, but needs a time axis.");
   }
@@ -96,7 +96,8 @@ absl::Status Layout::Check(int component, const tf::Tensor& value) const {
   return CheckRow(*this, component, value.dtype(), shape);
 }
 
-absl::Status Layout::CheckBatch(int component, const tf::Tensor& batch, int64_t num_rows) const {
+absl::Status TupleLayout::CheckBatch(int component, const tf::Tensor& batch,
+                                     int64_t num_rows) const {
   if (batch.dims() == 0 || batch.dim_size(0) != num_rows) {
     return Invalid("Component \"", names[component], "\" needs one row for each of ", num_rows,
                    " keys, but has shape ", batch.shape().DebugString(), ".");
@@ -105,7 +106,7 @@ absl::Status Layout::CheckBatch(int component, const tf::Tensor& batch, int64_t 
   return CheckRow(*this, component, batch.dtype(), shape);
 }
 
-absl::Status Layout::CheckFit(int component, const tf::Tensor& a, const tf::Tensor& b) const {
+absl::Status TupleLayout::CheckFit(int component, const tf::Tensor& a, const tf::Tensor& b) const {
   const bool same = component < num_sequences ? SameButForTime(a, b) : a.IsSameSize(b);
   if (same) return absl::OkStatus();
   return Invalid("Component \"", names[component], "\" has values of shapes ",
@@ -113,7 +114,8 @@ absl::Status Layout::CheckFit(int component, const tf::Tensor& a, const tf::Tens
                  ", which cannot be in one batch. Nothing was taken.");
 }
 
-absl::StatusOr<tf::Tensor> Layout::Batch(int component, absl::Span<const Row> rows) const {
+absl::StatusOr<tf::Tensor> TupleLayout::Batch(int component,
+                                              absl::Span<const BatchRow> rows) const {
   const bool is_sequence = component < num_sequences;
   tf::TensorShape inner;
   if (rows.empty()) {
@@ -127,8 +129,8 @@ absl::StatusOr<tf::Tensor> Layout::Batch(int component, absl::Span<const Row> ro
                      : Stack(dtypes[component], inner, rows);
 }
 
-absl::StatusOr<Segment> Layout::FirstSegment(std::string key, int64_t length,
-                                             std::vector<tf::Tensor> values) const {
+absl::StatusOr<TensorSegment> TupleLayout::FirstSegment(std::string key, int64_t length,
+                                                        std::vector<tf::Tensor> values) const {
   if (values.size() != dtypes.size()) {
     return Invalid("A sequence has ", size(), " components, but ", values.size(), " were given.");
   }
@@ -159,7 +161,7 @@ absl::StatusOr<Segment> Layout::FirstSegment(std::string key, int64_t length,
   values.resize(first_state());
   const int32_t num_segments = (steps + num_unroll - 1) / num_unroll;
   Sequence sequence{std::move(key), static_cast<int32_t>(length), num_segments, std::move(values)};
-  return Segment{std::make_shared<Sequence>(std::move(sequence)), 0, 0, std::move(states)};
+  return TensorSegment{std::make_shared<Sequence>(std::move(sequence)), 0, 0, std::move(states)};
 }
 
 }  // namespace tf_databuf

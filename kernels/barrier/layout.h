@@ -19,11 +19,11 @@
 namespace tf_databuf {
 
 using Sequence = SegmentQueue<tf::Tensor>::Sequence;
-using Segment = SegmentQueue<tf::Tensor>::Segment;
+using TensorSegment = SegmentQueue<tf::Tensor>::Segment;
 
 // The components of a plain barrier's tuples. Or, if `num_unroll` is not 0, those of a state
 // saver: sequences, then context, then states.
-struct Layout {
+struct TupleLayout {
   tf::DataTypeVector dtypes;
   std::vector<tf::PartialTensorShape> shapes;  // Without batch and time.
   std::vector<std::string> names;
@@ -38,7 +38,7 @@ struct Layout {
   bool has_segments() const { return num_unroll != 0; }
 
   absl::Status Validate() const;
-  bool operator==(const Layout& other) const;
+  bool operator==(const TupleLayout& other) const;
 
   // Equal for two layouts exactly if the contents of one can be the contents of the other.
   std::string Signature() const;
@@ -53,11 +53,11 @@ struct Layout {
   absl::Status CheckFit(int component, const tf::Tensor& a, const tf::Tensor& b) const;
 
   // The batch of checked values that fit each other; of their segments, for a sequence.
-  absl::StatusOr<tf::Tensor> Batch(int component, absl::Span<const Row> rows) const;
+  absl::StatusOr<tf::Tensor> Batch(int component, absl::Span<const BatchRow> rows) const;
 
   // Checks a value for every component, and gives the first segment, without an index.
-  absl::StatusOr<Segment> FirstSegment(std::string key, int64_t length,
-                                       std::vector<tf::Tensor> values) const;
+  absl::StatusOr<TensorSegment> FirstSegment(std::string key, int64_t length,
+                                             std::vector<tf::Tensor> values) const;
 };
 
 // The dimensions with spaces between them.

@@ -45,7 +45,7 @@ bool IsObject(tf::DataType dtype) {
 }
 
 // Fills each row of `batch` with as many of its tensor's elements as fit, and then with zeros.
-void Fill(absl::Span<const Row> rows, int64_t step_size, tf::Tensor& batch) {
+void Fill(absl::Span<const BatchRow> rows, int64_t step_size, tf::Tensor& batch) {
   if (batch.NumElements() == 0) return;
   const int64_t row_size = batch.NumElements() / rows.size();
   const int64_t bytes = tf::DataTypeSize(batch.dtype());
@@ -116,7 +116,7 @@ absl::StatusOr<std::vector<tf::Tensor>> Unstack(const tf::Tensor& batch) {
 }
 
 absl::StatusOr<tf::Tensor> Stack(tf::DataType dtype, const tf::TensorShape& inner,
-                                 absl::Span<const Row> rows) {
+                                 absl::Span<const BatchRow> rows) {
   const int64_t size = rows.size();
   TDB_ASSIGN_OR_RETURN(tf::Tensor batch, Allocate(dtype, {size}, inner));
   Fill(rows, 0, batch);
@@ -124,7 +124,7 @@ absl::StatusOr<tf::Tensor> Stack(tf::DataType dtype, const tf::TensorShape& inne
 }
 
 absl::StatusOr<tf::Tensor> StackSteps(tf::DataType dtype, const tf::TensorShape& inner,
-                                      absl::Span<const Row> rows, int64_t num_steps) {
+                                      absl::Span<const BatchRow> rows, int64_t num_steps) {
   const int64_t size = rows.size();
   TDB_ASSIGN_OR_RETURN(tf::Tensor batch, Allocate(dtype, {size, num_steps}, inner));
   Fill(rows, inner.num_elements(), batch);

@@ -29,19 +29,19 @@ absl::StatusOr<tf::Tensor> Copy(const tf::Tensor& tensor);
 absl::StatusOr<std::vector<tf::Tensor>> Unstack(const tf::Tensor& batch);
 
 // A part of a batch: all of `tensor`, or its steps from `first_step` on. Null stands for zeros.
-struct Row {
+struct BatchRow {
   const tf::Tensor* tensor = nullptr;
   int64_t first_step = 0;
 };
 
 // A batch of shape (rows) + `inner`. Each tensor has the shape `inner`.
 absl::StatusOr<tf::Tensor> Stack(tf::DataType dtype, const tf::TensorShape& inner,
-                                 absl::Span<const Row> rows);
+                                 absl::Span<const BatchRow> rows);
 
 // A batch of shape (rows, num_steps) + `inner`, padded with zeros. Each tensor has the shape
 // (any) + `inner`.
 absl::StatusOr<tf::Tensor> StackSteps(tf::DataType dtype, const tf::TensorShape& inner,
-                                      absl::Span<const Row> rows, int64_t num_steps);
+                                      absl::Span<const BatchRow> rows, int64_t num_steps);
 
 }  // namespace tf_databuf
 

@@ -40,7 +40,7 @@ class InsertSequenceOp : public WaitingKernel {
     for (int i = 4; i < ctx->num_inputs(); ++i) {
       TDB_ASSIGN_OR_RETURN(values.emplace_back(), Copy(ctx->input(i)));
     }
-    TDB_ASSIGN_OR_RETURN(const Segment first,
+    TDB_ASSIGN_OR_RETURN(const TensorSegment first,
                          barrier.layout.FirstSegment(ctx->input(1).scalar<tf::tstring>()(), length,
                                                      std::move(values)));
     auto& queue = *barrier.segments;
@@ -93,7 +93,7 @@ class TakeSegmentsOp : public WaitingKernel {
   absl::Status Prepare(tf::OpKernelContext* ctx, BarrierResource& barrier, Plan& plan) override {
     TDB_RETURN_IF_ERROR(CheckOutputs(ctx, kFirstComponent, barrier.layout));
     TDB_ASSIGN_OR_RETURN(const int64_t count, CountIn(ctx->input(1), "batch_size"));
-    const auto taken = std::make_shared<std::vector<Segment>>();
+    const auto taken = std::make_shared<std::vector<TensorSegment>>();
     plan.attempt = [this, &barrier, count, taken] {
       const auto fits = [&](int component, const tf::Tensor& a, const tf::Tensor& b) {
         return barrier.layout.CheckFit(component, a, b);
@@ -114,7 +114,7 @@ class TakeSegmentsOp : public WaitingKernel {
   }
 
   static absl::Status Describe(tf::OpKernelContext* ctx, int64_t num_unroll,
-                               const std::vector<Segment>& segments) {
+                               const std::vector<TensorSegment>& segments) {
     ctx->set_output(kSize, tf::Tensor(static_cast<int32_t>(segments.size())));
     const auto keys = [&](Output output, int ahead) {
       return SetVector<tf::tstring>(ctx, output, segments,
@@ -134,12 +134,12 @@ class TakeSegmentsOp : public WaitingKernel {
     return SetVector<int64_t>(ctx, kInsertionIndex, segments, [](auto& s) { return s.index; });
   }
 
-  static absl::Status Gather(tf::OpKernelContext* ctx, const Layout& layout,
-                             const std::vector<Segment>& segments) {
-    std::vector<Row> rows;
+  static absl::Status Gather(tf::OpKernelContext* ctx, const TupleLayout& layout,
+                             const std::vector<TensorSegment>& segments) {
+    std::vector<BatchRow> rows;
     for (int i = 0; i < layout.size(); ++i) {
       rows.clear();
-      for (const Segment& segment : segments) {
+      for (const TensorSegment& segment : segments) {
         const int state = i - layout.first_state();
         rows.push_back({state < 0 ? &segment.sequence->inputs[i] : &segment.states[state],
                         int64_t{segment.number} * layout.num_unroll});
@@ -188,7 +188,7 @@ class SaveStateOp : public BarrierKernel {
     return status;
   }
 
-  absl::Status Check(const Layout& layout, const tf::Tensor& value, int64_t num_rows) const {
+  absl::Status Check(const TupleLayout& layout, const tf::Tensor& value, int64_t num_rows) const {
     if (state_ >= layout.num_states) {
       return absl::InvalidArgumentError(absl::StrCat("The state saver has ", layout.num_states,
                                                      " states, and none is ", state_, "."));
