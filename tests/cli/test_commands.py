@@ -12,6 +12,7 @@ import tensorflow as tf
 
 import tf_databuf as tdb
 from tests.processes import Child
+from tests.resuming import plain
 from tf_databuf.cli import main
 
 Dataset = tf.data.Dataset
@@ -229,6 +230,17 @@ def test_import_converts_a_saved_dataset(tmp_path, command):
     Dataset.range(4).save(str(tmp_path / "saved"))
     data = command("import", tmp_path / "saved", tmp_path / "s", "--json")
     assert [int(row) for row in tdb.Snapshot.open(data["path"])] == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize("names", [("label:", "ids:"), ("", "")])
+def test_import_takes_the_columns_of_a_stock_snapshot(tmp_path, command, names):
+    rows = Dataset.range(3).map(lambda i: (i, tf.range(i)))
+    rows = rows.map(lambda label, ids: {"label": label, "ids": ids}) if names[0] else rows
+    list(rows.snapshot(str(tmp_path / "stock")))
+    folders = (tmp_path / "stock", tmp_path / "s")
+    columns = [f"--column={names[0]}int64[]", f"--column={names[1]}int64[?]"]
+    snap = tdb.Snapshot.open(command("import", *folders, *columns, "--json")["path"])
+    assert [plain(row) for row in snap] == [plain(row) for row in rows]
 
 
 def test_build_gives_the_library(command):

@@ -2,11 +2,14 @@
 
 import argparse
 import dataclasses
+import re
+from typing import Any
 
 import tf_databuf as tdb
 from tf_databuf import _native
 from tf_databuf.cli.report import Command, Report
 
+_COLUMN = re.compile(r"(?:(.+):)?(\w+)(?:\[((?:\d+|\?)(?:,(?:\d+|\?))*)?\])")
 _PREPARE_NUMBERS = {
     "max-seq-len-source": "drop pairs with a longer source; the end mark counts",
     "max-seq-len-target": "drop pairs with a longer target",
@@ -20,7 +23,7 @@ _PREPARE_NUMBERS = {
 
 def import_(arguments: argparse.Namespace) -> Report:
     """Convert what Dataset.snapshot or Dataset.save wrote into a snapshot."""
-    snapshot = tdb.import_snapshot(arguments.source, arguments.path)
+    snapshot = tdb.import_snapshot(arguments.source, arguments.path, _spec_of(arguments.column))
     data = {"path": snapshot.path, "rows": len(snapshot)}
     return Report(data, [f"{snapshot.path}: {len(snapshot):,} rows"])
 
@@ -46,9 +49,41 @@ def build(arguments: argparse.Namespace) -> Report:
     return Report({"library": library}, [library])
 
 
+def _spec_of(columns: list[str] | None) -> Any:
+    """A dict for columns with names, and else a tuple or the one tensor."""
+    if not columns:
+        return None
+    import tensorflow as tf
+
+    names, specs = [], []
+    for column in columns:
+        parts = _COLUMN.fullmatch(column.replace(", ", ","))
+        if parts is None or not isinstance(getattr(tf, parts[2], None), tf.DType):
+            raise ValueError(
+                f"--column takes [NAME:]DTYPE[SIZES], as in ids:int32[?], not {column!r}."
+            )
+        shape = [
+            None if size == "?" else int(size) for size in re.findall(r"[^,]+", parts[3] or "")
+        ]
+        names.append(parts[1])
+        specs.append(tf.TensorSpec(shape, getattr(tf, parts[2])))
+    if not any(names):
+        return specs[0] if len(specs) == 1 else tuple(specs)
+    if None in names or len(set(names)) < len(names):
+        raise ValueError("Give each --column a name of its own, or none of them a name.")
+    return dict(zip(names, specs, strict=True))
+
+
 def _import_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("source", metavar="SOURCE", help="TensorFlow's folder; it is only read")
     parser.add_argument("path", metavar="PATH", help="where to put the snapshot")
+    parser.add_argument(
+        "--column",
+        action="append",
+        metavar="SPEC",
+        help="the element_spec, which Dataset.snapshot does not record: once for each tensor of a "
+        "row, as in image:uint8[?,?,3] for a dict or int64[] for a tuple",
+    )
 
 
 def _prepare_arguments(parser: argparse.ArgumentParser) -> None:
