@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tf_databuf.snapshots.arguments import integer
+from tf_databuf.checks import integer
 
 Bucket = tuple[int, int]
 

@@ -3,11 +3,11 @@
 import numpy as np
 
 from tf_databuf._native import load_ops
-from tf_databuf.snapshots.arguments import integer
+from tf_databuf.checks import integer
 
 
 def valid_seed(seed: int) -> int:
-    return integer("seed", seed, -(2**63))
+    return integer("seed", seed)
 
 
 def permute(positions: np.ndarray, size: int, seed: int, stream: int) -> np.ndarray:

@@ -14,7 +14,7 @@ from tf_databuf.buckets.definitions import MAX_SEQ_LEN, define_parallel_buckets
 from tf_databuf.buckets.parallel_data import ParallelDataSet
 from tf_databuf.buckets.prepared import BucketReport, PreparedData
 from tf_databuf.buckets.vocabulary import Vocabulary, WordCounter
-from tf_databuf.snapshots.arguments import integer
+from tf_databuf.checks import integer
 
 
 def prepare(

@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from tf_databuf import _tf_private
 from tf_databuf._native import load_ops
+from tf_databuf.checks import integer
 from tf_databuf.snapshots import arguments
 from tf_databuf.snapshots.columns import Leaf, leaves_of, nest, select
 from tf_databuf.snapshots.stored import Columns, Snapshot
@@ -66,7 +67,7 @@ def bucketed(
         folder=snap.path,
         identity=snap.identity,
         by=[leaf.columns[0] for leaf in measured],
-        batch_tokens=arguments.integer("batch_tokens", batch_tokens, 1),
+        batch_tokens=integer("batch_tokens", batch_tokens, 1),
         boundaries=[] if boundaries is None else _widths(boundaries, len(measured)),
         drop_long=bool(drop_long),
         **inputs,
@@ -131,7 +132,7 @@ def _widths(boundaries: Iterable[int | Sequence[int]], count: int) -> list[int]:
             raise ValueError(
                 f"The boundary {boundary} must have one length for each of {count} `by` columns."
             )
-        widths += [arguments.integer("A boundary", length, 1) for length in lengths]
+        widths += [integer("A boundary", length, 1) for length in lengths]
     if not widths:
         raise ValueError("boundaries is empty. Pass None for no boundaries.")
     return widths

@@ -4,31 +4,19 @@ NumPy arrays and Python integers pass as they are: an eager op converts them sev
 than `tf.convert_to_tensor` does.
 """
 
-import operator
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-_INT64 = np.iinfo(np.int64)
-
-
-def integer(value: Any, name: str, least: int = _INT64.min) -> int:
-    """`value` as a Python integer that fits an int64."""
-    try:
-        number = operator.index(value)
-    except TypeError:
-        raise TypeError(f"{name} must be an integer, but is {value!r}.") from None
-    if not least <= number <= _INT64.max:
-        raise ValueError(f"{name} must be at least {least} and below 2^63, but is {number}.")
-    return number
+from tf_databuf.checks import integer
 
 
 def count(value: Any, name: str, least: int = 0) -> int | tf.Tensor:
     """An integer or an integer tensor, as an int64 input."""
     if type(value) is not int and tf.is_tensor(value) and value.dtype.is_integer:
         return tf.cast(value, tf.int64)
-    return integer(value, name, least)
+    return integer(name, value, least)
 
 
 def indices(values: Any, name: str) -> Any:

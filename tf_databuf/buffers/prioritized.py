@@ -8,6 +8,7 @@ from tf_databuf._native import load_ops
 from tf_databuf.buffers import arguments
 from tf_databuf.buffers.fields import Nest
 from tf_databuf.buffers.ring import Ring, endless_dataset
+from tf_databuf.checks import integer
 
 
 class PrioritizedBuffer(Ring):
@@ -88,5 +89,5 @@ class PrioritizedBuffer(Ring):
 
     def as_dataset(self, batch_size: int, beta: float | tf.Variable) -> tf.data.Dataset:
         """`sample(batch_size, beta)` without end. To anneal `beta`, pass a variable."""
-        batch_size = arguments.integer(batch_size, "batch_size", least=1)
+        batch_size = integer("batch_size", batch_size, 1)
         return endless_dataset(lambda: self.sample(batch_size, beta))

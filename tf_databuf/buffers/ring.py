@@ -11,6 +11,7 @@ from tf_databuf._native import load_ops
 from tf_databuf.buffers import arguments
 from tf_databuf.buffers.fields import Fields, Nest
 from tf_databuf.buffers.storage import Storage
+from tf_databuf.checks import integer
 
 
 class Ring(tf.Module):
@@ -27,7 +28,7 @@ class Ring(tf.Module):
     ) -> None:
         super().__init__(name=name)
         self._fields = fields = Fields(data_spec, kind)
-        self._capacity = arguments.integer(capacity, "capacity", least=1)
+        self._capacity = integer("capacity", capacity, 1)
         try:
             self._storage = Storage(
                 dict(
@@ -36,7 +37,7 @@ class Ring(tf.Module):
                     dtypes=fields.dtypes,
                     shapes=fields.shapes,
                     capacity=self._capacity,
-                    seed=_fresh_seed() if seed is None else arguments.integer(seed, "seed"),
+                    seed=_fresh_seed() if seed is None else integer("seed", seed),
                     **attributes,
                 )
             )

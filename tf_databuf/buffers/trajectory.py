@@ -9,6 +9,7 @@ from tf_databuf._native import load_ops
 from tf_databuf.buffers import arguments
 from tf_databuf.buffers.fields import Nest
 from tf_databuf.buffers.ring import Ring, endless_dataset
+from tf_databuf.checks import integer
 
 
 class TrajectoryBuffer(Ring):
@@ -39,8 +40,8 @@ class TrajectoryBuffer(Ring):
         seed: int | None = None,
         name: str | None = None,
     ) -> None:
-        num_envs = arguments.integer(num_envs, "num_envs", least=1)
-        capacity = num_envs * arguments.integer(max_length, "max_length", least=1)
+        num_envs = integer("num_envs", num_envs, 1)
+        capacity = num_envs * integer("max_length", max_length, 1)
         super().__init__("TrajectoryBuffer", data_spec, capacity, seed, name, num_envs=num_envs)
         self._num_envs = num_envs
 
@@ -86,5 +87,5 @@ class TrajectoryBuffer(Ring):
 
     def as_dataset(self, batch_size: int, length: int) -> tf.data.Dataset:
         """`get_windows(batch_size, length)` without end."""
-        batch_size = arguments.integer(batch_size, "batch_size", least=1)
+        batch_size = integer("batch_size", batch_size, 1)
         return endless_dataset(lambda: self.get_windows(batch_size, length))

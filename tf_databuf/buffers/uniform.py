@@ -6,6 +6,7 @@ from tf_databuf._native import load_ops
 from tf_databuf.buffers import arguments
 from tf_databuf.buffers.fields import Nest
 from tf_databuf.buffers.ring import Ring, endless_dataset
+from tf_databuf.checks import integer
 
 
 class DataBuffer(Ring):
@@ -53,5 +54,5 @@ class DataBuffer(Ring):
 
     def as_dataset(self, batch_size: int) -> tf.data.Dataset:
         """`get_batch(batch_size)` without end, each from the rows held when it is asked for."""
-        batch_size = arguments.integer(batch_size, "batch_size", least=1)
+        batch_size = integer("batch_size", batch_size, 1)
         return endless_dataset(lambda: self.get_batch(batch_size))

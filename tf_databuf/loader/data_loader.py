@@ -2,13 +2,13 @@
 
 import functools
 import numbers
-import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import tensorflow as tf
 
 from tf_databuf._tf_private import PythonState
+from tf_databuf.checks import integer
 from tf_databuf.loader.feed import Epoch, Feed, Runner
 from tf_databuf.loader.in_process import InProcess
 from tf_databuf.loader.plans import DatasetPlan, GeneratorPlan
@@ -19,7 +19,6 @@ from tf_databuf.loader.tf_data import infer_spec, make_dataset
 
 Places = str | Sequence[str] | None
 
-_INT64_MAX = 2**63 - 1
 _MAX_WORKERS = 1024
 _BATCHES_FOR_SPEC = 4
 
@@ -77,15 +76,15 @@ class DataLoader(PythonState):
             )
         if collate_fn is not None and not callable(collate_fn):
             raise TypeError(f"DataLoader: collate_fn must be a function, not {collate_fn!r}.")
-        num_workers = _integer("num_workers", num_workers, 0, _MAX_WORKERS)
-        self._set_up(seed, num_workers, _integer("prefetch", prefetch, 1), timeout)
-        num_shards = _integer("num_shards", num_shards, 1)
+        num_workers = integer("num_workers", num_workers, 0, _MAX_WORKERS)
+        self._set_up(seed, num_workers, integer("prefetch", prefetch, 1), timeout)
+        num_shards = integer("num_shards", num_shards, 1)
         plan = DatasetPlan(
             DatasetSource(dataset, self._seed, collate_fn),
-            _integer("batch_size", batch_size, 1),
+            integer("batch_size", batch_size, 1),
             bool(shuffle),
             bool(drop_last),
-            _integer("shard_index", shard_index, 0, num_shards - 1),
+            integer("shard_index", shard_index, 0, num_shards - 1),
             num_shards,
         )
         self._feed.use(plan, device_of(places))
@@ -184,7 +183,7 @@ class DataLoader(PythonState):
             make_runner = functools.partial(
                 Pool, num_workers=num_workers, prefetch=prefetch, timeout=timeout
             )
-        self._seed = _integer("seed", seed, -_INT64_MAX - 1)
+        self._seed = integer("seed", seed)
         self._feed = Feed(self._seed, make_runner)
 
 
@@ -194,7 +193,7 @@ class GeneratorLoader(DataLoader):
     def __init__(
         self, capacity: int, use_multiprocess: bool, seed: int, timeout: float | None
     ) -> None:
-        self._set_up(seed, int(bool(use_multiprocess)), _integer("capacity", capacity, 1), timeout)
+        self._set_up(seed, int(bool(use_multiprocess)), integer("capacity", capacity, 1), timeout)
 
     def set_batch_generator(
         self, function: Callable[[], Iterable[Any]], places: Places = None
@@ -210,7 +209,7 @@ class GeneratorLoader(DataLoader):
         places: Places = None,
     ) -> "GeneratorLoader":
         """Has each epoch call `function`, and stack the samples it yields. Returns the loader."""
-        batch_size = _integer("batch_size", batch_size, 1)
+        batch_size = integer("batch_size", batch_size, 1)
         return self._set_generator(function, batch_size, bool(drop_last), places)
 
     def __len__(self) -> int:
@@ -227,14 +226,3 @@ class GeneratorLoader(DataLoader):
         source = GeneratorSource(function, self._seed, batch_size, drop_last)
         self._feed.use(GeneratorPlan(source), device_of(places))
         return self
-
-
-def _integer(name: str, value: Any, least: int, most: int = _INT64_MAX) -> int:
-    try:
-        number = operator.index(value)
-    except TypeError:
-        raise TypeError(f"DataLoader: {name} must be an integer, not {value!r}.") from None
-    if not least <= number <= most:
-        bound = f"at least {least}" if number < least else f"at most {most}"
-        raise ValueError(f"DataLoader: {name} must be {bound}, not {number}.")
-    return number

@@ -1,24 +1,11 @@
 """Checks of the arguments that several functions share."""
 
-import operator
 from typing import Any
+
+from tf_databuf.checks import integer
 
 _COMPRESSIONS = ("AUTO", "SNAPPY", "GZIP", None)
 _MAX_KEY_BYTES = 200
-
-
-def integer(name: str, value: Any, minimum: int, maximum: int = 2**63 - 1) -> int:
-    try:
-        number = operator.index(value)
-    except TypeError:
-        number = None
-    if number is None or isinstance(value, bool):
-        raise TypeError(f"{name} must be an integer, not {value!r}.")
-    if number < minimum:
-        raise ValueError(f"{name} must be at least {minimum}, not {number}.")
-    if number > maximum:
-        raise ValueError(f"{name} must be at most {maximum}, not {number}.")
-    return number
 
 
 def compression(value: Any) -> str:

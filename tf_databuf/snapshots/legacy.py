@@ -6,6 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from tf_databuf import paths
+from tf_databuf.checks import integer
 from tf_databuf.snapshots import arguments, columns
 from tf_databuf.snapshots.reader import Reader
 from tf_databuf.snapshots.transformation import (
@@ -102,7 +103,7 @@ def _prefixed(prefix: paths.PathLike | None, path: paths.PathLike) -> str:
 
 
 def _number(name: str, value: Any, minimum: int, default: int | None) -> int | None:
-    return default if value is None or value == -1 else arguments.integer(name, value, minimum)
+    return default if value is None or value == -1 else integer(name, value, minimum)
 
 
 def _shuffled(element_spec: Any, seed: int | None) -> ReadFunction:

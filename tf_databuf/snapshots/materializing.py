@@ -8,6 +8,7 @@ from tqdm.auto import tqdm
 
 from tf_databuf import _tf_private, paths
 from tf_databuf._native import load_ops
+from tf_databuf.checks import integer
 from tf_databuf.snapshots import arguments
 from tf_databuf.snapshots.stored import Snapshot
 from tf_databuf.snapshots.transformation import SnapshotDataset, Storage, standard_policy
@@ -47,8 +48,8 @@ def materialize(
     Returns:
         The snapshot, or None while other parts are missing.
     """
-    num_parts = arguments.integer("num_parts", num_parts, 1, 2**20)
-    part = arguments.integer("part", part, 0, num_parts - 1)
+    num_parts = integer("num_parts", num_parts, 1, 2**20)
+    part = integer("part", part, 0, num_parts - 1)
     if num_parts > 1 and key is None:
         raise ValueError('Parts come from different pipelines, so they need a common key="name".')
     if not tf.executing_eagerly():

@@ -10,6 +10,7 @@ from tqdm.auto import tqdm
 
 from tf_databuf import _tf_private, paths
 from tf_databuf._native import load_ops
+from tf_databuf.checks import integer
 from tf_databuf.snapshots import arguments, spec_json
 from tf_databuf.snapshots import columns as column_map
 from tf_databuf.snapshots.reader import Reader
@@ -127,14 +128,14 @@ class Snapshot:
             shuffle, seed, epoch, num_epochs, shard_index, num_shards
         )
         if batch_size is not None:
-            inputs["batch_size"] = arguments.integer("batch_size", batch_size, 1, 2**40)
+            inputs["batch_size"] = integer("batch_size", batch_size, 1, 2**40)
         elif self._rows % num_shards and not drop_remainder:
             raise ValueError(
                 f"{num_shards} shards cannot take the same number of steps over {self._rows} "
                 "single rows. Pass a batch_size, or drop_remainder=True."
             )
         if shuffle_window is not None:
-            inputs["shuffle_window"] = arguments.integer("shuffle_window", shuffle_window, 0)
+            inputs["shuffle_window"] = integer("shuffle_window", shuffle_window, 0)
             if shuffle_window and not shuffle:
                 raise ValueError("shuffle_window has no effect without shuffle=True.")
         elif shuffle and paths.is_url(self.path):
