@@ -1,9 +1,8 @@
 """The buffers against cpprb, a ring of tf.Variables and NumPy.
 
-With --large, saves and restores a buffer of 5 GB instead. That needs 11 GB of memory.
+It ends by saving and restoring a buffer of 5 GB, which needs 11 GB of memory.
 """
 
-import argparse
 import statistics
 import tempfile
 from collections.abc import Callable
@@ -234,9 +233,8 @@ def main() -> None:
         ["capacity", "in a loop", "first add after get_all", "first add after a save"],
         [add_cost_row(capacity) for capacity in (10_000, CAPACITY)],
     )
+    large_checkpoint()
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--large", action="store_true")
-    large_checkpoint() if parser.parse_args().large else main()
+    main()

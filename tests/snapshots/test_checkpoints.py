@@ -187,9 +187,8 @@ def test_a_writer_whose_run_is_gone_hands_the_rest_through_and_stores_nothing(tm
 
 @pytest.mark.parametrize("step", [3, 13])
 def test_a_v1_saver_resumes_writing_and_reading(tmp_path, step):
-    v1 = tf.compat.v1
-
     def run(count, resume):
+        v1 = tf.compat.v1
         with tf.Graph().as_default(), v1.Session() as session:
             dataset = Dataset.range(10).apply(tdb.snapshot(tmp_path / "s")).repeat(2)
             iterator = v1.data.make_initializable_iterator(dataset)
@@ -200,9 +199,11 @@ def test_a_v1_saver_resumes_writing_and_reading(tmp_path, step):
                 saver.restore(session, str(tmp_path / "c"))
             rows = [session.run(row) for _ in range(count)]
             saver.save(session, str(tmp_path / "c"))
+            for _ in range(0 if resume else 4):
+                session.run(row)
             return rows
 
-    assert run(step, resume=False) + run(20 - step, resume=True) == [*range(10)] * 2
+    assert run(step, False) + in_new_process(run, 20 - step, True) == [*range(10)] * 2
     assert stored_rows(tmp_path / "s") == [*range(10)]
 
 

@@ -1,8 +1,13 @@
 """materialize and Snapshot."""
 
 import collections
+import fcntl
 import itertools
 import pickle
+import pty
+import struct
+import sys
+import termios
 
 import numpy as np
 import pytest
@@ -47,12 +52,28 @@ def test_materialize_and_snapshot_reuse_each_others_work(tmp_path):
 
 
 def test_materialize_shows_progress_only_when_asked_or_on_a_terminal(tmp_path, capsys):
+    tdb.load_ops()  # It has a message of its own if it has to compile.
+    capsys.readouterr()
     tdb.materialize(Dataset.range(77), tmp_path / "quiet")
     assert capsys.readouterr().err == ""
     tdb.materialize(Dataset.range(77), tmp_path / "loud", progress=True)
     assert "77/77" in capsys.readouterr().err
     tdb.materialize(Dataset.range(77), tmp_path / "loud", progress=True)
     assert capsys.readouterr().err == ""
+
+
+def test_writing_and_verifying_show_a_progress_bar_on_a_terminal(tmp_path, monkeypatch):
+    screen, terminal = pty.openpty()
+    fcntl.ioctl(terminal, termios.TIOCSWINSZ, struct.pack("4H", 24, 80, 0, 0))
+    with open(terminal, "w") as stderr, open(screen, "rb", buffering=0) as shown:
+        monkeypatch.setattr(sys, "stderr", stderr)
+        tdb.materialize(Dataset.range(77), tmp_path).verify()
+        print("the end", file=stderr, flush=True)
+        text = b""
+        while b"the end" not in text:
+            text += shown.read(4096)
+    assert b"Writing: 100%" in text
+    assert b"Verifying: 100%" in text
 
 
 def test_materialize_refuses_an_endless_dataset(tmp_path):
