@@ -7,6 +7,7 @@ import tensorflow as tf
 
 import tf_databuf as tdb
 from tests.training.runs import Crash, CrashAfter, assert_resumes_from_every_save, train
+from tf_databuf.training.epoch_counters import has_spent_input, state_of
 
 Range = tf.data.Dataset.range
 
@@ -80,6 +81,19 @@ def test_a_reader_of_shuffled_files(tmp_path, reader):
     for other in (make("[012].rows"), make(num_parallel_reads=2)):
         with pytest.raises(ValueError, match="other data"):
             train(Listener(), other, tmp_path / "run")
+
+
+def test_a_mix_of_datasets_of_which_one_ends_first(tmp_path):
+    def make():
+        return tf.data.Dataset.sample_from_datasets([Range(1), Range(1, 6)], seed=1).batch(1)
+
+    # Checked first, because restoring a state that was misjudged would never return.
+    options = tf.data.Options()
+    options.experimental_optimization.inject_prefetch = False
+    iterator = iter(make().with_options(options))
+    spent = [has_spent_input(state_of(iterator)) for _ in iterator]
+    assert (spent[0], spent[-1]) == (False, True)
+    assert_resumes_from_every_save(Listener(), make, tmp_path, epochs=2)
 
 
 PASS_AFTER_PASS = {

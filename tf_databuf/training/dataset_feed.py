@@ -15,9 +15,9 @@ from tf_databuf.training.feed import END, Feed
 class DatasetFeed(Feed):
     """A position is an anchor and the number of batches handed out since.
 
-    The anchor is the iterator's latest saved state that held every epoch counter. Mostly that is
-    the present one, and nothing is read twice. Before there is one, it is the counters as the pass
-    found them.
+    The anchor is the iterator's latest saved state that held every counter and input. Mostly that
+    is the present one, and nothing is read twice. Before there is one, it is the counters as the
+    pass found them.
     """
 
     def __init__(self, dataset: tf.data.Dataset) -> None:
@@ -78,7 +78,8 @@ class DatasetFeed(Feed):
                     error.message,
                 )
             else:
-                if self._symbolic or self._counters.are_all_in(state):
+                is_whole = self._symbolic or self._counters.are_all_in(state)
+                if is_whole and not epoch_counters.has_spent_input(state):
                     self._anchor, self._since_anchor = {"iterator": state}, 0
         return self._first_pass, self._anchor, self._since_anchor
 

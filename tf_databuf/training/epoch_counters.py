@@ -21,6 +21,7 @@ _COUNTER_KEY = re.compile(
 _STORED_OR_IN_A_FUNCTION = re.compile(
     rb"Cache|DatabufSnapshot|(FlatMap|(?<!Directed)Interleave\w*)\["
 )
+_MIXED_INPUT_KEY = re.compile(rb"(Iterator::Root[\w:\[\]]*Interleave):data_input\w*(\[\d+\])")
 
 
 def state_of(iterator: tf.data.Iterator) -> State:
@@ -29,6 +30,16 @@ def state_of(iterator: tf.data.Iterator) -> State:
         tf.io.serialize_tensor(items[start : start + _ITEMS_PER_CHUNK]).numpy()
         for start in range(0, len(items), _ITEMS_PER_CHUNK)
     ]
+
+
+def has_spent_input(state: State) -> bool:
+    """Whether an input of a `sample_from_datasets` or `choose_from_datasets` has ended.
+
+    Restored from such a state, stock counts that input as live, and in the end draws it for ever.
+    """
+    keys = (key for chunk in state for key in _MIXED_INPUT_KEY.findall(chunk))
+    inputs = (path + number + b"::" for path, number in keys)
+    return not all(any(prefix in chunk for chunk in state) for prefix in inputs)
 
 
 def iterator_at(dataset: tf.data.Dataset, state: State) -> tf.data.Iterator:
