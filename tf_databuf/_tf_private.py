@@ -158,6 +158,11 @@ def keeps_order(dataset: tf.data.Dataset) -> bool | None:
     return choices.get(getattr(dataset, "_deterministic", True), True)
 
 
+def reshuffles(shuffle: tf.data.Dataset) -> bool:
+    """The `reshuffle_each_iteration` argument of a shuffle."""
+    return bool(shuffle._reshuffle_each_iteration)
+
+
 def graph_of(variant: tf.Tensor) -> tf.compat.v1.GraphDef:
     graph = tf.raw_ops.DatasetToGraphV2(
         input_dataset=variant, external_state_policy=_IGNORE_EXTERNAL_STATE

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from tf_databuf import _tf_private
-from tf_databuf.training import _private, epoch_counters, graph_ops
+from tf_databuf.training import epoch_counters, graph_ops
 from tf_databuf.training.contents import Contents
 
 _READERS = {"DatabufReader", "DatabufBucketed"}
@@ -130,7 +130,7 @@ def inspect(dataset: tf.data.Dataset) -> Pipeline:
 def _settings(stage: _Stage) -> Any:
     """The arguments of a transformation that are neither tensors nor functions."""
     if stage.kind == "Shuffle":
-        return _private.reshuffles(stage.dataset)
+        return _tf_private.reshuffles(stage.dataset)
     if stage.kind == "DatabufSegment":
         return stage.dataset.element_spec
     if stage.kind == "DatabufSnapshot":  # The spec shows how it pads and whether it drops rows.
@@ -140,7 +140,7 @@ def _settings(stage: _Stage) -> Any:
 
 def _causes(stage: _Stage, contents: Contents, is_ordered: bool) -> Iterator[str]:
     yield from graph_ops.pipeline_hazards(contents.ops)
-    if stage.kind == "Shuffle" and not _private.reshuffles(stage.dataset):
+    if stage.kind == "Shuffle" and not _tf_private.reshuffles(stage.dataset):
         arguments = _tf_private.arguments_of(stage.dataset)
         if not (arguments["seed:0"] or arguments["seed2:0"]):
             yield _UNSEEDED_ORDER
