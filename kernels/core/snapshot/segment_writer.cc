@@ -86,7 +86,8 @@ absl::Status SegmentWriter::Seal(absl::Span<const uint32_t> order) {
 }
 
 absl::Status SegmentWriter::Sync() {
-  unsynced_.insert({JoinPath(folder_, open_.run), folder_});
+  // Whoever made the snapshot's folder may not have synced its entry.
+  unsynced_.insert({JoinPath(folder_, open_.run), folder_, ParentPath(folder_)});
   const std::vector<std::string> paths(unsynced_.begin(), unsynced_.end());
   unsynced_.clear();
   return files_.Sync(paths);
