@@ -47,6 +47,7 @@ HAZARDS = {
     "deterministic=False": lambda: Range(4).map(abs, num_parallel_calls=2, deterministic=False),
     "captured by a function": with_captured_shuffle,
     "another split.*seed": with_unseeded_split,
+    "keeps its state in files.*tdb.snapshot": lambda: Range(4).cache("never-written"),
 }
 
 

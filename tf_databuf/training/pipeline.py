@@ -144,6 +144,11 @@ def _causes(stage: _Stage, contents: Contents, is_ordered: bool) -> Iterator[str
         arguments = _tf_private.arguments_of(stage.dataset)
         if not (arguments["seed:0"] or arguments["seed2:0"]):
             yield _UNSEEDED_ORDER
+    if stage.kind == "Cache" and _tf_private.arguments_of(stage.dataset)["filename:0"] != "":
+        yield (
+            "cache(filename) keeps its state in files that no checkpoint holds, and TensorFlow can "
+            "crash on a resume without them. Use tdb.snapshot in its place."
+        )
     keeps_order = _tf_private.keeps_order(stage.dataset)
     if not (is_ordered if keeps_order is None else keeps_order):
         yield f"{stage.kind} has deterministic=False. Leave that setting out."
