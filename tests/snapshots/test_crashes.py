@@ -165,6 +165,7 @@ def test_writers_in_several_processes_each_keep_a_run(tmp_path):
 
 def test_ctrl_c_stops_materialize_and_the_next_call_continues(tmp_path):
     def interrupt_then_finish():
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
         save_at_every_chance()
         made = []
 
