@@ -73,6 +73,7 @@ class EpochDataset::Splits : public data::SplitProvider {
   absl::Status Save(std::function<std::string(std::string)> full_name,
                     data::IteratorStateWriter* writer) override {
     MutexLock lock(mutex_);
+    TDB_RETURN_IF_ERROR(writer->WriteScalar(full_name("version"), kIteratorStateVersion));
     TDB_RETURN_IF_ERROR(writer->WriteScalar(full_name("first_epoch"), first_epoch_));
     return writer->WriteScalar(full_name("dealt"), dealt_);
   }
@@ -80,6 +81,9 @@ class EpochDataset::Splits : public data::SplitProvider {
   absl::Status Restore(std::function<std::string(std::string)> full_name,
                        data::IteratorStateReader* reader) override {
     MutexLock lock(mutex_);
+    int64_t version = 0;
+    TDB_RETURN_IF_ERROR(reader->ReadScalar(full_name("version"), &version));
+    TDB_RETURN_IF_ERROR(CheckFormatVersion("The checkpoint", version, kIteratorStateVersion));
     TDB_RETURN_IF_ERROR(reader->ReadScalar(full_name("first_epoch"), &first_epoch_));
     return reader->ReadScalar(full_name("dealt"), &dealt_);
   }

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <string>
 
+#include "kernels/core/format_version.h"
 #include "kernels/core/status.h"
 #include "tensorflow/core/framework/dataset.h"
 
@@ -44,10 +45,10 @@ class StateReader {
     if (!reader->Contains(prefix, "version")) {
       status_ = absl::NotFoundError(absl::StrCat(
           "The checkpoint was saved from another pipeline: it has no state for ", prefix, "."));
-    } else if (Integer("version") > kIteratorStateVersion) {
-      status_ = absl::UnimplementedError(
-          "The checkpoint was saved by a newer tf_databuf. Upgrade tf_databuf.");
+      return;
     }
+    const int64_t version = Integer("version");
+    status_.Update(CheckFormatVersion("The checkpoint", version, kIteratorStateVersion));
   }
 
   int64_t Integer(absl::string_view name) { return Read<int64_t>(name); }

@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "kernels/core/crc32c.h"
+#include "kernels/core/format_version.h"
 #include "kernels/core/snapshot/chunk.h"
 #include "kernels/core/status.h"
 
@@ -10,6 +11,8 @@ namespace tf_databuf {
 namespace {
 
 namespace tf = ::tensorflow;
+
+constexpr uint32_t kVersion = 1;
 
 template <typename T>
 absl::Status ReadAs(const ProgressNote& note, absl::string_view key, T* value) {
@@ -28,17 +31,21 @@ absl::StatusOr<std::string> ProgressNote::Serialize() const {
   if (values_.ByteSizeLong() > std::numeric_limits<int>::max()) {
     return absl::ResourceExhaustedError("its state is larger than 2 GiB");
   }
-  const std::string values = values_.SerializeAsString();
-  std::string checksum;
-  AppendBytes(Crc32c(values), &checksum);
-  return checksum + values;
+  std::string checksum, contents;
+  AppendBytes(kVersion, &contents);
+  values_.AppendToString(&contents);
+  AppendBytes(Crc32c(contents), &checksum);
+  return checksum + contents;
 }
 
 absl::Status ProgressNote::Parse(absl::string_view bytes) {
-  const bool intact = bytes.size() >= 4 &&
-                      LoadUnaligned<uint32_t>(bytes.data()) == Crc32c(bytes.substr(4)) &&
-                      values_.ParseFromArray(bytes.data() + 4, bytes.size() - 4);
-  return intact ? absl::OkStatus() : absl::DataLossError("its note of progress is damaged");
+  const absl::Status damaged = absl::DataLossError("Its note of progress is damaged.");
+  if (bytes.size() < 8 || LoadUnaligned<uint32_t>(bytes.data()) != Crc32c(bytes.substr(4))) {
+    return damaged;
+  }
+  const uint32_t version = LoadUnaligned<uint32_t>(bytes.data() + 4);
+  TDB_RETURN_IF_ERROR(CheckFormatVersion("Its note of progress", version, kVersion));
+  return values_.ParseFromArray(bytes.data() + 8, bytes.size() - 8) ? absl::OkStatus() : damaged;
 }
 
 std::string ProgressNote::Get(Name field) const {

@@ -20,7 +20,7 @@ class ProgressNote : public tensorflow::data::IteratorStateWriter,
   using Name = absl::string_view;
   using Functions = tensorflow::FunctionLibraryRuntime;
 
-  // A CRC32C, and then a NameAttrList of the tensors.
+  // A CRC32C of the rest, a version, each a uint32, and then a NameAttrList of the tensors.
   absl::StatusOr<std::string> Serialize() const;
   absl::Status Parse(absl::string_view bytes);
 

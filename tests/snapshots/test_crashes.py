@@ -4,6 +4,7 @@ import itertools
 import os
 import random
 import signal
+import struct
 import time
 
 import pytest
@@ -20,6 +21,7 @@ from tests.snapshots.on_disk import (
     runs,
     stored_rows,
 )
+from tests.snapshots.test_format import crc32c
 
 Dataset = tf.data.Dataset
 
@@ -92,6 +94,30 @@ def test_an_input_that_cannot_be_saved_starts_over_and_says_why(tmp_path, obstac
     assert "starts over" in notices[0]
     assert obstacle in notices[0]
     assert len(runs(tmp_path / "s")) == 1
+
+
+@pytest.mark.parametrize(("version", "cause"), [(2, "a newer tf_databuf"), (None, "is damaged")])
+def test_progress_that_cannot_be_read_is_not_continued(tmp_path, version, cause):
+    def write():
+        from absl import logging
+
+        save_at_every_chance()
+        made, notices = [], []
+        logging.warning = lambda text, *values: notices.append(text % values)
+        work = dying_once_saved(tmp_path, made)
+        rows = Dataset.range(200).map(lambda i: tf.numpy_function(work, [i], tf.int64))
+        return rows_of(tdb.materialize(rows, tmp_path / "s", key="k")), made, notices
+
+    with Child(write) as child:
+        assert child.exit_code() == -signal.SIGKILL
+    (note,) = tmp_path.glob("s/*/*-tmp-progress")
+    saved = note.read_bytes()
+    assert saved[:8] == struct.pack("<II", crc32c(saved[4:]), 1)
+    newer = struct.pack("<I", version or 1) + saved[8:]
+    note.write_bytes(struct.pack("<I", crc32c(newer)) + newer if version else saved[:-1])
+    rows, made, notices = in_new_process(write)
+    assert rows == made == [*range(200)]
+    assert cause in notices[0]
 
 
 def test_writers_killed_at_random_moments_leave_the_snapshot_whole_or_absent(tmp_path):

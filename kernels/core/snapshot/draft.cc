@@ -31,15 +31,11 @@ absl::StatusOr<std::unique_ptr<Draft>> Draft::Begin(const DraftOptions& options,
 
 absl::StatusOr<std::unique_ptr<Draft>> Draft::Resume(const DraftOptions& options,
                                                      absl::string_view state) {
-  absl::StatusOr<Metadata> saved = ParseMetadata(state);
-  if (saved.ok() && !IsRunName(saved->runs[0])) saved = absl::DataLossError("names no run");
-  if (!saved.ok()) {
-    return absl::Status(
-        saved.status().code(),
-        absl::StrCat("The saved state of a snapshot's writer ", saved.status().message()));
-  }
-  const Site site{options.files, options.folder, saved->runs[0], UniqueName()};
-  std::unique_ptr<Draft> draft(new Draft(options, site, *std::move(saved)));
+  constexpr absl::string_view kWhat = "The saved state of a snapshot's writer";
+  TDB_ASSIGN_OR_RETURN(Metadata saved, ParseMetadata(state, kWhat));
+  if (!IsRunName(saved.runs[0])) return absl::DataLossError(absl::StrCat(kWhat, " names no run"));
+  const Site site{options.files, options.folder, saved.runs[0], UniqueName()};
+  std::unique_ptr<Draft> draft(new Draft(options, site, std::move(saved)));
   draft->keep_run_ = true;
 
   absl::StatusOr<std::unique_ptr<FolderLock>> lock =
@@ -47,8 +43,9 @@ absl::StatusOr<std::unique_ptr<Draft>> Draft::Resume(const DraftOptions& options
   if (absl::IsNotFound(lock.status())) return absl::AbortedError("its saved run is gone");
   TDB_ASSIGN_OR_RETURN(draft->lock_, std::move(lock));
   const absl::Status intact = draft->CheckFiles();
-  if (absl::IsDataLoss(intact))
+  if (absl::IsDataLoss(intact)) {
     return absl::AbortedError("files of its saved run are gone or changed");
+  }
   TDB_RETURN_IF_ERROR(intact);
   TDB_RETURN_IF_ERROR(options.policy.TakeOver(site, draft->metadata_));
   draft->StartWriter();

@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_split.h"
 #include "kernels/core/crc32c.h"
+#include "kernels/core/format_version.h"
 #include "kernels/core/status.h"
 
 namespace tf_databuf {
@@ -198,22 +199,21 @@ std::string FormatMetadata(const Metadata& metadata) {
   return absl::StrCat(FirstLine(others), others);
 }
 
-absl::StatusOr<Metadata> ParseMetadata(absl::string_view text) {
+absl::StatusOr<Metadata> ParseMetadata(absl::string_view text, absl::string_view what) {
+  const auto damaged = [what](auto... problem) {
+    return absl::DataLossError(absl::StrCat(what, " ", problem...));
+  };
   const absl::StatusOr<Json::Value> json = ParseJson(text);
-  if (!json.ok()) {
-    return absl::DataLossError(absl::StrCat("cannot be read: ", json.status().message()));
-  }
+  if (!json.ok()) return damaged("cannot be read: ", json.status().message());
   const int64_t version = AsInteger(Member(*json, "version")).value_or(0);
   if (AsString(Member(*json, "format")) != kFormatName || version < 1) {
-    return absl::DataLossError("is not the metadata of a tf_databuf snapshot");
+    return damaged("is not the metadata of a tf_databuf snapshot");
   }
-  if (version > kFormatVersion) {
-    return absl::UnimplementedError(
-        absl::StrCat("has format version ", version, ", which is newer than the version ",
-                     kFormatVersion, " that this tf_databuf reads. Upgrade tf_databuf."));
-  }
-  if (!ChecksumHolds(std::string(text))) return absl::DataLossError("fails its checksum");
-  return Parser().Parse(*json);
+  TDB_RETURN_IF_ERROR(CheckFormatVersion(what, version, kFormatVersion));
+  if (!ChecksumHolds(std::string(text))) return damaged("fails its checksum");
+  absl::StatusOr<Metadata> metadata = Parser().Parse(*json);
+  if (!metadata.ok()) return damaged(metadata.status().message());
+  return metadata;
 }
 
 absl::StatusOr<std::optional<Metadata>> ReadMetadata(FileSystem& files, const std::string& folder,
@@ -223,9 +223,9 @@ absl::StatusOr<std::optional<Metadata>> ReadMetadata(FileSystem& files, const st
   if (absl::IsNotFound(text.status())) return std::nullopt;
   TDB_RETURN_IF_ERROR(text.status());
 
-  absl::StatusOr<Metadata> metadata = ParseMetadata(*text);
+  absl::StatusOr<Metadata> metadata = ParseMetadata(*text, name);
   if (!metadata.ok()) {
-    const std::string problem = absl::StrCat(name, " ", metadata.status().message());
+    const absl::string_view problem = metadata.status().message();
     if (absl::IsDataLoss(metadata.status())) return DamageError(folder, problem);
     return absl::Status(metadata.status().code(), absl::StrCat("Snapshot ", folder, ": ", problem));
   }

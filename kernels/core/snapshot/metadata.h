@@ -66,9 +66,10 @@ struct Metadata {
 
 std::string FormatMetadata(const Metadata& metadata);
 
-// DataLoss for damaged text and Unimplemented for a newer format, with a message that continues
-// a sentence whose subject is the file. No name in the result leads out of the snapshot's folder.
-absl::StatusOr<Metadata> ParseMetadata(absl::string_view text);
+// DataLoss for damaged text and Unimplemented for a newer format, in a message that starts with
+// `what`. No name in the result leads out of the snapshot's folder.
+absl::StatusOr<Metadata> ParseMetadata(absl::string_view text,
+                                       absl::string_view what = kMetadataName);
 
 // The metadata in a snapshot's folder, which need not be finished; none if there is no such file.
 absl::StatusOr<std::optional<Metadata>> ReadMetadata(FileSystem& files, const std::string& folder,
