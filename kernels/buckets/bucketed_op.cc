@@ -210,17 +210,8 @@ class BucketedDataset : public EpochDataset {
   const BucketPlan* plan_ = nullptr;  // In `shared_`.
 };
 
-class BucketedDatasetOp : public data::DatasetOpKernel {
- public:
-  using DatasetOpKernel::DatasetOpKernel;
-
- protected:
-  void MakeDataset(tf::OpKernelContext* ctx, data::DatasetBase** output) override {
-    EmitDataset<BucketedDataset>(ctx, output);
-  }
-};
-
-REGISTER_KERNEL_BUILDER(Name("DatabufBucketedDataset").Device(tf::DEVICE_CPU), BucketedDatasetOp);
+REGISTER_KERNEL_BUILDER(Name("DatabufBucketedDataset").Device(tf::DEVICE_CPU),
+                        RecipeDatasetOp<BucketedDataset>);
 
 }  // namespace
 }  // namespace tf_databuf

@@ -17,7 +17,7 @@ namespace tf_databuf {
 
 // A source whose place is an epoch and a position in it. Its op needs the scalar int64 inputs
 // `epoch` (the first, or -1 to take it from the dataset's counter) and `num_epochs` (-1: no end).
-// Make one with EmitDataset(); a subclass's Configure() ends by calling ConfigureEpochs().
+// Its kernel is a RecipeDatasetOp; a subclass's Configure() ends by calling ConfigureEpochs().
 class EpochDataset : public RecipeDataset {
  public:
   // One epoch, for one iterator.

@@ -110,8 +110,9 @@ class Gatherer::Assembly {
     const std::vector<int64_t> wanted =
         output_.padded_shape.value_or(std::vector<int64_t>(slot.size(), -1));
     slot.resize(wanted.size());
-    for (size_t d = 0; d < slot.size(); ++d)
+    for (size_t d = 0; d < slot.size(); ++d) {
       slot[d] = wanted[d] >= 0 ? wanted[d] : std::max<int64_t>(slot[d], 0);
+    }
 
     for (int64_t i = 0; i < shapes_.size(); ++i) {
       const absl::Span<const int64_t> row = shapes_[i];

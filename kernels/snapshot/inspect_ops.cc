@@ -6,6 +6,7 @@
 #include "kernels/core/snapshot/shelf.h"
 #include "kernels/core/status.h"
 #include "kernels/snapshot/environment.h"
+#include "kernels/snapshot/function_op.h"
 #include "tensorflow/core/framework/common_shape_fns.h"
 #include "tensorflow/core/framework/dataset.h"
 #include "tensorflow/core/framework/op.h"
@@ -37,20 +38,13 @@ REGISTER_OP("DatabufBytesLoaded")
     .SetShapeFn(tf::shape_inference::ScalarShape)
     .Doc("How many bytes of snapshots this process has loaded and checked.");
 
-absl::StatusOr<std::string> StringArgument(tf::OpKernelContext* ctx, absl::string_view name) {
-  tf::tstring value;
-  TDB_RETURN_IF_ERROR(tf::data::ParseScalarArgument(ctx, name, &value));
-  return std::string(value);
-}
-
 // The likeliest mistake is to name the folder above the snapshot.
 absl::Status ExplainAbsence(FileSystem& files, const std::string& folder) {
   TDB_ASSIGN_OR_RETURN(const std::vector<std::string> names, files.List(folder));
   if (std::any_of(names.begin(), names.end(), IsRunName)) {
     return absl::DataLossError(absl::StrCat("Snapshot ", folder, " has no finished ", kMetadataName,
                                             ": it is still being written, its writer stopped, or "
-                                            "the file was lost. Run its pipeline to "
-                                            "have it written."));
+                                            "the file was lost. Run its pipeline to write it."));
   }
   std::string message = absl::StrCat("There is no snapshot in ", folder, ".");
   for (const std::string& name : absl::MakeSpan(names).subspan(0, 100)) {
@@ -62,8 +56,7 @@ absl::Status ExplainAbsence(FileSystem& files, const std::string& folder) {
   return absl::NotFoundError(message);
 }
 
-absl::Status Summarize(tf::OpKernelContext* ctx) {
-  TDB_ASSIGN_OR_RETURN(const std::string folder, StringArgument(ctx, "folder"));
+absl::StatusOr<Json::Value> Summarize(tf::OpKernelContext* ctx, const std::string& folder) {
   FileSystem& files = FileSystemFor(folder);
   TDB_ASSIGN_OR_RETURN(const std::optional<Metadata> metadata, ReadMetadata(files, folder));
   if (!metadata || !metadata->finished) return ExplainAbsence(files, folder);
@@ -78,8 +71,7 @@ absl::Status Summarize(tf::OpKernelContext* ctx) {
     for (const SegmentFile& file : segment.files) bytes += file.size;
     sizes.append(bytes);
   }
-  ctx->set_output(0, tf::Tensor(tf::tstring(FormatJson(summary))));
-  return absl::OkStatus();
+  return summary;
 }
 
 absl::Status VerifySegment(tf::OpKernelContext* ctx) {
@@ -108,14 +100,7 @@ absl::Status CountBytesLoaded(tf::OpKernelContext* ctx) {
   return absl::OkStatus();
 }
 
-template <absl::Status (*Body)(tf::OpKernelContext*)>
-class FunctionOp : public tf::OpKernel {
- public:
-  using OpKernel::OpKernel;
-  void Compute(tf::OpKernelContext* ctx) override { OP_REQUIRES_OK(ctx, Body(ctx)); }
-};
-
-REGISTER_KERNEL_BUILDER(Name("DatabufOpenSnapshot").Device(tf::DEVICE_CPU), FunctionOp<Summarize>);
+REGISTER_KERNEL_BUILDER(Name("DatabufOpenSnapshot").Device(tf::DEVICE_CPU), FolderOp<Summarize>);
 REGISTER_KERNEL_BUILDER(Name("DatabufVerifySegment").Device(tf::DEVICE_CPU),
                         FunctionOp<VerifySegment>);
 REGISTER_KERNEL_BUILDER(Name("DatabufBytesLoaded").Device(tf::DEVICE_CPU),

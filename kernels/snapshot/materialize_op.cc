@@ -106,7 +106,7 @@ class MaterializeDataset : public RecipeDataset {
     const SnapshotDataset& snapshot() const { return *dataset()->snapshot_; }
 
     std::string Stages() const {
-      std::string stages = absl::StrCat("1 ", TDB_TF_VERSION, " ", prefix(), " ");
+      std::string stages = absl::StrCat(TDB_TF_VERSION, " ", prefix(), " ");
       DescribeStages(snapshot().input(), &stages);
       return stages;
     }
@@ -141,7 +141,7 @@ class MaterializeDataset : public RecipeDataset {
       return absl::OkStatus();
     }
 
-    // Does nothing if the run is another part's, or is known to have a writer.
+    // Does nothing if the run may be another part's, or is known to have a writer.
     absl::Status TryToContinue(data::IteratorContext* ctx, FileSystem& files,
                                const std::string& run) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
       const std::string path = JoinPath(location_.folder, run);
@@ -150,11 +150,13 @@ class MaterializeDataset : public RecipeDataset {
       }
       const absl::StatusOr<std::string> bytes =
           ReadFile(files, path + kProgressNote, std::numeric_limits<int>::max());
+      if (!bytes.ok()) return absl::OkStatus();
       ProgressNote note;
-      if (!bytes.ok() || !note.Parse(*bytes).ok() ||
-          note.Get("part") != snapshot().policy().part()) {
+      if (const absl::Status parsed = note.Parse(*bytes); !parsed.ok()) {
+        notice_ = absl::StrCat("The stopped run ", path, " is left alone. ", parsed.message());
         return absl::OkStatus();
       }
+      if (note.Get("part") != snapshot().policy().part()) return absl::OkStatus();
       if (note.Contains("obstacle")) return absl::FailedPreconditionError(note.Get("obstacle"));
       if (note.Get("stages") != Stages()) {
         return absl::FailedPreconditionError(
@@ -171,21 +173,31 @@ class MaterializeDataset : public RecipeDataset {
     }
 
     absl::Status WriteForAWhile(data::IteratorContext* ctx) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
-      const int64_t deadline = NowMicros() + kReportEveryMicros;
-      std::vector<tf::Tensor> row;
-      for (bool end = false; recorder_->draft() != nullptr && NowMicros() < deadline; row.clear()) {
-        TDB_RETURN_IF_ERROR(recorder_->Next(ctx, &row, &end));
-        rows_ += !end;
-      }
+      TDB_RETURN_IF_ERROR(Write(ctx, /*to_end_of_block=*/false));
       // Saving takes at most a tenth of the time.
-      const int64_t start = NowMicros();
-      if (recorder_->draft() != nullptr && savable_ &&
-          start - last_save_ >= std::max(dataset()->save_every_micros_, 10 * save_duration_)) {
-        TDB_RETURN_IF_ERROR(SaveProgress());
+      const int64_t pause = std::max(dataset()->save_every_micros_, 10 * save_duration_);
+      if (savable_ && NowMicros() - last_save_ >= pause) {
+        // After a block that is cut short, every span of a windowed shuffle straddles two blocks.
+        TDB_RETURN_IF_ERROR(Write(ctx, /*to_end_of_block=*/true));
+        const int64_t start = NowMicros();
+        if (recorder_->draft() != nullptr) TDB_RETURN_IF_ERROR(SaveProgress());
         last_save_ = NowMicros();
         save_duration_ = last_save_ - start;
       }
       return recorder_->TakeFailure();
+    }
+
+    // Stops in any case when it is time to report.
+    absl::Status Write(data::IteratorContext* ctx, bool to_end_of_block)
+        ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+      const int64_t deadline = NowMicros() + kReportEveryMicros;
+      std::vector<tf::Tensor> row;
+      for (bool end = false; recorder_->draft() != nullptr && NowMicros() < deadline; row.clear()) {
+        if (to_end_of_block && recorder_->draft()->between_blocks()) break;
+        TDB_RETURN_IF_ERROR(recorder_->Next(ctx, &row, &end));
+        rows_ += !end;
+      }
+      return absl::OkStatus();
     }
 
     absl::Status SaveProgress() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
@@ -237,18 +249,8 @@ class MaterializeDataset : public RecipeDataset {
   int64_t save_every_micros_ = 0;
 };
 
-class MaterializeDatasetOp : public data::DatasetOpKernel {
- public:
-  using DatasetOpKernel::DatasetOpKernel;
-
- protected:
-  void MakeDataset(tf::OpKernelContext* ctx, data::DatasetBase** output) override {
-    EmitDataset<MaterializeDataset>(ctx, output);
-  }
-};
-
 REGISTER_KERNEL_BUILDER(Name("DatabufMaterializeDataset").Device(tf::DEVICE_CPU),
-                        MaterializeDatasetOp);
+                        RecipeDatasetOp<MaterializeDataset>);
 
 }  // namespace
 }  // namespace tf_databuf

@@ -81,6 +81,19 @@ void EmitDataset(tensorflow::OpKernelContext* ctx, tensorflow::data::DatasetBase
   *output = dataset.release();
 }
 
+// The kernel of a dataset that needs nothing more than what Configure() finds in `ctx`.
+template <typename Dataset>
+class RecipeDatasetOp : public tensorflow::data::DatasetOpKernel {
+ public:
+  using DatasetOpKernel::DatasetOpKernel;
+
+ protected:
+  void MakeDataset(tensorflow::OpKernelContext* ctx,
+                   tensorflow::data::DatasetBase** output) override {
+    EmitDataset<Dataset>(ctx, output);
+  }
+};
+
 }  // namespace tf_databuf
 
 #endif  // KERNELS_SNAPSHOT_OP_RECIPE_H_

@@ -107,9 +107,10 @@ class ReaderDataset : public EpochDataset {
     absl::StatusOr<bool> Next(tf::Allocator* allocator, int64_t* position,
                               std::vector<tf::Tensor>* out) override {
       const bool whole = dataset_.stored_shard_ < 0;
-      if (whole)
+      if (whole) {
         order_.LookAhead(*position, table_->prefetch_bytes(),
                          [this](RowRange rows) { table_->Prefetch(rows); });
+      }
       if (!order_.Next(position, &rows_)) return false;
       if (!whole) {
         for (int64_t& row : rows_) row = dataset_.PlaceInStoredShard(row);
@@ -230,16 +231,6 @@ class ReaderDataset : public EpochDataset {
   std::vector<int64_t> range_ends_;
 };
 
-class ReaderDatasetOp : public data::DatasetOpKernel {
- public:
-  using DatasetOpKernel::DatasetOpKernel;
-
- protected:
-  void MakeDataset(tf::OpKernelContext* ctx, data::DatasetBase** output) override {
-    EmitDataset<ReaderDataset>(ctx, output);
-  }
-};
-
 class GatherOp : public tf::OpKernel {
  public:
   using OpKernel::OpKernel;
@@ -263,7 +254,8 @@ class GatherOp : public tf::OpKernel {
   }
 };
 
-REGISTER_KERNEL_BUILDER(Name("DatabufReaderDataset").Device(tf::DEVICE_CPU), ReaderDatasetOp);
+REGISTER_KERNEL_BUILDER(Name("DatabufReaderDataset").Device(tf::DEVICE_CPU),
+                        RecipeDatasetOp<ReaderDataset>);
 REGISTER_KERNEL_BUILDER(Name("DatabufGather").Device(tf::DEVICE_CPU), GatherOp);
 ALLOW_STATEFUL_OP_FOR_DATASET_FUNCTIONS("DatabufGather");
 

@@ -37,8 +37,9 @@ absl::Status Recorder::Next(data::IteratorContext* ctx, std::vector<tf::Tensor>*
   }
   ended_ = *end;
   if (draft_ != nullptr && !ended_) StopUnlessOk(Record(ctx, *row));
-  if (draft_ != nullptr && !ended_ && draft_->rows() == expected_rows_)
+  if (draft_ != nullptr && !ended_ && draft_->rows() == expected_rows_) {
     StopUnlessOk(ExpectEnd(ctx));
+  }
   if (draft_ != nullptr && ended_) StopUnlessOk(Commit(ctx));
   return absl::OkStatus();
 }

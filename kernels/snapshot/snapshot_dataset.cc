@@ -4,6 +4,7 @@
 
 #include "absl/strings/match.h"
 #include "kernels/core/snapshot/epoch_order.h"
+#include "kernels/core/snapshot/policy_parser.h"
 #include "kernels/core/status.h"
 #include "kernels/snapshot/cells.h"
 #include "kernels/snapshot/environment.h"
@@ -110,8 +111,9 @@ absl::Status SnapshotDataset::ConfigureStorage(tf::OpKernelContext* ctx) {
   encoding_.max_threads = limit("writer_threads");
   encoding_.max_blocks = limit("writer_blocks");
   table_options_.max_threads = limit("reader_threads");
-  if (const int64_t blocks = limit("reader_blocks"))
+  if (const int64_t blocks = limit("reader_blocks")) {
     table_options_.cache_bytes = blocks * kBlockBytes;
+  }
 
   std::string compression;
   TDB_RETURN_IF_ERROR(tf::GetNodeAttr(node, "compression", &compression));

@@ -65,8 +65,7 @@ class SnapshotIterator : public data::DatasetIterator<SnapshotDataset> {
       if (ctx->symbolic_checkpoint() && recorder_->draft() != nullptr) {
         return absl::UnimplementedError(
             "A symbolic checkpoint cannot be taken of a pass that writes a snapshot. Write it "
-            "first "
-            "with tdb.materialize, or switch experimental_symbolic_checkpoint off.");
+            "first with tdb.materialize, or switch experimental_symbolic_checkpoint off.");
       }
       if (!ctx->symbolic_checkpoint()) TDB_RETURN_IF_ERROR(recorder_->input().Save(ctx, writer));
       state.Put("key", key_);
@@ -188,8 +187,9 @@ class SnapshotIterator : public data::DatasetIterator<SnapshotDataset> {
       TDB_RETURN_IF_ERROR(NextRow(ctx, &rows.emplace_back(), end));
       if (*end) rows.pop_back();
     }
-    if (recorder_ != nullptr && dataset()->drop_remainder())
+    if (recorder_ != nullptr && dataset()->drop_remainder()) {
       recorder_->FinishIfFewerThan(ctx, size);
+    }
     *end = rows.size() < (dataset()->drop_remainder() ? size : 1);
     return *end ? absl::OkStatus() : dataset()->gatherer().Stack(rows, ctx->allocator({}), out);
   }

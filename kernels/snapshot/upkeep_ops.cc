@@ -10,6 +10,7 @@
 #include "kernels/core/snapshot/segment_reader.h"
 #include "kernels/core/status.h"
 #include "kernels/snapshot/environment.h"
+#include "kernels/snapshot/function_op.h"
 #include "tensorflow/core/framework/common_shape_fns.h"
 #include "tensorflow/core/framework/dataset.h"
 #include "tensorflow/core/framework/op.h"
@@ -129,8 +130,7 @@ absl::StatusOr<Json::Value> DescribeStorage(tf::OpKernelContext* ctx, const std:
 }
 
 absl::StatusOr<Json::Value> CompareSnapshots(tf::OpKernelContext* ctx, const std::string& folder) {
-  tf::tstring other_folder;
-  TDB_RETURN_IF_ERROR(ParseScalarArgument(ctx, "other_folder", &other_folder));
+  TDB_ASSIGN_OR_RETURN(const std::string other_folder, StringArgument(ctx, "other_folder"));
   TDB_ASSIGN_OR_RETURN(const Metadata first, FinishedMetadata(folder));
   TDB_ASSIGN_OR_RETURN(const Metadata second, FinishedMetadata(other_folder));
   Json::Value answer;
@@ -155,20 +155,6 @@ absl::StatusOr<Json::Value> Collect(tf::OpKernelContext* ctx, const std::string&
   }
   return answer;
 }
-
-template <absl::StatusOr<Json::Value> (*Answer)(tf::OpKernelContext*, const std::string& folder)>
-class FolderOp : public tf::OpKernel {
- public:
-  using OpKernel::OpKernel;
-
-  void Compute(tf::OpKernelContext* ctx) override {
-    tf::tstring folder;
-    OP_REQUIRES_OK(ctx, ParseScalarArgument(ctx, "folder", &folder));
-    const absl::StatusOr<Json::Value> answer = Answer(ctx, folder);
-    OP_REQUIRES_OK(ctx, answer.status());
-    ctx->set_output(0, tf::Tensor(tf::tstring(FormatJson(*answer))));
-  }
-};
 
 REGISTER_KERNEL_BUILDER(Name("DatabufDescribeStorage").Device(tf::DEVICE_CPU),
                         FolderOp<DescribeStorage>);

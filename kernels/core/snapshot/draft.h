@@ -46,6 +46,7 @@ class Draft {
   absl::Status Commit();
 
   int64_t rows() const { return writer_->rows(); }
+  bool between_blocks() const { return writer_->between_blocks(); }
   const Site& site() const { return site_; }
   const Schema& schema() const { return metadata_.schema; }
   const Json::Value& ingredients() const { return metadata_.ingredients; }

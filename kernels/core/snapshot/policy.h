@@ -10,7 +10,6 @@
 
 #include "absl/status/statusor.h"
 #include "kernels/core/file_system.h"
-#include "kernels/core/json.h"
 #include "kernels/core/snapshot/metadata.h"
 #include "kernels/core/snapshot/writer.h"
 
@@ -65,10 +64,6 @@ class Policy {
   // Tells apart writers that write different rows under one key.
   virtual std::string part() const { return ""; }
 };
-
-// From {"kind": "standard", "shards", "part", "parts"}, where no shards means that rows name
-// theirs, or {"kind": "legacy", "mode", "named", "file_bytes", "expiry_seconds"}.
-absl::StatusOr<std::unique_ptr<const Policy>> ParsePolicy(const Json::Value& json);
 
 // Makes `metadata` the finished snapshot of `folder`. Without `replace`, one that is already
 // finished stays, and the result is Aborted.

@@ -13,6 +13,11 @@ namespace tf_databuf {
 
 class RowShapes {
  public:
+  void Reserve(size_t rows, size_t rank) {
+    dims_.reserve(rows * rank);
+    ends_.reserve(rows);
+  }
+
   void Add(absl::Span<const int64_t> shape) {
     dims_.insert(dims_.end(), shape.begin(), shape.end());
     ends_.push_back(dims_.size());

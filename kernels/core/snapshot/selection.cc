@@ -73,6 +73,7 @@ absl::StatusOr<SelectedColumn> Selection::Open(int column, bool shapes_only) con
   const int elements = schema_->chunk(column, declared.holds_strings() ? kStringEnds : kValues);
   SelectedColumn selected(*this, column);
   selected.places_.reserve(size_);
+  selected.shapes_.Reserve(size_, declared.shape ? declared.shape->size() : 1);
   std::vector<int64_t> shape;
   for (const Run& run : runs_) {
     const std::vector<Chunk>& chunks = run.block->chunks;

@@ -83,8 +83,9 @@ Layout StandardPolicy::LayoutAt(const Site& site, const Metadata& metadata,
   layout.shard_per_row = num_shards_ == 0;
   const int64_t turns =
       layout.shard_per_row ? 1 : std::max<int64_t>(metadata.contents.shards.size(), 1);
-  if (!layout.shard_per_row && expected_rows > 0)
+  if (!layout.shard_per_row && expected_rows > 0) {
     layout.segment_rows = (expected_rows - 1) / turns + 1;
+  }
   const std::string ending = site.restorer.empty() ? "" : "-" + site.restorer;
   layout.namer = [turns, ending](int shard, int64_t segment) {
     return absl::StrCat(ShardName(shard), "/", Numbered(segment / turns), ending, ".snapshot");
@@ -160,9 +161,10 @@ absl::StatusOr<bool> PartPolicy::JoinIfComplete(FileSystem& files,
                          ReadMetadata(files, folder, RecordName(part)));
     complete = record.has_value();
     if (!complete) break;
-    if (part == 0)
+    if (part == 0) {
       whole = {
           true, NowMicros(), {}, "", record->schema, record->element_spec, record->ingredients};
+    }
     TDB_RETURN_IF_ERROR(AddPart(*record, whole));
   }
   if (!complete) {

@@ -52,6 +52,9 @@ class Writer {
 
   int64_t rows() const { return contents_.rows; }
 
+  // Whether Flush() would cut no block short. Always so where rows name their shard.
+  bool between_blocks() const { return block_.rows() == 0; }
+
  private:
   struct Shard {
     int number;
