@@ -48,6 +48,15 @@ flatten_up_to = tf.__internal__.nest.flatten_up_to
 list_to_tuple = tf.__internal__.nest.list_to_tuple
 
 
+class DatasetWithFunctions(UnaryDataset):
+    """A transformation whose op runs `functions`, which are results of `trace`."""
+
+    functions: list[Any]
+
+    def _functions(self) -> list[Any]:
+        return self.functions
+
+
 class SavedTensors(Trackable):
     """A trackable whose state is the tensors that `export` gives and `accept` takes back."""
 
@@ -144,7 +153,7 @@ def arguments_of(dataset: tf.data.Dataset) -> dict[str, Any]:
     for attribute, value in sorted(vars(dataset).items()):
         if attribute == "_variant_tensor_attr" and type(dataset).__name__ != "_VariantDataset":
             continue
-        for i, item in enumerate(value if isinstance(value, list | tuple) else [value]):
+        for i, item in enumerate(tf.nest.flatten(value)):
             if isinstance(item, structured_function.StructuredFunctionWrapper):
                 arguments[f"{attribute.strip('_')}:{i}"] = item.function
             elif isinstance(item, tf.Tensor):

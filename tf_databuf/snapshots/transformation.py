@@ -84,27 +84,34 @@ def standard_policy(by_function: bool = False, part: int = 0, parts: int = 1) ->
     return {"kind": "standard", "shards": shards, "part": part, "parts": parts}
 
 
-class SnapshotDataset(Unbuffered, _tf_private.UnaryDataset):
+@dataclasses.dataclass(frozen=True)
+class _Recipe:
+    """The op's arguments other than its input and its batching, and the functions among them."""
+
+    arguments: dict[str, Any]
+    functions: list[Any]
+    name: str | None
+
+
+class SnapshotDataset(Unbuffered, _tf_private.DatasetWithFunctions):
     """The snapshot op, which also does the batching that directly follows it."""
 
     def __init__(
-        self,
-        rows: tf.data.Dataset,
-        op_arguments: dict[str, Any],
-        functions: list[Any],
-        name: str | None,
-        stock_batches: tf.data.Dataset | None = None,
+        self, rows: tf.data.Dataset, recipe: _Recipe, stock_batches: tf.data.Dataset | None = None
     ) -> None:
-        self._rows, self._op_arguments, self._traced = rows, op_arguments, functions
+        self._rows, self._recipe = rows, recipe
         self._is_batched = stock_batches is not None
         self._spec = (rows if stock_batches is None else stock_batches).element_spec
         batching = _SINGLE_ROWS if stock_batches is None else _tf_private.batching_of(stock_batches)
-        self._batch_size = batching["batch_size"]  # As on stock's, where tdb.fit looks for it.
+        # As on a stock dataset, the tensors and functions among its attributes decide its elements.
+        # The path does not, so the recipe is no nest.
+        self._settings = batching, tf.constant(recipe.arguments["key"])
+        self.functions = recipe.functions
         variant = load_ops().databuf_snapshot_dataset(
             _tf_private.variant_of(rows),
-            **op_arguments,
+            **recipe.arguments,
             **batching,
-            **_tf_private.op_attributes(self, name),
+            **_tf_private.op_attributes(self, recipe.name),
         )
         super().__init__(rows, variant)
 
@@ -138,14 +145,11 @@ class SnapshotDataset(Unbuffered, _tf_private.UnaryDataset):
             functions = op_arguments[argument] = [wrapper.function for wrapper in wrappers]
             op_arguments[f"{argument}_args"] = functions[0].captured_inputs if functions else []
         op_arguments["code"] = [] if storage.key else code_digests(rows, op_arguments["shard_func"])
-        return cls(rows, op_arguments, traced["reader_func"] + traced["shard_func"], name)
+        return cls(rows, _Recipe(op_arguments, traced["reader_func"] + traced["shard_func"], name))
 
     @property
     def element_spec(self) -> Any:
         return self._spec
-
-    def _functions(self) -> list[Any]:
-        return self._traced
 
     def batch(self, *args: Any, **kwargs: Any) -> tf.data.Dataset:
         return self._fused(super().batch(*args, **kwargs))
@@ -157,9 +161,7 @@ class SnapshotDataset(Unbuffered, _tf_private.UnaryDataset):
         """Stock's dataset has checked the arguments and worked out the spec, and is not run."""
         if self._is_batched:
             return stock_batches
-        return SnapshotDataset(
-            self._rows, self._op_arguments, self._traced, self._name, stock_batches
-        )
+        return SnapshotDataset(self._rows, self._recipe, stock_batches)
 
 
 def _from_shards(reader_func: Transformation, element_spec: Any) -> ReadFunction:

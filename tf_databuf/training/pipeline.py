@@ -131,10 +131,9 @@ def _settings(stage: _Stage) -> Any:
     """The arguments of a transformation that are neither tensors nor functions."""
     if stage.kind == "Shuffle":
         return _tf_private.reshuffles(stage.dataset)
-    if stage.kind == "DatabufSegment":
-        return stage.dataset.element_spec
-    if stage.kind == "DatabufSnapshot":  # The spec shows how it pads and whether it drops rows.
-        return stage.dataset._op_arguments["key"], stage.dataset.element_spec
+    if stage.kind.startswith("Databuf"):  # Their ops have sizes as attributes, which show here.
+        specs = _tf_private.component_specs(stage.dataset.element_spec)
+        return [spec.shape.rank and spec.shape.as_list() for spec in specs]
     return None
 
 
