@@ -14,6 +14,7 @@ import tf_databuf as tdb
 from tests.processes import Child
 from tests.resuming import plain
 from tf_databuf.cli import main
+from tf_databuf.snapshots import listing
 
 Dataset = tf.data.Dataset
 COMMANDS = ("ls", "info", "verify", "why", "gc", "import", "prepare", "build")
@@ -89,6 +90,11 @@ def test_ls_gives_each_state_and_leaves_out_what_is_not_ours(tmp_path, command):
     assert header.split() == ["KEY", "STATE", "ROWS", "SIZE", "AGE"]
     assert row.split()[:3] == ["done", "finished", "5"]
     del live
+
+
+def test_ls_and_the_kernels_agree_on_the_format(tmp_path):
+    metadata = json.loads((stored(tmp_path) / listing.METADATA).read_text())
+    assert (metadata["format"], metadata["version"]) == (listing._FORMAT, listing._FORMAT_VERSION)
 
 
 def test_ls_and_help_import_no_tensorflow(tmp_path):

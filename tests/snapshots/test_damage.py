@@ -16,6 +16,7 @@ import tensorflow as tf
 import tf_databuf as tdb
 from tests.processes import in_new_process
 from tests.snapshots.on_disk import data_files, is_finished, key_folder, rows_of, runs, visible
+from tf_databuf.snapshots import spec_json
 
 Dataset = tf.data.Dataset
 ROWS = [i * i for i in range(600)]
@@ -138,6 +139,14 @@ def test_a_newer_format_is_refused_and_left_alone(tmp_path):
         ):
             read()
     assert sorted(tmp_path.rglob("*")) == before
+
+
+def test_a_newer_element_spec_is_refused(tmp_path, monkeypatch):
+    with monkeypatch.context() as newer:
+        newer.setattr(spec_json, "_FORMAT_VERSION", 2)
+        folder = tdb.materialize(Dataset.range(3), tmp_path).path
+    with pytest.raises(ValueError, match=r"element_spec .* version 2, so a newer .* Upgrade"):
+        tdb.Snapshot.open(folder)
 
 
 def test_a_file_that_is_cut_short_under_a_reader_is_an_error_and_no_crash(tmp_path):

@@ -146,8 +146,11 @@ def test_a_later_format_is_refused_and_not_taken_for_damage(tmp_path):
     path = Path(Job(tmp_path).save(1, 2) + ".json")
     content = {"format_version": 2}
     path.write_text(json.dumps({**content, "crc32": zlib.crc32(json.dumps(content).encode())}))
-    with pytest.raises(ValueError, match="format version 2"):
-        Job(tmp_path).load()
+    before = sorted(tmp_path.iterdir())
+    for use in (Job(tmp_path).load, lambda: Job(tmp_path, max_to_keep=1).save(3)):
+        with pytest.raises(ValueError, match=r"format version 2, so a newer .* Upgrade"):
+            use()
+    assert sorted(tmp_path.iterdir()) == before
 
 
 def test_a_folder_of_stock_checkpoints_is_left_alone(tmp_path):
@@ -175,7 +178,7 @@ def test_bad_arguments_are_refused(tmp_path):
     with pytest.raises(ValueError, match="pattern"):
         tdb.Checkpointer(tmp_path / "run[1]")
     checkpointer = tdb.Checkpointer(tmp_path)
-    with pytest.raises(ValueError, match="negative"):
+    with pytest.raises(ValueError, match="step must be at least 0"):
         checkpointer.save(-1)
     with pytest.raises(TypeError):
         checkpointer.save(1.5)

@@ -134,8 +134,38 @@ def test_other_tracked_objects_and_other_checkpoints_are_refused(saved, tmp_path
     with pytest.raises(ValueError, match="it tracked"):
         train(Listener(), shuffled(), saved, track={"count": tf.Variable(0)})
     tdb.Checkpointer(tmp_path).save(1)
-    with pytest.raises(ValueError, match="not saved by this version"):
+    with pytest.raises(ValueError, match="was not saved by"):
         train(Listener(), shuffled(), tmp_path)
+
+
+def test_a_run_of_a_newer_release_is_refused_and_left_whole(saved, tmp_path):
+    metadata = next(tdb.Checkpointer(saved).checkpoints()).metadata
+    assert metadata["fit_version"] == 1
+    tdb.Checkpointer(tmp_path).save(1, metadata | {"fit_version": 2})
+    files = contents(tmp_path)
+    with pytest.raises(ValueError, match=r"format version 2, so a newer .* Upgrade"):
+        train(Listener(), shuffled(), tmp_path)
+    assert contents(tmp_path) == files
+
+
+@pytest.mark.parametrize("is_fused", [False, True])
+def test_other_padding_is_other_data(tmp_path, is_fused):
+    def make(value):
+        rows = Range(4).map(lambda x: {"ids": tf.range(x)})
+        rows = rows.apply(tdb.snapshot(tmp_path / "data")) if is_fused else rows
+        return rows.padded_batch(2, padding_values={"ids": np.int64(value)})
+
+    model = Listener()
+    train(model, make(0), tmp_path / "run", epochs=1)
+    with pytest.raises(ValueError, match=r"(PaddedBatch|DatabufSnapshot) have changed"):
+        train(model, make(-1), tmp_path / "run", epochs=2)
+    assert train(model, make(0), tmp_path / "run", epochs=2)[1] == 2
+
+
+def test_the_function_that_reads_a_snapshot_is_part_of_the_pipeline(tmp_path):
+    rows = Range(4).apply(tdb.legacy_snapshot(tmp_path / "data", shuffle_on_read=True))
+    with pytest.raises(ValueError, match="RandomUniformInt is a stateful random op"):
+        train(Listener(), rows.batch(2), tmp_path / "run")
 
 
 def test_a_function_is_part_of_the_data_but_tuning_is_not(tmp_path):

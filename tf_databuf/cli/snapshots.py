@@ -71,7 +71,7 @@ def verify(arguments: argparse.Namespace) -> Report:
         problem = None
         try:
             Snapshot.open(entry.path).verify()
-        except tf.errors.OpError as error:
+        except (tf.errors.OpError, ValueError) as error:
             problem = message_of(error)
         results.append({"key": entry.key, "path": entry.path, "ok": not problem, "error": problem})
     lines = [f"{result['key']}: {result['error'] or 'ok'}" for result in results]

@@ -12,7 +12,8 @@ from typing import Any
 
 from tf_databuf import paths
 
-_METADATA = "snapshot.metadata"
+# The kernels define these, but loading them would import TensorFlow. A test keeps the two alike.
+METADATA = "snapshot.metadata"
 _FORMAT = "tf_databuf.snapshot"
 _FORMAT_VERSION = 1
 _MAX_METADATA_BYTES = 1 << 30
@@ -52,7 +53,7 @@ def list_snapshots(path: paths.PathLike) -> list[Entry]:
 def _look_at(files: "_Files", folder: str) -> Entry | None:
     names = files.names(folder)
     runs = [name for name in names if name.startswith(_RUN_PREFIXES) and _ends_in_hex(name)]
-    text = files.read(f"{folder}/{_METADATA}", _MAX_METADATA_BYTES) if _METADATA in names else None
+    text = files.read(f"{folder}/{METADATA}", _MAX_METADATA_BYTES) if METADATA in names else None
     if not runs and _FORMAT.encode() not in (text or b""):
         return None
 

@@ -10,7 +10,8 @@ from tf_databuf import _tf_private, paths
 from tf_databuf._native import load_ops
 from tf_databuf.checks import integer
 from tf_databuf.snapshots import arguments
-from tf_databuf.snapshots.stored import Snapshot
+from tf_databuf.snapshots.listing import METADATA
+from tf_databuf.snapshots.stored import Snapshot, open_as
 from tf_databuf.snapshots.transformation import SnapshotDataset, Storage, standard_policy
 
 # The most work that is lost to a kill, unless saving the input is slow.
@@ -67,9 +68,9 @@ def materialize(
         raise ValueError("The dataset has no end. Materialize it before repeat().")
 
     folder = _write(rows, total if total >= 0 else None, progress)
-    if num_parts > 1 and not tf.io.gfile.exists(f"{folder}/snapshot.metadata"):
+    if num_parts > 1 and not tf.io.gfile.exists(f"{folder}/{METADATA}"):
         return None
-    return Snapshot(folder, dataset.element_spec)
+    return open_as(folder, dataset.element_spec)
 
 
 def _write(rows: SnapshotDataset, total: int | None, progress: bool | None) -> str:

@@ -11,17 +11,36 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_databuf import _tf_private
+from tf_databuf import _tf_private, checks
 
 MAX_DEPTH = 50
 
+_FORMAT_VERSION = 1
 
-def encode(spec: Any, depth: int = 0) -> dict[str, Any]:
+
+def encode(spec: Any) -> dict[str, Any]:
+    return {"version": _FORMAT_VERSION, **_encode(spec, depth=0)}
+
+
+def decode(json: Any, folder: str) -> Any:
+    """The spec that `encode` gave `json` for. `folder` names its snapshot in errors."""
+    what = f"Snapshot {folder}: the element_spec in snapshot.metadata"
+    checks.format_version(
+        what, json.get("version") if isinstance(json, dict) else None, _FORMAT_VERSION
+    )
+    try:
+        return _decode(json)
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
+        message = f"{what} is invalid. Delete the snapshot to have it written again."
+        raise tf.errors.DataLossError(None, None, message) from error
+
+
+def _encode(spec: Any, depth: int) -> dict[str, Any]:
     if depth > MAX_DEPTH:
         raise ValueError(f"A snapshot's elements can nest at most {MAX_DEPTH} levels deep.")
 
     def items(kind: str, children: Any, **members: Any) -> dict[str, Any]:
-        return {"type": kind, "items": [encode(child, depth + 1) for child in children], **members}
+        return {"type": kind, "items": [_encode(child, depth + 1) for child in children], **members}
 
     if isinstance(spec, Mapping):
         keys = sorted(spec)
@@ -53,10 +72,9 @@ def encode(spec: Any, depth: int = 0) -> dict[str, Any]:
     return items("tuple", _tf_private.component_specs(spec))
 
 
-def decode(json: dict[str, Any]) -> Any:
-    """May raise KeyError, TypeError or ValueError for JSON that `encode` did not give."""
+def _decode(json: dict[str, Any]) -> Any:
     kind = json["type"]
-    items = [decode(item) for item in json.get("items", ())]
+    items = [_decode(item) for item in json.get("items", ())]
     if kind == "dict":
         return dict(zip(map(_decode_key, json["keys"]), items, strict=True))
     if kind == "namedtuple":

@@ -11,9 +11,10 @@ from absl import logging
 
 from tf_databuf import _tf_private, paths
 from tf_databuf.snapshots import spec_json
+from tf_databuf.snapshots.listing import METADATA
 from tf_databuf.snapshots.materializing import materialize
 from tf_databuf.snapshots.stock_folder import OLDER_VERSION, StockFolder, damage
-from tf_databuf.snapshots.stored import Snapshot
+from tf_databuf.snapshots.stored import Snapshot, open_as
 
 _INDEX = tf.TensorSpec([], tf.int64)
 _OUT_OF_SEQUENCE = "a row is missing or repeated at row"
@@ -65,8 +66,9 @@ def import_snapshot(
     ):
         raise TypeError(f"element_spec must be tf.TypeSpecs in tuples and dicts, not {spec!r}.")
     key = _key(stock, spec)
-    if tf.io.gfile.exists(f"{path}/{key}/snapshot.metadata"):
-        return Snapshot(f"{path}/{key}", spec)
+    folder = f"{path}/{key}"
+    if tf.io.gfile.exists(f"{folder}/{METADATA}"):
+        return Snapshot(folder) if spec is None else open_as(folder, spec)
     try:
         with stock.readable() as readable:
             rows = _rows(readable, _worked_out_spec(readable) if spec is None else spec)

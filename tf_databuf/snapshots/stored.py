@@ -1,5 +1,6 @@
 """A finished snapshot."""
 
+import functools
 import json
 import operator
 from collections.abc import Iterable, Iterator
@@ -34,21 +35,14 @@ class Snapshot:
         identity: a short text that is equal for snapshots of the same rows in the same order.
     """
 
-    def __init__(self, path: paths.PathLike, element_spec: Any = None) -> None:
+    def __init__(self, path: paths.PathLike) -> None:
         self.path = paths.resolve(path)
         with _tf_private.eagerly():
             summary = json.loads(load_ops().databuf_open_snapshot(self.path).numpy())
-        if element_spec is None:
-            try:
-                element_spec = spec_json.decode(summary["element_spec"])
-            except (KeyError, TypeError, ValueError, AttributeError) as error:
-                message = f"Snapshot {self.path}: snapshot.metadata has an invalid element_spec."
-                raise tf.errors.DataLossError(None, None, message) from error
-        self.element_spec = element_spec
+        self.element_spec = spec_json.decode(summary["element_spec"], self.path)
         self.identity: str = summary["identity"]
         self._rows: int = summary["rows"]
         self._segment_bytes: list[int] = summary["segment_bytes"]
-        self._leaves = column_map.leaves_of(element_spec)
         self._readers: dict[Any, Reader] = {}
 
     @classmethod
@@ -63,7 +57,7 @@ class Snapshot:
         return f"<Snapshot of {self._rows} rows at {self.path}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.path, self.element_spec)
+        return open_as, (self.path, self.element_spec)
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self.dataset())
@@ -168,6 +162,10 @@ class Snapshot:
                 load_ops().databuf_verify_segment(self.path, self.identity, segment)
                 bar.update(size)
 
+    @functools.cached_property
+    def _leaves(self) -> Any:
+        return column_map.leaves_of(self.element_spec)
+
     def _select(self, columns: Columns) -> Any:
         return self._leaves if columns is None else column_map.select(self._leaves, columns)
 
@@ -183,6 +181,13 @@ class Snapshot:
             if tf.executing_eagerly():
                 self._readers[key] = reader
             return reader
+
+
+def open_as(path: str, element_spec: Any) -> Snapshot:
+    """Opens a snapshot whose spec is known, with the user's own classes, which are not stored."""
+    snapshot = Snapshot(path)
+    snapshot.element_spec = element_spec
+    return snapshot
 
 
 def _bounds(rows: range) -> tuple[int, int, int]:

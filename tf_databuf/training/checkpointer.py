@@ -1,7 +1,6 @@
 """Numbered checkpoints of any trackable objects, safe against crashes and damage."""
 
 import json
-import operator
 import os
 import re
 import tempfile
@@ -12,7 +11,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tf_databuf import paths
+from tf_databuf import checks, paths
 from tf_databuf.training import manifest
 from tf_databuf.training.manifest import SavedCheckpoint
 
@@ -45,10 +44,8 @@ class Checkpointer:
     def __init__(
         self, directory: paths.PathLike, *, max_to_keep: int | None = 3, **objects: Any
     ) -> None:
-        if max_to_keep is not None and operator.index(max_to_keep) < 1:
-            raise ValueError(
-                f"Checkpointer: max_to_keep must be positive or None, not {max_to_keep}."
-            )
+        if max_to_keep is not None:
+            max_to_keep = checks.integer("Checkpointer: max_to_keep", max_to_keep, 1)
         self.directory = paths.resolve(directory)
         if re.search(r"[*?[\\]", self.directory):
             raise ValueError(
@@ -67,11 +64,11 @@ class Checkpointer:
             step: the number that `load` will return.
             metadata: anything JSON can hold, to be read through `checkpoints` without restoring.
         """
-        step = operator.index(np.asarray(step))
-        if step < 0:
-            raise ValueError(f"Checkpointer.save: step must not be negative, but is {step}.")
+        step = checks.integer("Checkpointer.save: step", np.asarray(step).tolist(), 0)
         json.dumps(metadata)  # Fails before anything is written.
         self._refuse_foreign_checkpoints()
+        for newest in self._committed()[:1]:
+            manifest.refuse_newer(newest)
         self._create_directory()
 
         serial = 1 + max((serial for serial, _ in self._entries()), default=0)

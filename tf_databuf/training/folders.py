@@ -5,12 +5,14 @@ import re
 
 import tensorflow as tf
 
+from tf_databuf import checks
 from tf_databuf.training.checkpointer import Checkpointer
 from tf_databuf.training.manifest import SavedCheckpoint
 from tf_databuf.training.workers import Workers
 
 KEPT = 3
 
+# Of all that `Run.save` stores: the metadata, the `Values` and the `Variables`.
 _FORMAT_VERSION = 1
 _FIRST_WORKER = re.compile(r"worker-0-of-(\d+)/?")
 
@@ -70,9 +72,10 @@ def _moment(checkpoint: SavedCheckpoint | None) -> int:
     if checkpoint is None:
         return -1
     metadata = checkpoint.metadata
-    if not isinstance(metadata, dict) or metadata.get("fit_version") != _FORMAT_VERSION:
+    if not isinstance(metadata, dict) or "fit_version" not in metadata:
         raise ValueError(
-            f"Checkpoint {checkpoint.path} was not saved by this version of tdb.fit. Use another "
-            "checkpoint_dir, or the version that saved it."
+            f"Checkpoint {checkpoint.path} was not saved by tdb.fit. Use another checkpoint_dir."
         )
+    what = f"The run in checkpoint {checkpoint.path}"
+    checks.format_version(what, metadata["fit_version"], _FORMAT_VERSION)
     return metadata["moment"]

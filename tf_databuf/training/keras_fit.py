@@ -2,8 +2,6 @@
 
 import contextlib
 import json
-import operator
-import os
 import warnings
 import zlib
 from collections.abc import Iterable, Mapping
@@ -13,6 +11,8 @@ import keras
 import tensorflow as tf
 
 from tf_databuf._tf_private import Trackable
+from tf_databuf.checks import integer
+from tf_databuf.paths import PathLike
 from tf_databuf.training import callback_state
 from tf_databuf.training.checkpointer import Checkpointer
 from tf_databuf.training.dataset_feed import DatasetFeed
@@ -29,7 +29,7 @@ _FOR_ARRAYS_ONLY = ("x", "y", "sample_weight", "batch_size", "validation_split")
 def fit(
     model: keras.Model,
     data: Any,
-    checkpoint_dir: str | os.PathLike[str],
+    checkpoint_dir: PathLike,
     epochs: int = 1,
     save_every: int | None = None,
     track: Mapping[str, Any] | None = None,
@@ -79,12 +79,12 @@ def fit(
             raise TypeError(
                 f"tdb.fit takes no {name}: data gives whole batches, with their labels."
             )
-    epochs = _count("epochs", epochs, least=0)
-    initial_epoch = _count("initial_epoch", arguments.pop("initial_epoch", 0), least=0)
+    epochs = integer("tdb.fit: epochs", epochs, 0)
+    initial_epoch = integer("tdb.fit: initial_epoch", arguments.pop("initial_epoch", 0), 0)
     if save_every is not None:
-        save_every = _count("save_every", save_every, least=1)
+        save_every = integer("tdb.fit: save_every", save_every, 1)
     if (steps_per_epoch := arguments.pop("steps_per_epoch", None)) is not None:
-        steps_per_epoch = _count("steps_per_epoch", steps_per_epoch, least=1)
+        steps_per_epoch = integer("tdb.fit: steps_per_epoch", steps_per_epoch, 1)
     track = _trackables(track or {})
     callbacks = _callback_list(arguments.pop("callbacks", None))
 
@@ -125,16 +125,6 @@ def _check_model(model: Any) -> None:
         )
     if not model.compiled:
         raise ValueError("tdb.fit: call model.compile() first.")
-
-
-def _count(name: str, value: Any, least: int) -> int:
-    try:
-        number = operator.index(value)
-    except TypeError:
-        raise TypeError(f"tdb.fit: {name} must be an integer, not {value!r}.") from None
-    if number < least:
-        raise ValueError(f"tdb.fit: {name} must be at least {least}, not {number}.")
-    return number
 
 
 def _trackables(track: Any) -> dict[str, Any]:

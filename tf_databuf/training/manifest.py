@@ -1,5 +1,6 @@
 """The JSON file that commits a checkpoint, and shows later whether it is still whole."""
 
+import contextlib
 import dataclasses
 import json
 import os
@@ -7,6 +8,8 @@ import zlib
 from typing import Any
 
 import tensorflow as tf
+
+from tf_databuf import checks, paths
 
 SUFFIX = ".json"
 
@@ -78,9 +81,15 @@ def verify(path: str) -> SavedCheckpoint:
     return SavedCheckpoint(path, content["step"], content["metadata"])
 
 
+def refuse_newer(path: str) -> None:
+    """Raises if a newer release wrote the checkpoint at `path`. Damage is not its concern."""
+    with contextlib.suppress(DamageError):
+        _read(path + SUFFIX)
+
+
 def sync(path: str) -> None:
     """Flushes a local file or folder to the disk, which TensorFlow's own `Sync` doesn't do."""
-    if "://" in path:  # An object is durable once it is closed.
+    if paths.is_url(path):  # An object is durable once it is closed.
         return
     descriptor = os.open(path, os.O_RDONLY)
     try:
@@ -98,11 +107,8 @@ def _read(path: str) -> dict[str, Any]:
         raise DamageError(f"{path} is not JSON") from None
     if not isinstance(content, dict) or content.pop("crc32", None) != _checksum(content):
         raise DamageError(f"{path} fails its checksum")
-    if content["format_version"] != _FORMAT_VERSION:
-        raise ValueError(
-            f"{path} has format version {content['format_version']}, but this release of "
-            f"tf_databuf reads version {_FORMAT_VERSION}. Upgrade tf_databuf."
-        )
+    # Every version keeps this checksum, so that a flipped bit is not taken for a newer format.
+    checks.format_version(path, content.get("format_version"), _FORMAT_VERSION)
     return content
 
 
