@@ -8,9 +8,13 @@ import numpy as np
 import tensorflow as tf
 
 from tf_databuf import _tf_private
-from tf_databuf.training import graph_ops
 
 _COUNTER_OP = re.compile(r"Shuffle\w*Dataset|Databuf(Reader|Bucketed)")
+
+
+def nodes_of(graph: tf.compat.v1.GraphDef) -> list[tf.compat.v1.NodeDef]:
+    """The nodes of `graph` and of the functions that it calls."""
+    return [*graph.node, *(node for f in graph.library.function for node in f.node_def)]
 
 
 class Contents:
@@ -65,7 +69,7 @@ class Contents:
     def _add_graph(self, graph: tf.compat.v1.GraphDef) -> None:
         """Leaves out names and strings, which hold numbers that differ from build to build."""
         items = []
-        for node in graph_ops.nodes_of(graph):
+        for node in nodes_of(graph):
             if _tf_private.op_definition(node.op) is None:
                 continue
             self.ops.add(node.op)

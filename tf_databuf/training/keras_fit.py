@@ -17,7 +17,8 @@ from tf_databuf.training import callback_state
 from tf_databuf.training.checkpointer import Checkpointer
 from tf_databuf.training.dataset_feed import DatasetFeed
 from tf_databuf.training.driver import Driver
-from tf_databuf.training.feed import Feed, IterableFeed
+from tf_databuf.training.feed import Feed
+from tf_databuf.training.iterable_feed import IterableFeed
 from tf_databuf.training.run import Progress, Run
 from tf_databuf.training.step import Step
 from tf_databuf.training.validation import Validation

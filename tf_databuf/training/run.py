@@ -8,8 +8,9 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tf_databuf.training import callback_state, folders, graph_ops
+from tf_databuf.training import callback_state, folders, hazards
 from tf_databuf.training.checkpointer import Checkpointer
+from tf_databuf.training.contents import nodes_of
 from tf_databuf.training.feed import END, Feed
 from tf_databuf.training.manifest import SavedCheckpoint
 from tf_databuf.training.step import Step
@@ -130,8 +131,8 @@ class Run:
     def build(self, example: Any) -> None:
         function = self.step.build(example)
         if function is not None:
-            nodes = graph_ops.nodes_of(function.graph.as_graph_def())
-            self.report("the model", graph_ops.random_hazards(node.op for node in nodes))
+            nodes = nodes_of(function.graph.as_graph_def())
+            self.report("the model", hazards.of_random_ops(node.op for node in nodes))
         self._collect(function)
 
     def save(self, callbacks: callback_state.Callbacks) -> None:
@@ -158,10 +159,10 @@ class Run:
         self._checkpointer.save(progress.step, metadata)
         self._values.value, self._has_saved = None, True
 
-    def report(self, what: str, hazards: Iterable[str]) -> None:
-        if self.exact and (causes := "".join(f"- {each}\n" for each in dict.fromkeys(hazards))):
+    def report(self, what: str, causes: Iterable[str]) -> None:
+        if self.exact and (lines := "".join(f"- {each}\n" for each in dict.fromkeys(causes))):
             raise ValueError(
-                f"tdb.fit cannot resume {what} exactly:\n{causes}"
+                f"tdb.fit cannot resume {what} exactly:\n{lines}"
                 "Or pass exact=False to accept an inexact resume."
             )
 
