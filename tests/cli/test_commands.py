@@ -74,6 +74,8 @@ def test_ls_gives_each_state_and_leaves_out_what_is_not_ours(tmp_path, command):
     newer.write_text(json.dumps(json.loads(newer.read_text()) | {"version": 99}))
     killed_while_writing(tmp_path, "killed")
     live = writing(tmp_path, "live")
+    named = iter(Dataset.range(100_000).apply(tdb.legacy_snapshot(tmp_path, snapshot_name="x")))
+    next(named)
     (tmp_path / "notes.txt").write_text("mine")
     (tmp_path / "mine" / "custom").mkdir(parents=True)
     list(Dataset.range(2).snapshot(str(tmp_path)))
@@ -85,11 +87,12 @@ def test_ls_gives_each_state_and_leaves_out_what_is_not_ours(tmp_path, command):
         "newer": ("newer", None),
         "killed": ("unfinished", None),
         "live": ("writing", None),
+        "custom-x": ("writing", None),
     }
     header, row = command("ls", tmp_path / "done").splitlines()
     assert header.split() == ["KEY", "STATE", "ROWS", "SIZE", "AGE"]
     assert row.split()[:3] == ["done", "finished", "5"]
-    del live
+    del live, named
 
 
 def test_ls_and_the_kernels_agree_on_the_format(tmp_path):
@@ -201,6 +204,35 @@ def test_gc_by_age_spares_live_writers_and_files_that_are_not_ours(tmp_path, com
     assert not list((tmp_path / "shared").rglob("*.snapshot"))
     assert list(tmp_path.glob("live/run-*"))
     del live
+
+
+def test_gc_removes_metadata_that_was_never_published_unless_a_writer_lives(tmp_path, command):
+    stored(tmp_path)
+    killed_while_writing(tmp_path, "dead")
+    live = writing(tmp_path, "live")
+    draft, mine = f"snapshot.metadata-tmp-{'0a' * 8}", "snapshot.metadata-tmp-copy"
+    for name in (f"done/{draft}", f"dead/{draft}", f"live/{draft}", f"done/{mine}"):
+        (tmp_path / name).write_text("{")
+    before = tree(tmp_path)
+    command("gc", tmp_path, "--dry-run")
+    assert tree(tmp_path) == before
+    command("gc", tmp_path)
+    assert [name for name in tree(tmp_path) if "-tmp-" in name] == [f"done/{mine}", f"live/{draft}"]
+    assert not (tmp_path / "dead").exists()
+    del live
+
+
+def test_gc_by_age_leaves_nothing_of_parts_and_legacy_snapshots(tmp_path, command):
+    def write(part):
+        return tdb.materialize(Dataset.range(part, part + 1), tmp_path, None, "parts", part, 2)
+
+    assert write(0) is None
+    list(Dataset.range(3).apply(tdb.legacy_snapshot(tmp_path)))
+    assert command("gc", tmp_path, "--json")["removed"] == []
+    command("gc", tmp_path, "--older-than", "0s")
+    assert tree(tmp_path) == []
+    assert write(1) is None
+    assert plain(write(0)[:]) == [0, 1]
 
 
 def test_gc_leaves_a_snapshot_whose_metadata_it_cannot_read(tmp_path, command):

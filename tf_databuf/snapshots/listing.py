@@ -12,12 +12,13 @@ from typing import Any
 
 from tf_databuf import paths
 
-# The kernels define these, but loading them would import TensorFlow. A test keeps the two alike.
+# The kernels define these, but loading them would import TensorFlow. Tests keep the two alike.
 METADATA = "snapshot.metadata"
 _FORMAT = "tf_databuf.snapshot"
 _FORMAT_VERSION = 1
 _MAX_METADATA_BYTES = 1 << 30
-_RUN_PREFIXES = ("run-", "custom-tmp-")
+_NAMED_RUN = "custom"
+_RUN_PREFIXES = ("run-", f"{_NAMED_RUN}-tmp-")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,7 +67,7 @@ def _look_at(files: "_Files", folder: str) -> Entry | None:
         elif metadata["finished"]:
             rows, time = int(metadata["rows"]), int(metadata["created_micros"]) / 1e6
             state = "finished" if _is_complete(metadata, found) else "damaged"
-        elif any(files.is_locked(f"{folder}/{run}") for run in runs):
+        elif any(files.is_locked(f"{folder}/{run}") for run in (*runs, _NAMED_RUN)):
             state = "writing"
     except (ValueError, TypeError, LookupError, OverflowError, RecursionError):
         state = "damaged"
