@@ -48,7 +48,7 @@ flatten_up_to = tf.__internal__.nest.flatten_up_to
 list_to_tuple = tf.__internal__.nest.list_to_tuple
 
 
-class DatasetWithFunctions(UnaryDataset):
+class DatasetWithFunctions(dataset_ops.UnaryDataset):
     """A transformation whose op runs `functions`, which are results of `trace`."""
 
     functions: list[Any]
