@@ -3,9 +3,10 @@
 
 BASE_PYTHON = python3
 PYTHON = .venv/bin/python
-PARTS = snapshots snapshot_scale keys buffers sequences buckets loader fit
+MINUTES = 10
 WORKERS = 2
 
+benchmarks = snapshots snapshot_scale keys buffers sequences buckets loader fit
 extras = $(if $(filter file,$(origin PYTHON)),$(addprefix .venv/extra-,$(1)))
 scripts = $(shell $(PYTHON) -c "import sysconfig; print(sysconfig.get_path('scripts'))")
 cxx_files = $(shell find kernels tests -name '*.cc' -o -name '*.h')
@@ -13,7 +14,7 @@ cxx_files = $(shell find kernels tests -name '*.cc' -o -name '*.h')
 quiet = TF_CPP_MIN_LOG_LEVEL=3 TF_ENABLE_ONEDNN_OPTS=0
 
 .NOTPARALLEL:
-.PHONY: help demo test lint format bench fuzz kernels
+.PHONY: help demo test lint format bench soak fuzz kernels
 
 help:
 	@sed -n 's/^## //p' Makefile
@@ -42,7 +43,11 @@ format: $(call extras,dev)
 
 ## make bench [PARTS=buffers]   measure each part beside its peers
 bench: $(call extras,bench examples) kernels
-	for part in $(PARTS); do $(PYTHON) -m benchmarks.$$part || exit; done
+	for part in $(or $(PARTS),$(benchmarks)); do $(PYTHON) -m benchmarks.$$part || exit; done
+
+## make soak [MINUTES=10]       kill and restore each part (or PARTS), and watch for leaks
+soak: $(call extras,dev) kernels
+	$(quiet) $(PYTHON) -m tests.soak --minutes=$(MINUTES) $(ARGS) $(PARTS)
 
 ## make fuzz [ARGS=...]         fuzz the snapshot parsers (needs clang++ with libFuzzer)
 fuzz: $(call extras,dev)

@@ -45,6 +45,10 @@ class Child:
         assert error is None, error
         return value
 
+    def done(self):
+        """Whether `result` would not wait."""
+        return self._results.poll()
+
     def exit_code(self):
         """Waits for the process to end. A signal gives its negative number."""
         self._process.join(DEADLINE_SECONDS)

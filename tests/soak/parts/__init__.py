@@ -1,0 +1,10 @@
+"""The runs that are soaked, in a module for each part."""
+
+import importlib
+
+PARTS = ("snapshots", "buffers", "sequences", "buckets", "loader", "fit")
+RUNS = {
+    f"{part}.{run.__name__}": run
+    for part in PARTS
+    for run in importlib.import_module(f"{__name__}.{part}").RUNS
+}

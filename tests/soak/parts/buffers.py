@@ -1,0 +1,55 @@
+import itertools
+
+import numpy as np
+import tensorflow as tf
+
+import tf_databuf as tdb
+from tests.soak.run import Run
+
+SPEC = {"obs": tf.TensorSpec([64], tf.float32), "text": tf.TensorSpec([], tf.string)}
+CAPACITY = 256
+
+
+def rows(step, count=8):
+    obs = np.random.default_rng(step).random((count, 64), np.float32)
+    return {"obs": obs, "text": [f"{step} {row} " * 9 for row in range(count)]}
+
+
+class Uniform(Run):
+    def build(self):
+        self.buffer = tdb.DataBuffer(SPEC, CAPACITY, seed=1)
+        return {"buffer": self.buffer}
+
+    def outputs(self, start):
+        for step in itertools.count(start):
+            if step % 1000 == 999:
+                self.buffer.clear()
+            self.buffer.add_batch(rows(step, 1 + step % 31))
+            yield self.buffer.get_batch(16), self.buffer.current_size
+
+
+class Prioritized(Run):
+    def build(self):
+        self.buffer = tdb.PrioritizedBuffer(SPEC, CAPACITY, seed=1)
+        return {"buffer": self.buffer}
+
+    def outputs(self, start):
+        for step in itertools.count(start):
+            self.buffer.add_batch(rows(step))
+            batch, ids, weights = self.buffer.sample(16, beta=0.5)
+            self.buffer.update_priorities(ids, batch["obs"].numpy()[:, step % 64] + 0.01)
+            yield batch, ids, weights
+
+
+class Trajectory(Run):
+    def build(self):
+        self.buffer = tdb.TrajectoryBuffer(SPEC, num_envs=8, max_length=CAPACITY // 8, seed=1)
+        return {"buffer": self.buffer}
+
+    def outputs(self, start):
+        for step in itertools.count(start):
+            self.buffer.add_step(rows(step), is_last=step % np.arange(5, 13) == 4)
+            yield self.buffer.get_windows(4, min(step + 1, 5)), self.buffer.count_windows(3)
+
+
+RUNS = [Uniform, Prioritized, Trajectory]
