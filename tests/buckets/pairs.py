@@ -2,7 +2,12 @@
 
 import numpy as np
 
-from tf_databuf.buckets import ParallelDataSet, define_bucket_batch_sizes, define_parallel_buckets
+from tf_databuf.buckets import (
+    ParallelDataSet,
+    ParallelSampleIter,
+    define_bucket_batch_sizes,
+    define_parallel_buckets,
+)
 
 
 def buckets_for(counts):
@@ -25,6 +30,12 @@ def numbered_data(counts, first=1):
         sources.append(source)
         targets.append(rng.integers(0, 9, (count, rng.integers(2, target_len + 1))))
     return ParallelDataSet(sources, targets)
+
+
+def in_memory(data, batch_size=2, **options):
+    counts = data.get_bucket_counts()
+    sizes = sizes_for(counts, batch_size)
+    return ParallelSampleIter(data, buckets_for(counts), batch_size, sizes, **options)
 
 
 def numbers(batches):

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import tf_databuf as tdb
-from tests.buckets.pairs import buckets_for, numbered_data, sizes_for
+from tests.buckets.pairs import in_memory, numbered_data
 
 
 class Stop(Exception):
@@ -26,10 +26,7 @@ def train(folder, stop_after=-1):
     embed = keras.layers.Embedding(9, 9)
     model = keras.Model((source, target), embed(target) + embed(source)[:, :1])
     model.compile("sgd", keras.losses.SparseCategoricalCrossentropy(from_logits=True))
-    counts = [3, 4]
-    data = tdb.buckets.ParallelSampleIter(
-        numbered_data(counts), buckets_for(counts), 2, sizes_for(counts, 2)
-    )
+    data = in_memory(numbered_data([3, 4]))
     stop = [StopAfter(stop_after)]
     tdb.fit(model, data, checkpoint_dir=folder, epochs=3, save_every=1, callbacks=stop, verbose=0)
     assert model.optimizer.iterations == 12

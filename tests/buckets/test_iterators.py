@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tests.buckets.pairs import buckets_for, numbered_data, numbers, sizes_for
+from tests.buckets.pairs import buckets_for, in_memory, numbered_data, numbers, sizes_for
 from tests.processes import in_new_process
 from tests.resuming import assert_resumes_at_every_step, assert_saves_asynchronously, plain
 from tf_databuf.buckets import (
@@ -17,12 +17,6 @@ from tf_databuf.buckets import (
 )
 
 SHARD_COUNTS = [[3, 0, 4], [0, 0, 0], [1, 2, 0], [2, 2, 1]]
-
-
-def in_memory(data, batch_size=2, **options):
-    counts = data.get_bucket_counts()
-    sizes = sizes_for(counts, batch_size)
-    return ParallelSampleIter(data, buckets_for(counts), batch_size, sizes, **options)
 
 
 def sharded(paths, counts=SHARD_COUNTS[0], **options):
@@ -238,7 +232,7 @@ def test_state_of_other_data_or_batches_is_refused(tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format_version": 2}, "format version 2"),
+        ({"format_version": None}, "no valid format version"),
         ({"position": 99}, "out of range"),
         ({"epoch": "1"}, "'epoch' is missing or of the wrong type"),
         ({"kind": "vocabulary"}, "holds no bucket iterator state"),

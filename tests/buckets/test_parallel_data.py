@@ -3,8 +3,8 @@ import pytest
 import tensorflow as tf
 
 import tf_databuf as tdb
-from tests.buckets.pairs import numbered_data, sizes_for
-from tf_databuf.buckets import ParallelDataSet, files
+from tests.buckets.pairs import in_memory, numbered_data, sizes_for
+from tf_databuf.buckets import ParallelDataSet
 
 
 def assert_same_arrays(actual, expected):
@@ -35,7 +35,7 @@ def test_a_shard_keeps_dtypes_shapes_and_values(tmp_path, with_label):
         assert_same_arrays(loaded.label, source)
     else:
         assert loaded.label is None
-    assert loaded.header() == data.header()
+    assert in_memory(loaded).serialize() == in_memory(data).serialize()
 
 
 def test_a_shard_is_a_snapshot(tmp_path):
@@ -56,15 +56,10 @@ def test_saving_replaces_a_shard_and_nothing_else(tmp_path):
     assert (tmp_path / "notes").read_text() == "mine"
 
 
-def test_other_snapshots_and_newer_shards_are_refused(tmp_path, monkeypatch):
+def test_other_snapshots_are_refused(tmp_path):
     other = tdb.materialize(tf.data.Dataset.range(3), tmp_path / "other")
     with pytest.raises(ValueError, match=r"not one that ParallelDataSet\.save wrote"):
         ParallelDataSet.load(other.path)
-    with monkeypatch.context() as patch:
-        patch.setattr(files, "FORMAT_VERSION", 2)
-        numbered_data([3]).save(tmp_path / "newer")
-    with pytest.raises(ValueError, match="format version 2"):
-        ParallelDataSet.load(tmp_path / "newer")
 
 
 def test_fill_up_completes_batches_with_seeded_copies_of_a_buckets_own_rows():

@@ -4,7 +4,15 @@ import tracemalloc
 
 import pytest
 
-from tf_databuf.buckets import ParallelDataSet, PreparedData, Vocabulary, prepare, sharding
+from tests.resuming import plain
+from tf_databuf.buckets import (
+    ParallelDataSet,
+    PreparedData,
+    Vocabulary,
+    prepare,
+    prepared,
+    sharding,
+)
 
 
 @pytest.fixture
@@ -31,8 +39,8 @@ def sentences(data):
     ]
 
 
-def digests(data):
-    return [ParallelDataSet.load(path).header().digest for path in data.shard_paths]
+def contents(data):
+    return [plain(ParallelDataSet.load(path).sides) for path in data.shard_paths]
 
 
 def numbered_text(count):
@@ -59,7 +67,7 @@ def test_every_pair_comes_back_once_from_even_shuffled_shards(run, monkeypatch):
 
 def test_the_seed_decides_the_shuffle(run):
     first, same, other = (
-        digests(run(*numbered_text(30), f"out{i}", seed=seed)) for i, seed in enumerate([1, 1, 2])
+        contents(run(*numbered_text(30), f"out{i}", seed=seed)) for i, seed in enumerate([1, 1, 2])
     )
     assert first == same != other
 
@@ -100,7 +108,7 @@ def test_untidy_files_give_the_same_shards_as_clean_ones(run):
         gzip.compress("\ufeff one\u2028two \r\nthree\ffour\r\nfive".encode()),
         "eins\rzwei\ndrei   vier\nfünf\n".encode("utf-16"),
     )
-    assert digests(untidy) == digests(clean)
+    assert contents(untidy) == contents(clean)
     assert sentences(untidy) == sentences(clean)
 
 
@@ -132,7 +140,7 @@ def test_an_interrupted_overwrite_leaves_the_earlier_output(run, tmp_path, monke
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(PreparedData, "write_report", interrupt)
+    monkeypatch.setattr(prepared, "write_report", interrupt)
     with pytest.raises(KeyboardInterrupt):
         run("b", "y", overwrite=True)
     assert sorted(os.listdir(tmp_path)) == ["out", "source.txt", "target.txt"]

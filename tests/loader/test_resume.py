@@ -8,6 +8,7 @@ import tf_databuf as tdb
 from tests.loader.datasets import Calls, augmented, record, recorded
 from tests.processes import in_new_process
 from tests.resuming import assert_resumes_at_every_step, assert_saves_asynchronously, plain
+from tf_databuf.loader import position
 
 
 def endless(loader):
@@ -145,11 +146,23 @@ def test_a_generator_may_be_set_after_the_restore_but_must_fit(tmp_path):
         restore(tdb.DataLoader(range(6), 2), path)
 
 
+def test_a_checkpoint_of_a_newer_release_is_refused_and_changes_nothing(tmp_path, monkeypatch):
+    loader = tdb.DataLoader(range(3))
+    with monkeypatch.context() as patch:
+        patch.setattr(position, "_FORMAT_VERSION", 2)
+        path = save(loader, tmp_path)
+    batches = iter(loader)
+    next(batches)
+    with pytest.raises(ValueError, match=r"version 2, so a newer tf_databuf wrote it.*Upgrade"):
+        restore(loader, path)
+    assert plain(list(batches)) == [[1], [2]]
+
+
 def test_foreign_state_is_refused():
     loader = tdb.DataLoader(range(5))
     state = json.loads(loader.serialize())
-    with pytest.raises(ValueError, match="format version 2"):
-        loader.deserialize(json.dumps({**state, "version": 2}))
+    with pytest.raises(ValueError, match="no valid format version"):
+        loader.deserialize(json.dumps({**state, "format_version": None}))
     for text in ("", "[]", json.dumps({**state, "offset": -1})):
         with pytest.raises(ValueError, match="doesn't hold a loader's position"):
             loader.deserialize(text)

@@ -36,7 +36,8 @@ class Batch(NamedTuple):
 def make_batch(
     source: np.ndarray,
     target: np.ndarray,
-    label: np.ndarray | None,
+    label: np.ndarray | None = None,
+    *,
     weights: np.ndarray,
     bucket: tuple[int, int],
 ) -> Batch:

@@ -1,10 +1,22 @@
 """Which rows form each batch of an epoch over bucket shards: a pure function of seed and epoch."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from tf_databuf.buckets import order
+from tf_databuf import order
+
+
+class BatchRows(NamedTuple):
+    bucket: int
+    rows: np.ndarray
+    originals: int  # How many of the rows, from the first on, are not copies.
+
+
+def shuffled_rows(count: int, batch_size: int, seed: int, stream: int) -> np.ndarray:
+    """A shuffle of range(count), continued from its start up to a multiple of `batch_size`."""
+    return np.resize(order.permutation(count, seed, stream), count + -count % batch_size)
 
 
 class EpochOrder:
@@ -29,15 +41,15 @@ class EpochOrder:
 
     def batches_of(
         self, shard: int, counts: Sequence[int], batch_sizes: Sequence[int]
-    ) -> list[tuple[int, np.ndarray, int]]:
-        """For each batch in turn: its bucket, its rows, and how many of them are not copies."""
+    ) -> list[BatchRows]:
+        """The batches of one shard in turn."""
         seed = order.derive_seed(self._seed, stream=1 + shard)
         batches = []
         for bucket in np.flatnonzero(self._batches[shard]).tolist():
             count, size = counts[bucket], batch_sizes[bucket]
-            rows = order.filled_up(order.permutation(count, seed, stream=1 + bucket), size)
+            rows = shuffled_rows(count, size, seed, stream=1 + bucket)
             batches += [
-                (bucket, rows[first : first + size], min(size, count - first))
+                BatchRows(bucket, rows[first : first + size], min(size, count - first))
                 for first in range(0, count, size)
             ]
         return [batches[i] for i in order.permutation(len(batches), seed, stream=0)]

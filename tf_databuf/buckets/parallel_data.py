@@ -1,15 +1,16 @@
 """Sentence pairs in buckets."""
 
-import hashlib
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from tf_databuf.buckets import order, shard_format
+from tf_databuf.buckets import shard_format
 from tf_databuf.buckets.definitions import BucketBatchSize, rows_per_batch
-from tf_databuf.buckets.files import PathLike
+from tf_databuf.buckets.epoch_order import shuffled_rows
+from tf_databuf.checks import integer
+from tf_databuf.paths import PathLike
 
 
 class ParallelDataSet:
@@ -41,7 +42,7 @@ class ParallelDataSet:
         self.target = _arrays("target", target)
         self.label = None if label is None else _arrays("label", label)
         counts = self.get_bucket_counts()
-        for name, arrays in self._sides().items():
+        for name, arrays in self.sides.items():
             if (rows := [len(array) for array in arrays]) != counts:
                 raise ValueError(
                     f"ParallelDataSet: the buckets of source have {counts} rows, "
@@ -58,6 +59,12 @@ class ParallelDataSet:
         """The number of buckets."""
         return len(self.source)
 
+    @property
+    def sides(self) -> dict[str, list[np.ndarray]]:
+        """The arrays under "source", "target" and, if there are labels, "label"."""
+        sides = {"source": self.source, "target": self.target}
+        return sides if self.label is None else {**sides, "label": self.label}
+
     def get_bucket_counts(self) -> list[int]:
         """The number of rows in each bucket."""
         return [len(array) for array in self.source]
@@ -73,44 +80,28 @@ class ParallelDataSet:
         The copies stay marked, also in a saved shard, and iterators give them the weight 0.
         """
         check_fill_up(fill_up)
-        seed = order.valid_seed(seed)
+        seed = integer("seed", seed)
         rows, num_copies = [], []
         for bucket, batch_size in enumerate(rows_per_batch(bucket_batch_sizes, len(self))):
             count = len(self.source[bucket]) - self.num_copies[bucket]
-            copies = order.filled_up(order.permutation(count, seed, bucket), batch_size)[count:]
+            copies = shuffled_rows(count, batch_size, seed, stream=bucket)[count:]
             rows.append(np.concatenate([np.arange(count), copies]))
             num_copies.append(len(copies))
         sides = {
             name: [array[chosen] for array, chosen in zip(arrays, rows, strict=True)]
-            for name, arrays in self._sides().items()
+            for name, arrays in self.sides.items()
         }
         return ParallelDataSet(**sides, num_copies=num_copies)
 
     def save(self, path: PathLike) -> None:
         """Writes a shard: a snapshot in the folder `path`. It replaces an earlier shard there."""
-        shard_format.write(path, self._sides(), self.header())
+        shard_format.write(path, self.sides, self.num_copies)
 
     @classmethod
     def load(cls, path: PathLike) -> "ParallelDataSet":
+        """Reads a shard that `save` or `prepare` wrote."""
         sides, header = shard_format.read(path)
         return cls(**sides, num_copies=header.num_copies)
-
-    def header(self) -> shard_format.Header:
-        """What an iterator has to know of this data before it reads any."""
-        digest = hashlib.sha256(repr(self.num_copies).encode())
-        for name, arrays in self._sides().items():
-            for array in arrays:
-                digest.update(f"{name} {array.dtype.name} {array.shape}".encode())
-                digest.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
-        specs = {
-            name: [tf.TensorSpec(array.shape, array.dtype) for array in arrays]
-            for name, arrays in self._sides().items()
-        }
-        return shard_format.Header(specs, self.num_copies, digest.hexdigest())
-
-    def _sides(self) -> dict[str, list[np.ndarray]]:
-        sides = {"source": self.source, "target": self.target, "label": self.label}
-        return {name: arrays for name, arrays in sides.items() if arrays is not None}
 
 
 def check_fill_up(fill_up: str) -> None:

@@ -6,10 +6,11 @@ import re
 from pathlib import Path
 from typing import Any
 
-from tf_databuf.buckets import files
+from tf_databuf.buckets import files, records
 from tf_databuf.buckets.definitions import Bucket, define_bucket_batch_sizes
 from tf_databuf.buckets.iterators import ShardedParallelSampleIter
 from tf_databuf.buckets.vocabulary import Vocabulary
+from tf_databuf.paths import PathLike
 
 REPORT_FILE = "prepared.json"
 SOURCE_VOCABULARY_FILE = "vocabulary.source.json"
@@ -55,10 +56,17 @@ class PreparedData:
     bucket_reports: list[BucketReport]
 
     @classmethod
-    def open(cls, path: files.PathLike) -> "PreparedData":
-        report = Path(path, REPORT_FILE)
+    def open(cls, path: PathLike) -> "PreparedData":
+        """Reads the report of a folder that `prepare` wrote."""
+        folder = files.local(path)
+        report = folder / REPORT_FILE
+        if not report.is_file():
+            raise FileNotFoundError(
+                f"{folder} holds no prepared data: it has no {REPORT_FILE}. Name the folder that "
+                "`prepare` wrote."
+            )
         types = {**dict.fromkeys(_COUNTS, int), "buckets": list}
-        fields = files.from_json(_KIND, report.read_bytes(), report, types)
+        fields = records.loads(_KIND, report.read_bytes(), report, types)
         try:
             reports = [
                 BucketReport(tuple(b["bucket"]), b["pairs"], b["source_tokens"], b["target_tokens"])
@@ -66,7 +74,7 @@ class PreparedData:
             ]
         except (KeyError, TypeError):
             raise ValueError(f"{report} is damaged: a bucket's record is incomplete.") from None
-        return cls(Path(path), bucket_reports=reports, **fields)
+        return cls(folder, bucket_reports=reports, **fields)
 
     @property
     def kept(self) -> int:
@@ -116,9 +124,6 @@ class PreparedData:
             ],
         }
 
-    def write_report(self) -> None:
-        files.write_text(self.path / REPORT_FILE, files.to_json(_KIND, self.as_dict()))
-
     def __str__(self) -> str:
         lines = [f"{'bucket':>12} {'pairs':>12} {'padding':>8}"]
         lines += [
@@ -130,3 +135,7 @@ class PreparedData:
             f"{self.dropped_too_long:,} too long. Shards: {self.num_shards:,}."
         )
         return "\n".join(lines)
+
+
+def write_report(data: PreparedData) -> None:
+    files.write_text(data.path / REPORT_FILE, records.dumps(_KIND, data.as_dict()))

@@ -9,18 +9,20 @@ from pathlib import Path
 import numpy as np
 from tqdm import tqdm
 
-from tf_databuf.buckets import files, order, prepared, sharding, text
+from tf_databuf import order
+from tf_databuf.buckets import files, prepared, sharding, text
 from tf_databuf.buckets.definitions import MAX_SEQ_LEN, define_parallel_buckets
 from tf_databuf.buckets.parallel_data import ParallelDataSet
 from tf_databuf.buckets.prepared import BucketReport, PreparedData
 from tf_databuf.buckets.vocabulary import Vocabulary, WordCounter
 from tf_databuf.checks import integer
+from tf_databuf.paths import PathLike
 
 
 def prepare(
-    source: files.PathLike,
-    target: files.PathLike,
-    output: files.PathLike,
+    source: PathLike,
+    target: PathLike,
+    output: PathLike,
     *,
     max_seq_len_source: int = 100,
     max_seq_len_target: int = 100,
@@ -28,7 +30,7 @@ def prepare(
     bucket_scaling: bool = True,
     num_words: int = 50_000,
     min_count: int = 1,
-    vocabularies_from: files.PathLike | None = None,
+    vocabularies_from: PathLike | None = None,
     pairs_per_shard: int = 1_000_000,
     seed: int = 0,
     encoding: str | None = None,
@@ -74,7 +76,8 @@ def prepare(
     integer("bucket_width", bucket_width, 1)
     integer("min_count", min_count, 1)
     integer("pairs_per_shard", pairs_per_shard, 1)
-    seed = order.valid_seed(seed)
+    seed = integer("seed", seed)
+    output = files.local(output)
     _check_output(output, overwrite)
     vocabularies = None
     if vocabularies_from is not None:
@@ -108,9 +111,9 @@ def prepare(
         )
         with tqdm(desc="Writing", total=corpus.kept, unit=" pairs", disable=hidden) as bar:
             _write_shards(pairs, corpus.kept, vocabularies, seed, result, bar)
-        result.write_report()
+        prepared.write_report(result)
         _check_output(output, overwrite)  # Much time may have passed.
-    return dataclasses.replace(result, path=Path(output))
+    return dataclasses.replace(result, path=output)
 
 
 class _Corpus:
@@ -145,10 +148,10 @@ class _Corpus:
         return self._source_words.vocabulary(min_count), self._target_words.vocabulary(min_count)
 
 
-def _check_output(output: files.PathLike, overwrite: bool) -> None:
+def _check_output(output: Path, overwrite: bool) -> None:
     if files.is_vacant(output):
         return
-    if not Path(output, prepared.REPORT_FILE).is_file():
+    if not (output / prepared.REPORT_FILE).is_file():
         raise FileExistsError(f"{output} exists and holds no prepared data. Name a new folder.")
     if not overwrite:
         raise FileExistsError(f"{output} holds prepared data already. Ask to overwrite it.")

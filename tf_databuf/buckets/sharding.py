@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tf_databuf.buckets import order
+from tf_databuf import order
 from tf_databuf.buckets.definitions import Bucket
 from tf_databuf.buckets.parallel_data import ParallelDataSet
 from tf_databuf.buckets.vocabulary import Vocabulary

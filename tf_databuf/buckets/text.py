@@ -5,11 +5,12 @@ import contextlib
 import gzip
 import io
 import itertools
-import os
 import unicodedata
 import zlib
 from collections.abc import Callable, Generator, Iterator
 from typing import Any
+
+from tf_databuf.paths import PathLike
 
 MAX_LINE_CHARACTERS = 2**24
 
@@ -43,7 +44,7 @@ def split_words(line: str) -> list[str]:
 
 
 def read_sentences(
-    path: str | os.PathLike[str],
+    path: PathLike,
     encoding: str | None = None,
     on_bytes: Callable[[int], object] = lambda _: None,
 ) -> Generator[list[str], None, None]:
@@ -72,8 +73,8 @@ def read_sentences(
 
 
 def read_pairs(
-    source: str | os.PathLike[str],
-    target: str | os.PathLike[str],
+    source: PathLike,
+    target: PathLike,
     encoding: str | None = None,
     on_bytes: Callable[[int], object] = lambda _: None,
 ) -> Iterator[tuple[list[str], list[str]]]:

@@ -3,10 +3,10 @@
 import collections
 import heapq
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 
-from tf_databuf.buckets import files
+from tf_databuf.buckets import files, records
 from tf_databuf.buckets.text import split_words
+from tf_databuf.paths import PathLike
 
 _KIND = "vocabulary"
 _RESERVED = ("<pad>", "<unk>", "<s>", "</s>")
@@ -56,12 +56,12 @@ class Vocabulary:
                 words.append(self._spellings[i])
         return " ".join(words)
 
-    def save(self, path: files.PathLike) -> None:
-        files.write_text(path, files.to_json(_KIND, {"reserved": _RESERVED, "words": self.words}))
+    def save(self, path: PathLike) -> None:
+        files.write_text(path, records.dumps(_KIND, {"reserved": _RESERVED, "words": self.words}))
 
     @classmethod
-    def load(cls, path: files.PathLike) -> "Vocabulary":
-        return cls(files.from_json(_KIND, Path(path).read_bytes(), path, {"words": list})["words"])
+    def load(cls, path: PathLike) -> "Vocabulary":
+        return cls(**records.loads(_KIND, files.local(path).read_bytes(), path, {"words": list}))
 
 
 class WordCounter:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tf_databuf._native import load_ops
+from tf_databuf import order
 from tf_databuf.loader.sources import (
     DatasetRequest,
     DatasetSource,
@@ -76,10 +76,8 @@ class DatasetPlan:
     def _indices(self, epoch: int, positions: Iterator[int]) -> Iterator[int]:
         if not self._shuffle:
             return positions
-        indices = load_ops().databuf_permute(
-            np.fromiter(positions, np.int64), self.size, self.source.seed, epoch
-        )
-        return iter(indices.numpy().tolist())
+        wanted = np.fromiter(positions, np.int64)
+        return iter(order.permute(wanted, self.size, self.source.seed, epoch).tolist())
 
 
 class GeneratorPlan:

@@ -3,6 +3,8 @@
 import json
 from typing import Any, NamedTuple
 
+from tf_databuf.checks import format_version
+
 _FORMAT_VERSION = 1
 
 
@@ -22,7 +24,7 @@ class Position(NamedTuple):
         return Position(self.epoch + 1)
 
     def serialize(self, settings: dict[str, Any]) -> str:
-        state = {"version": _FORMAT_VERSION, "epoch": self.epoch, "offset": self.offset}
+        state = {"format_version": _FORMAT_VERSION, "epoch": self.epoch, "offset": self.offset}
         return json.dumps({**state, "settings": {**(self.saved_settings or {}), **settings}})
 
     @classmethod
@@ -31,12 +33,10 @@ class Position(NamedTuple):
             state = json.loads(text)
         except ValueError:
             state = None
+        if isinstance(state, dict):
+            version = state.get("format_version")
+            format_version("DataLoader: the checkpoint", version, _FORMAT_VERSION)
         match state:
-            case {"version": int(version)} if version != _FORMAT_VERSION:
-                raise ValueError(
-                    f"DataLoader: the checkpoint has format version {version}, but this release "
-                    f"reads version {_FORMAT_VERSION}. Upgrade tf_databuf."
-                )
             case {"epoch": int(epoch), "offset": int(offset), "settings": dict(settings)}:
                 if min(epoch, offset) >= 0:
                     return cls(epoch, offset, settings)
