@@ -14,6 +14,7 @@
 
 #include "absl/strings/numbers.h"
 #include "kernels/barrier/barrier_resource.h"
+#include "kernels/core/format_version.h"
 #include "kernels/core/status.h"
 #include "tensorflow/core/framework/common_shape_fns.h"
 #include "tensorflow/core/framework/op.h"
@@ -22,7 +23,7 @@
 namespace tf_databuf {
 namespace {
 
-constexpr absl::string_view kFormatVersion = "1";
+constexpr int64_t kFormatVersion = 1;
 constexpr int64_t kFirstIndex = Barrier<tf::Tensor>::kFirstIndex;
 
 struct Contents {
@@ -43,7 +44,7 @@ absl::Status Append(const tf::Tensor& tensor, std::vector<std::string>& fields) 
 
 absl::StatusOr<std::vector<std::string>> Encode(const TupleLayout& layout,
                                                 const Contents& contents) {
-  std::vector<std::string> fields = {std::string(kFormatVersion), layout.Signature(),
+  std::vector<std::string> fields = {absl::StrCat(kFormatVersion), layout.Signature(),
                                      absl::StrCat(contents.next_index),
                                      absl::StrCat(static_cast<int>(contents.phase))};
   for (const Tuple& tuple : contents.tuples) {
@@ -73,8 +74,9 @@ class Decoder {
         end_(next_ + fields.NumElements()) {}
 
   absl::StatusOr<Contents> Decode() {
-    TDB_RETURN_IF_ERROR(Expect("format version", std::string(kFormatVersion)));
-    TDB_RETURN_IF_ERROR(Expect("components", layout_.Signature()));
+    TDB_ASSIGN_OR_RETURN(const int64_t version, Number(0, int64_t{1} << 62));
+    TDB_RETURN_IF_ERROR(CheckFormatVersion("The barrier's checkpoint", version, kFormatVersion));
+    TDB_RETURN_IF_ERROR(CheckSignature());
     TDB_ASSIGN_OR_RETURN(contents_.next_index, Number(kFirstIndex, int64_t{1} << 62));
     TDB_ASSIGN_OR_RETURN(const int phase, Number(0, static_cast<int>(Phase::kCancelled) + 1));
     contents_.phase = static_cast<Phase>(phase);
@@ -92,11 +94,12 @@ class Decoder {
     return std::string(*next_++);
   }
 
-  absl::Status Expect(absl::string_view what, const std::string& ours) {
+  absl::Status CheckSignature() {
+    const std::string ours = layout_.Signature();
     TDB_ASSIGN_OR_RETURN(const std::string saved, Text());
     if (saved == ours) return absl::OkStatus();
     return absl::InvalidArgumentError(absl::StrCat(
-        "The checkpoint and the barrier differ in their ", what, ". Saved: ", Quoted(saved),
+        "The checkpoint and the barrier differ in their components. Saved: ", Quoted(saved),
         ". Expected: ", Quoted(ours), ". Restore it into a barrier like the one that saved it."));
   }
 

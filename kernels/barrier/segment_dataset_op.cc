@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "kernels/barrier/lanes.h"
+#include "kernels/core/format_version.h"
 #include "kernels/core/mutex.h"
 #include "kernels/core/status.h"
 #include "tensorflow/core/framework/common_shape_fns.h"
@@ -125,6 +126,7 @@ class SegmentDataset : public data::DatasetBase {
     absl::Status SaveInternal(data::SerializationContext* ctx,
                               data::IteratorStateWriter* writer) override {
       MutexLock lock(mutex_);
+      TDB_RETURN_IF_ERROR(writer->WriteScalar(prefix(), "format_version", kFormatVersion));
       for (const auto& [name, value] : Settings()) {
         TDB_RETURN_IF_ERROR(writer->WriteScalar(prefix(), name, value));
       }
@@ -146,6 +148,8 @@ class SegmentDataset : public data::DatasetBase {
                                  data::IteratorStateReader* reader) override {
       MutexLock lock(mutex_);
       int64_t saved;
+      TDB_RETURN_IF_ERROR(reader->ReadScalar(prefix(), "format_version", &saved));
+      TDB_RETURN_IF_ERROR(CheckFormatVersion("segment: the checkpoint", saved, kFormatVersion));
       for (const auto& [name, value] : Settings()) {
         TDB_RETURN_IF_ERROR(reader->ReadScalar(prefix(), name, &saved));
         if (saved != value) {
@@ -172,9 +176,7 @@ class SegmentDataset : public data::DatasetBase {
 
    private:
     std::vector<std::pair<std::string, int64_t>> Settings() const {
-      return {{"format_version", kFormatVersion},
-              {"num_unroll", dataset()->num_unroll_},
-              {"batch_size", dataset()->batch_size_}};
+      return {{"num_unroll", dataset()->num_unroll_}, {"batch_size", dataset()->batch_size_}};
     }
 
     Mutex mutex_;

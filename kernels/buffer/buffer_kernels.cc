@@ -6,6 +6,7 @@
 #include "kernels/buffer/buffer_resource.h"
 #include "kernels/core/buffer/prioritized_buffer.h"
 #include "kernels/core/buffer/trajectory_buffer.h"
+#include "kernels/core/format_version.h"
 #include "kernels/core/mutex.h"
 #include "kernels/core/status.h"
 #include "tensorflow/core/framework/op_kernel.h"
@@ -176,9 +177,8 @@ absl::Status Import(Context* ctx, const BufferResource& resource) {
   const tf::Tensor &records = ctx->input(1), &strings = ctx->input(2), &spec = ctx->input(3);
   const auto header = SpanOf<const int64_t>(ctx->input(4));
   const auto marks = SpanOf<const double>(ctx->input(5));
-  if (!header.empty() && header[kVersion] != kFormatVersion) {
-    return Invalid("the checkpoint has format version ", header[kVersion], ", but this tf_databuf ",
-                   "reads version ", kFormatVersion, ". Upgrade tf_databuf.");
+  if (!header.empty()) {
+    TDB_RETURN_IF_ERROR(CheckFormatVersion("the checkpoint", header[kVersion], kFormatVersion));
   }
   TDB_RETURN_IF_ERROR(CheckShape(ctx->input(4), "header", {kHeaderSize}));
   TDB_RETURN_IF_ERROR(CheckShape(spec, "spec", {}));

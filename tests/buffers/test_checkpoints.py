@@ -9,7 +9,7 @@ import tensorflow as tf
 import tf_databuf as tdb
 from tests.buffers.rows import SPEC, ids_of, rows
 from tests.processes import in_new_process
-from tests.resuming import assert_resumes_at_every_step, plain
+from tests.resuming import assert_resumes_at_every_step, assert_saves_asynchronously, plain
 
 
 def save(buffer, folder):
@@ -153,16 +153,11 @@ def test_a_save_during_adds_holds_one_moment(tmp_path):
     assert len(oldest) > 1, "no add came between the saves"
 
 
-def test_an_asynchronous_save_holds_the_rows_of_its_call(tmp_path):
-    buffer = tdb.DataBuffer(SPEC, 8)
-    checkpoint, paths = tf.train.Checkpoint(data_buffer=buffer), []
-    for i in range(3):
-        options = tf.train.CheckpointOptions(enable_async=True)
-        paths.append(checkpoint.save(str(tmp_path / "ckpt"), options))
-        buffer.add_batch(rows([i]))
-    checkpoint.sync()
-    held = [ids_of(restore(tdb.DataBuffer(SPEC, 8), path).get_all()) for path in paths]
-    assert held == [[], [0], [0, 1]]
+def test_an_asynchronous_save_holds_the_rows_of_its_call(tmp_path, monkeypatch):
+    def advance(buffer):
+        return plain(next(uniform_run(buffer)))
+
+    assert_saves_asynchronously(lambda: tdb.DataBuffer(SPEC, 8), tmp_path, monkeypatch, advance)
 
 
 def test_a_checkpointer_falls_back_to_the_last_sound_buffer(tmp_path):

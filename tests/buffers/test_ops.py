@@ -76,7 +76,9 @@ def test_a_sample_too_large_for_any_memory_is_an_error():
 @pytest.mark.parametrize(
     ("part", "value", "message"),
     [
-        ("header", [2, 2, 0, 0, 0], "format version 2"),
+        ("header", [2, 2, 0, 0, 0], "version 2, so a newer tf_databuf wrote it"),
+        ("header", [2], "a newer tf_databuf"),
+        ("header", [0, 2, 0, 0, 0], "no valid format version"),
         ("header", np.zeros(0, np.int64), '"header" has shape'),
         ("header", [1, 1, 0, 0, 0], "does not fit"),
         ("header", [1, 2**63 - 1, 0, 0, 0], "does not fit"),

@@ -10,7 +10,7 @@ import tensorflow as tf
 
 import tf_databuf as tdb
 from tests.processes import in_new_process
-from tests.resuming import assert_resumes_at_every_step, plain
+from tests.resuming import assert_resumes_at_every_step, assert_saves_asynchronously, plain
 
 v1 = tf.compat.v1
 FIRST = -(2**63)
@@ -227,6 +227,17 @@ def test_resumes_at_every_step(tmp_path):
 
     taken = assert_resumes_at_every_step(lambda: fill(make()), tmp_path, outputs=drain)
     assert [keys for (_, keys, _), _ in taken] == [[b"c"], [b"a"], [b"b"], [b"d"]]
+
+
+def test_an_asynchronous_save_holds_the_moment_of_its_call(tmp_path, monkeypatch):
+    names = iter("abcd")
+
+    def filled():
+        barrier = tdb.Barrier(tf.int32, (), shared_name=f"asynchronous-{next(names)}")
+        barrier.insert_many(0, list("wxyz"), [1, 2, 3, 4])
+        return barrier
+
+    assert_saves_asynchronously(filled, tmp_path, monkeypatch, lambda b: plain(b.take_many(1)))
 
 
 def test_values_of_unknown_rank_are_restored(tmp_path):

@@ -3,7 +3,7 @@ import pytest
 import tensorflow as tf
 
 import tf_databuf as tdb
-from tests.resuming import assert_resumes_at_every_step, plain
+from tests.resuming import assert_resumes_at_every_step, assert_saves_asynchronously, plain
 from tests.sequences.sequences import (
     LENGTHS,
     assert_equal_to_whole_passes,
@@ -97,6 +97,10 @@ def test_resumes_at_every_step(tmp_path):
     assert_resumes_at_every_step(shuffled, tmp_path, outputs=lambda batches: map(step, batches))
 
 
+def test_an_asynchronous_save_holds_the_moment_of_its_call(tmp_path, monkeypatch):
+    assert_saves_asynchronously(make, tmp_path, monkeypatch, lambda it: plain(step(next(it))))
+
+
 def test_a_checkpoint_within_a_step_repeats_that_step(tmp_path):
     expected = [plain(step(batch)) for batch in make()]
     batches = make()
@@ -108,6 +112,17 @@ def test_a_checkpoint_within_a_step_repeats_that_step(tmp_path):
     assert [plain(step(batch)) for batch in restored] == expected[1:]
     with pytest.raises(tf.errors.InvalidArgumentError, match=r"num_unroll 3.*num_unroll 4"):
         tf.train.Checkpoint(batches=make(num_unroll=4)).read(path)
+
+
+def test_a_newer_format_is_refused_and_changes_nothing(tmp_path, monkeypatch):
+    saved, batches = make(), make()
+    step(next(saved))
+    with monkeypatch.context() as patch:
+        patch.setattr("tf_databuf.sequences.batch_iterator._FORMAT_VERSION", 2)
+        path = tf.train.Checkpoint(batches=saved).write(str(tmp_path / "c"))
+    with pytest.raises(ValueError, match="version 2, so a newer tf_databuf wrote it"):
+        tf.train.Checkpoint(batches=batches).read(path)
+    assert [plain(step(batch)) for batch in batches] == [plain(step(batch)) for batch in make()]
 
 
 @pytest.mark.parametrize("num_unroll", [3, 100], ids=["first_segments", "last_segments"])
@@ -140,7 +155,7 @@ def test_components_of_different_lengths_are_an_error():
         ({"x": tf.range(2)}, {"context": ["y"]}, ValueError, "no component 'y'"),
         ({"x": tf.range(2)}, {"context": ["x"]}, ValueError, "no component is left"),
         ({"x": tf.range(2)}, {"key": "x"}, TypeError, "must be a scalar string"),
-        ({"x": tf.range(2)}, {"batch_size": 0}, ValueError, "batch_size must be between"),
+        ({"x": tf.range(2)}, {"batch_size": 0}, ValueError, "batch_size must be at least 1"),
     ],
 )
 def test_bad_arguments_are_refused(element, options, error, text):

@@ -109,6 +109,13 @@ def test_a_loaded_model_goes_on_in_the_middle_of_its_sequences(tmp_path):
     np.testing.assert_array_equal(in_new_process(go_on), [model(second, training=True)] * 2)
 
 
+def test_a_config_of_a_newer_format_is_refused():
+    config = tdb.CarryState(layers.GRU(2)).get_config()
+    assert config["format_version"] == 1
+    with pytest.raises(ValueError, match="version 2, so a newer tf_databuf wrote it"):
+        tdb.CarryState.from_config({**config, "format_version": 2})
+
+
 def test_tdb_fit_resumes_in_the_middle_of_sequences(tmp_path):
     class Crash(keras.callbacks.Callback):
         def on_epoch_begin(self, epoch, logs=None):
@@ -173,3 +180,18 @@ def test_layers_that_cannot_carry_state_are_refused():
     for option in ("stateful", "go_backwards"):
         with pytest.raises(ValueError, match=f"{option}=False"):
             tdb.CarryState(layers.GRU(2, **{option: True}))
+
+
+def test_without_the_starts_as_in_a_sequential_model_it_says_what_to_do():
+    def carry():
+        return tdb.CarryState(layers.GRU(2))
+
+    features, _, _ = next(iter(pairs()))
+    for attempt in [
+        lambda: carry()(features["inputs"]),
+        lambda: keras.Sequential([keras.Input([3, 2]), carry()]),
+        lambda: keras.Sequential([carry()])(features["inputs"]),
+        lambda: keras.Sequential([carry()])(features),
+    ]:
+        with pytest.raises(ValueError, match=r'needs the "start" feature.* functional'):
+            attempt()

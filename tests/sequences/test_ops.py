@@ -77,3 +77,13 @@ def test_damaged_contents_are_refused_and_change_nothing(make):
         with pytest.raises((tf.errors.DataLossError, tf.errors.InvalidArgumentError)):
             ops.databuf_barrier_import(handle, tf.constant(contents, tf.string))
     assert plain(ops.databuf_barrier_export(handle)) == good
+
+
+@pytest.mark.parametrize("make", [filled, saver])
+def test_contents_of_a_newer_format_are_refused_and_change_nothing(make):
+    handle = make()
+    good = plain(ops.databuf_barrier_export(handle))
+    assert good[0] == b"1"
+    with pytest.raises(tf.errors.UnimplementedError, match="a newer tf_databuf wrote it"):
+        ops.databuf_barrier_import(handle, ["2", "anything"])
+    assert plain(ops.databuf_barrier_export(handle)) == good

@@ -5,6 +5,7 @@ import tensorflow as tf
 import tf_databuf as tdb
 from tests.resuming import assert_resumes_at_every_step, plain
 from tests.sequences.sequences import dataset_of, random_sequences
+from tf_databuf._tf_private import iterator_state, set_iterator_state
 
 
 def model_batches(sequences, num_unroll, batch_size):
@@ -75,6 +76,17 @@ def test_a_checkpoint_of_other_sizes_is_refused(tmp_path, sizes, text):
     path = checkpoint(3, 2).write(str(tmp_path / "c"))
     with pytest.raises(tf.errors.InvalidArgumentError, match=f"the checkpoint has {text}"):
         checkpoint(*sizes).read(path)
+
+
+def test_a_checkpoint_of_a_newer_format_is_refused():
+    dataset = dataset_of(random_sequences()).apply(tdb.segment(3, 2))
+    saved, batches = iter(dataset), iter(dataset)
+    next(saved)
+    state = tf.io.serialize_tensor(iterator_state(saved)).numpy()
+    # Values are compressed, but their names are not.
+    newer = state.replace(b"format_version@@num_unroll", b"num_unroll@@format_version")
+    with pytest.raises(tf.errors.UnimplementedError, match="version 3, so a newer tf_databuf"):
+        set_iterator_state(batches, tf.io.parse_tensor(newer, tf.variant))
 
 
 def test_cardinality_is_known_for_empty_and_endless_inputs():

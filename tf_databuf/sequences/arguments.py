@@ -1,18 +1,11 @@
 """Checks of the arguments that several of this package's functions take."""
 
-import numbers
 from collections.abc import Mapping
 from typing import Any
 
 import tensorflow as tf
 
-
-def integer(name: str, value: Any, low: int = 1, high: int = 2**31 - 1) -> int:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
-        raise TypeError(f"{name} must be an integer, but is {value!r}.")
-    if not low <= int(value) <= high:
-        raise ValueError(f"{name} must be between {low} and {high}, but is {value}.")
-    return int(value)
+INT32_MAX = 2**31 - 1
 
 
 def scalar(name: str, value: Any) -> tf.Tensor:

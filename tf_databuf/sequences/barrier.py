@@ -9,6 +9,7 @@ from typing import Any
 import tensorflow as tf
 
 from tf_databuf._native import load_ops
+from tf_databuf.checks import integer
 from tf_databuf.sequences import arguments
 
 _SIGNAL_CHECK_MS = 100
@@ -86,7 +87,7 @@ class Barrier(tf.saved_model.experimental.TrackableResource):
         Setting a component twice is an InvalidArgumentError, and a new key after `close` a
         CancelledError. A key whose tuple is complete starts another tuple.
         """
-        index = arguments.integer("component_index", component_index, 0, len(self._specs) - 1)
+        index = integer("component_index", component_index, 0, len(self._specs) - 1)
         return load_ops().databuf_barrier_insert_many(
             self.barrier_ref,
             tf.convert_to_tensor(keys, tf.string),
@@ -119,7 +120,7 @@ class Barrier(tf.saved_model.experimental.TrackableResource):
         """
         count = arguments.integer_scalar("num_elements", num_elements)
         if timeout is not None:
-            timeout = arguments.integer("timeout", timeout, low=0)
+            timeout = integer("timeout", timeout, 0, arguments.INT32_MAX)
 
         def take(timeout_ms: int | None, empty_on_timeout: bool = False) -> Any:
             return load_ops().databuf_barrier_take_many(
@@ -178,6 +179,13 @@ class Barrier(tf.saved_model.experimental.TrackableResource):
 
     def _restore_from_tensors(self, restored_tensors: dict[str, tf.Tensor]) -> tf.Operation | None:
         return load_ops().databuf_barrier_import(self.barrier_ref, restored_tensors["contents"])
+
+    def _copy_trackable_to_cpu(self, object_map: dict[Any, Any]) -> None:
+        """Takes the copy that an asynchronous checkpoint writes while training goes on."""
+        if self not in object_map:
+            object_map[self] = Barrier.__new__(Barrier)
+            object_map[self]._open(self._specs, **{**self._attributes, "shared_name": ""})
+        object_map[self]._restore_from_tensors(self._serialize_to_tensors())
 
 
 def static_rows(count: Any, allow_small_batch: bool) -> tf.TensorShape:

@@ -6,9 +6,12 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from tf_databuf import _tf_private
+from tf_databuf.checks import format_version, integer
 from tf_databuf.sequences import arguments
 from tf_databuf.sequences.segment_barrier import SegmentBarrier
 from tf_databuf.sequences.segment_batch import SegmentBatch
+
+_FORMAT_VERSION = 1
 
 
 def batch_sequences_with_states(
@@ -45,8 +48,8 @@ def batch_sequences_with_states(
         allow_small_batch: at the end, give smaller batches, and so finish every sequence.
     """
     arguments.check_sequences("batch_sequences_with_states", dataset)
-    num_unroll = arguments.integer("num_unroll", num_unroll)
-    batch_size = arguments.integer("batch_size", batch_size)
+    num_unroll = integer("num_unroll", num_unroll, 1, arguments.INT32_MAX)
+    batch_size = integer("batch_size", batch_size, 1, arguments.INT32_MAX)
     states = arguments.named_tensors("initial_states", initial_states)
     specs = _by_name(dataset.element_spec)
     sequence_specs, context_specs = _split(specs, context, key)
@@ -89,6 +92,17 @@ class OptionalBatch(NamedTuple):
     get_value: Callable[[], SegmentBatch]
 
 
+class _FormatVersion(_tf_private.PythonState):
+    """TensorFlow restores state in Python before any tensor, so a refusal changes nothing."""
+
+    def serialize(self) -> str:
+        return str(_FORMAT_VERSION)
+
+    def deserialize(self, string_value: str | bytes) -> None:
+        found = int(string_value) if string_value.isdigit() else None
+        format_version("The checkpoint of batch_sequences_with_states", found, _FORMAT_VERSION)
+
+
 class BatchIterator(tf.Module):
     """The iterator that `batch_sequences_with_states` gives. It is for one thread at a time.
 
@@ -103,6 +117,8 @@ class BatchIterator(tf.Module):
         take: Callable[[], SegmentBatch],
     ) -> None:
         super().__init__()
+        # The names of these three are keys in checkpoints.
+        self._format_version = _FormatVersion()
         self._source = source
         self._barrier = barrier
         self._refill = refill

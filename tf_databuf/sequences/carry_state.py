@@ -8,12 +8,14 @@ import keras
 import tensorflow as tf
 
 from tf_databuf import _tf_private
-from tf_databuf.sequences import arguments
+from tf_databuf.checks import format_version, integer
 
 # A Keras variable has a fixed shape, but the batch size may be unknown or vary. So there is room
 # for this many rows, or for as many as have this many state values.
 _DEFAULT_ROWS = 1024
 _DEFAULT_VALUES = 2**22
+
+_FORMAT_VERSION = 1  # Of the config, and of the weights that are saved with it.
 
 
 @keras.saving.register_keras_serializable(package="tf_databuf")
@@ -48,12 +50,21 @@ class CarryState(keras.layers.Layer):
         if layer.go_backwards:
             raise ValueError("CarryState needs go_backwards=False: segments come in time order.")
         if max_batch_size is not None:
-            max_batch_size = arguments.integer("max_batch_size", max_batch_size)
+            max_batch_size = integer("max_batch_size", max_batch_size, 1, 2**31 - 1)
         kwargs.setdefault("dtype", layer.dtype_policy)
         super().__init__(**kwargs)
         self.layer = layer
         self.max_batch_size = max_batch_size
         self.supports_masking = True
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if len(args) < 2 and "start" not in kwargs:
+            raise ValueError(
+                'CarryState needs the "start" feature of tdb.segment, but got only the sequences. '
+                'Call it as layer(x, features["start"], mask=features["mask"]), in a functional '
+                "keras.Model or a subclass. keras.Sequential cannot pass a second input."
+            )
+        return super().__call__(*args, **kwargs)
 
     def build(self, sequences_shape: Any) -> None:
         if not self.layer.built:
@@ -162,11 +173,17 @@ class CarryState(keras.layers.Layer):
         return self.layer.compute_mask(sequences, mask)
 
     def get_config(self) -> dict[str, Any]:
-        layer = keras.saving.serialize_keras_object(self.layer)
-        return {**super().get_config(), "layer": layer, "max_batch_size": self.max_batch_size}
+        return {
+            **super().get_config(),
+            "format_version": _FORMAT_VERSION,
+            "layer": keras.saving.serialize_keras_object(self.layer),
+            "max_batch_size": self.max_batch_size,
+        }
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "CarryState":
+        config = dict(config)
+        format_version("The saved CarryState", config.pop("format_version", None), _FORMAT_VERSION)
         return cls(**{**config, "layer": keras.saving.deserialize_keras_object(config["layer"])})
 
 

@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from tf_databuf import _tf_private
 from tf_databuf._native import load_ops
+from tf_databuf.checks import integer
 from tf_databuf.sequences import arguments
 
 _MAX_SIZE = 2**24
@@ -36,8 +37,8 @@ def segment(num_unroll: int, batch_size: int) -> Callable[[tf.data.Dataset], tf.
     Returns:
         A function for `Dataset.apply`. Neither shuffle nor filter what it gives.
     """
-    num_unroll = arguments.integer("num_unroll", num_unroll, high=_MAX_SIZE)
-    batch_size = arguments.integer("batch_size", batch_size, high=_MAX_SIZE)
+    num_unroll = integer("num_unroll", num_unroll, 1, _MAX_SIZE)
+    batch_size = integer("batch_size", batch_size, 1, _MAX_SIZE)
 
     def apply(dataset: tf.data.Dataset) -> tf.data.Dataset:
         arguments.check_sequences("segment", dataset)

@@ -5,6 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from tf_databuf.checks import integer
 from tf_databuf.sequences import arguments
 from tf_databuf.sequences.barrier import Barrier
 from tf_databuf.sequences.segment_barrier import SegmentBarrier
@@ -63,7 +64,7 @@ class SequenceQueueingStateSaver:
                 "Eagerly and in tf.function, use batch_sequences_with_states."
             )
         self._batch_size = batch_size
-        self._num_unroll = arguments.integer("num_unroll", num_unroll)
+        self._num_unroll = integer("num_unroll", num_unroll, 1, arguments.INT32_MAX)
         _check_sizes(batch_size, capacity)
 
         given = [batch_size, input_length, input_key, input_sequences, initial_states]
@@ -125,9 +126,9 @@ class SequenceQueueingStateSaver:
 
 def _check_sizes(batch_size: Any, capacity: int | None) -> None:
     if capacity is not None:
-        arguments.integer("capacity", capacity, low=0, high=2**63 - 1)
+        integer("capacity", capacity, 0)
     if not tf.is_tensor(batch_size):
-        arguments.integer("batch_size", batch_size, low=0)
+        integer("batch_size", batch_size, 0, arguments.INT32_MAX)
         if capacity is not None and capacity < batch_size:
             raise ValueError(f"capacity {capacity} needs to be >= batch_size {batch_size}.")
     if capacity == 0:
