@@ -1,6 +1,7 @@
 """Runs the parts all at once, with kills and restores, and checks that nothing differs or grows."""
 
 import argparse
+import os
 import shutil
 import sys
 import tempfile
@@ -33,6 +34,7 @@ def main():
     chosen = {*arguments.parts} or {*PARTS}
     names = [name for name in RUNS if {name, name.partition(".")[0]} & chosen]
     root = Path(tempfile.mkdtemp(prefix="soak-"))
+    os.environ["TF_CPP_MIN_LOG_LEVEL"] = "2"  # Every kill would bring warnings.
     in_new_process(int)  # The first one imports TensorFlow, which is not to count as soaking.
 
     def run(name):
