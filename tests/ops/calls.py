@@ -1,0 +1,186 @@
+"""A valid call of each op, from which `mistakes` derives the wrong ones."""
+
+import inspect
+import json
+import tempfile
+
+import numpy as np
+import tensorflow as tf
+from tensorflow.python.framework import op_def_registry
+
+import tf_databuf as tdb
+
+FIELDS = {"dtypes": [tf.int32, tf.string], "shapes": [[2], []]}
+BUFFER = {"names": ["x", "y"], **FIELDS, "capacity": 4, "seed": 0}
+BARRIER = {"component_types": [tf.int32] * 2, "shapes": [[], []], "names": ["x", "n"]}
+STATE_SAVER = {**BARRIER, "num_unroll": 1, "num_sequences": 1, "num_states": 1}
+BATCHES = {"output_types": [tf.int64], "output_shapes": [[None, None]]}
+ORDER = {"seed": 0, "shard_index": 0, "num_shards": 1, "epoch": 0, "num_epochs": 1}
+
+
+def registered_ops():
+    """By name, the definition of each op in the library."""
+    wrappers = inspect.getmembers(tdb.load_ops(), inspect.isfunction)
+    definitions = {name: op_def_registry.get(name) for name, _ in wrappers}
+    return {name: definition for name, definition in definitions.items() if definition}
+
+
+def columns():
+    return [tf.constant([[1, 2], [3, 4]]), tf.constant(["a", "b"])]
+
+
+def buffer(kind="DataBuffer"):
+    ops = tdb.load_ops()
+    if kind == "TrajectoryBuffer":
+        handle = ops.DatabufBuffer(kind=kind, num_envs=2, **BUFFER)
+        ops.DatabufBufferAddStep(buffer=handle, is_last=[False, True], columns=columns())
+    else:
+        handle = ops.DatabufBuffer(kind=kind, **BUFFER)
+        ops.DatabufBufferAdd(buffer=handle, columns=columns())
+    return handle
+
+
+def barrier(closed=False, **attributes):
+    """Taking too much from a closed one is an error, where an open one would rightly wait."""
+    ops = tdb.load_ops()
+    handle = ops.DatabufBarrier(**BARRIER, **{"anonymous": True, **attributes})
+    for index in range(2):
+        ops.DatabufBarrierInsertMany(handle=handle, keys=["a"], values=[1], component_index=index)
+    if closed:
+        ops.DatabufBarrierClose(handle=handle)
+    return handle
+
+
+def state_saver(closed=False, taken=False):
+    ops = tdb.load_ops()
+    handle = ops.DatabufBarrier(**STATE_SAVER, anonymous=True)
+    ops.DatabufInsertSequence(
+        handle=handle, key="a", length=2, batch_size=1, components=[[5, 6], 0]
+    )
+    if taken:
+        ops.DatabufTakeSegments(handle=handle, batch_size=1, component_types=[tf.int32] * 2)
+    if closed:
+        ops.DatabufBarrierClose(handle=handle)
+    return handle
+
+
+def buffer_calls():
+    def prioritized(**arguments):
+        return lambda: {"buffer": buffer("PrioritizedBuffer"), **arguments}
+
+    def trajectories(**arguments):
+        return lambda: {"buffer": buffer("TrajectoryBuffer"), **arguments}
+
+    def uniform(**arguments):
+        return lambda: {"buffer": buffer(), **arguments}
+
+    state = tdb.load_ops().DatabufBufferExport(buffer=buffer("PrioritizedBuffer"))._asdict()
+    return {
+        "DatabufBuffer": lambda: {"kind": "PrioritizedBuffer", **BUFFER},
+        "DatabufBufferSize": uniform(),
+        "DatabufBufferClear": uniform(),
+        "DatabufBufferAdd": uniform(columns=columns()),
+        "DatabufBufferRead": uniform(indices=[1, 0], **FIELDS),
+        "DatabufBufferReadAll": uniform(**FIELDS),
+        "DatabufBufferSample": uniform(n=2, **FIELDS),
+        "DatabufBufferAddWithPriorities": prioritized(priorities=[1.0, 2.0], columns=columns()),
+        "DatabufBufferSampleByPriority": prioritized(n=2, beta=0.5, **FIELDS),
+        "DatabufBufferUpdatePriorities": prioritized(ids=[0, 1], priorities=[1.0, 2.0]),
+        "DatabufBufferAddStep": trajectories(is_last=[True, False], columns=columns()),
+        "DatabufBufferCountWindows": trajectories(length=1),
+        "DatabufBufferSampleWindows": trajectories(n=2, length=1, **FIELDS),
+        "DatabufBufferExport": uniform(),
+        "DatabufBufferImport": prioritized(**state),
+    }
+
+
+def sequence_calls():
+    def on(make, **arguments):
+        return lambda: {"handle": make(), **arguments}
+
+    types = BARRIER["component_types"]
+    contents = tdb.load_ops().DatabufBarrierExport(handle=state_saver())
+    segments = {
+        "input_dataset": tf.data.experimental.to_variant(tf.data.Dataset.range(6).batch(3)),
+        **{"num_unroll": 2, "batch_size": 2, "output_types": [tf.int64] + [tf.bool] * 3},
+        "output_shapes": [[2, 2], [2], [2], [2, 2]],
+    }
+    return {
+        "DatabufBarrier": lambda: {**STATE_SAVER, "anonymous": True},
+        "DatabufBarrierInsertMany": on(barrier, keys=["b", "c"], values=[1, 2], component_index=0),
+        "DatabufBarrierTakeMany": on(
+            lambda: barrier(closed=True), num_elements=1, component_types=types
+        ),
+        "DatabufBarrierStatus": on(barrier),
+        "DatabufBarrierClose": on(barrier),
+        "DatabufBarrierExport": on(barrier),
+        "DatabufBarrierImport": on(state_saver, contents=contents),
+        "DatabufInsertSequence": on(
+            state_saver, key="b", length=2, batch_size=1, components=[[5, 6], 0]
+        ),
+        "DatabufTakeSegments": on(
+            lambda: state_saver(closed=True), batch_size=1, component_types=types
+        ),
+        "DatabufSaveState": on(
+            lambda: state_saver(taken=True),
+            **{"insertion_index": [-(2**63)], "sequence": [0], "value": [7], "state_index": 0},
+        ),
+        "DatabufSegmentDataset": lambda: segments,
+    }
+
+
+def snapshot_calls(folder):
+    ops, rows = tdb.load_ops(), tf.data.Dataset.range(1, 4).map(tf.range)
+    snap, variant = tdb.materialize(rows, folder), tf.data.experimental.to_variant(rows)
+    stored = {"folder": snap.path, "identity": snap.identity, "columns": [0], **ORDER, **BATCHES}
+    reading = {
+        **{**stored, "stored_shard": -1, "batch_size": 2, "drop_remainder": False},
+        **{"shuffle": True, "shuffle_window": 0, "flat_columns": [], "with_seeds": False},
+    }
+    bucketing = {**stored, "batch_tokens": 8, "drop_long": False, "by": [0], "boundaries": [2, 4]}
+
+    def writing():
+        return {
+            **{"input_dataset": variant, "path": tempfile.mkdtemp(dir=folder), "key": ""},
+            **{"reader_func": [], "reader_func_args": [], "shard_func": [], "shard_func_args": []},
+            **{"batch_size": 2, "drop_remainder": False, "pinned_key": [], "code": []},
+            **{"padded_shapes": [np.int64([4])], "padding_values": [np.int64(0)]},
+            **{"check_sources": True, "compression": "AUTO", "element_spec": "{}"},
+            **{"column_names": [""], "column_shapes": [[None]], **BATCHES},
+            "policy": json.dumps({"kind": "standard", "shards": 1, "part": 0, "parts": 1}),
+        }
+
+    def materializing():
+        single = {"batch_size": 0, "padded_shapes": [], "padding_values": []}
+        dataset = ops.DatabufSnapshotDataset(**writing() | single | {"output_shapes": [[None]]})
+        reports = {"output_types": [tf.string, tf.int64, tf.string], "output_shapes": [[]] * 3}
+        return {"input_dataset": dataset, "save_every_micros": 10**6, **reports}
+
+    return {
+        "DatabufSnapshotDataset": writing,
+        "DatabufMaterializeDataset": materializing,
+        "DatabufReaderDataset": lambda: reading,
+        "DatabufBucketedDataset": lambda: bucketing,
+        "DatabufGather": lambda: {
+            "reader": ops.DatabufReaderDataset(**reading),
+            "indices": [2, 0],
+            "output_types": [tf.int64],
+        },
+        "DatabufOpenSnapshot": lambda: {"folder": snap.path},
+        "DatabufVerifySegment": lambda: {
+            "folder": snap.path,
+            "identity": snap.identity,
+            "segment": 0,
+        },
+        "DatabufBytesLoaded": lambda: {},
+        "DatabufDescribeStorage": lambda: {"folder": snap.path},
+        "DatabufCompareSnapshots": lambda: {"folder": snap.path, "other_folder": snap.path},
+        "DatabufCollectGarbage": lambda: {"folder": snap.path, "expiry_micros": 1, "dry_run": True},
+        "DatabufPythonTokens": lambda: {"values": variant},
+        "DatabufPermute": lambda: {"positions": [0, 2], "size": 3, "seed": 0, "epoch": 0},
+    }
+
+
+def valid_calls(folder):
+    """By op, a function that gives its arguments, with resources that nothing has used yet."""
+    return {**buffer_calls(), **sequence_calls(), **snapshot_calls(str(folder))}
