@@ -3,6 +3,8 @@
 Importing the package is instant: TensorFlow is imported when the first name that needs it is used.
 """
 
+from typing import TYPE_CHECKING
+
 from tf_databuf._lazy import lazy_getattr
 
 __version__ = "0.1.0"
@@ -34,7 +36,33 @@ _MODULE_OF = {
 }
 
 __all__ = list(_MODULE_OF)
-__getattr__ = lazy_getattr(__name__, _MODULE_OF)
+
+if TYPE_CHECKING:  # For type checkers and editors, which also report a misspelt name.
+    from tf_databuf import buckets as buckets
+    from tf_databuf._native import load_ops as load_ops
+    from tf_databuf.buckets import bucketed as bucketed
+    from tf_databuf.buffers import DataBuffer as DataBuffer
+    from tf_databuf.buffers import PrioritizedBuffer as PrioritizedBuffer
+    from tf_databuf.buffers import TrajectoryBuffer as TrajectoryBuffer
+    from tf_databuf.loader import DataLoader as DataLoader
+    from tf_databuf.loader import Dataset as Dataset
+    from tf_databuf.sequences import Barrier as Barrier
+    from tf_databuf.sequences import CarryState as CarryState
+    from tf_databuf.sequences import SequenceQueueingStateSaver as SequenceQueueingStateSaver
+    from tf_databuf.sequences import batch_sequences_with_states as batch_sequences_with_states
+    from tf_databuf.sequences import segment as segment
+    from tf_databuf.snapshots.legacy import COMPRESSION_GZIP as COMPRESSION_GZIP
+    from tf_databuf.snapshots.legacy import COMPRESSION_NONE as COMPRESSION_NONE
+    from tf_databuf.snapshots.legacy import COMPRESSION_SNAPPY as COMPRESSION_SNAPPY
+    from tf_databuf.snapshots.legacy import legacy_snapshot as legacy_snapshot
+    from tf_databuf.snapshots.materializing import materialize as materialize
+    from tf_databuf.snapshots.stock_import import import_snapshot as import_snapshot
+    from tf_databuf.snapshots.stored import Snapshot as Snapshot
+    from tf_databuf.snapshots.transformation import snapshot as snapshot
+    from tf_databuf.training import Checkpointer as Checkpointer
+    from tf_databuf.training import fit as fit
+else:
+    __getattr__ = lazy_getattr(__name__, _MODULE_OF)
 
 
 def __dir__() -> list[str]:
