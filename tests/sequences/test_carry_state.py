@@ -109,6 +109,19 @@ def test_a_loaded_model_goes_on_in_the_middle_of_its_sequences(tmp_path):
     np.testing.assert_array_equal(in_new_process(go_on), [model(second, training=True)] * 2)
 
 
+@pytest.mark.parametrize(
+    "part", [lambda model: model, lambda model: model.get_layer("carry")], ids=["model", "layer"]
+)
+def test_a_checkpoint_holds_both_states(tmp_path, part):
+    saved, restored = make_model(RECURRENT["lstm"]), make_model(RECURRENT["lstm"])
+    for (features, _, _), training in zip(pairs(), (True, False), strict=False):
+        saved(features, training=training)
+    path = tf.train.Checkpoint(state=part(saved)).write(str(tmp_path / "c"))
+    tf.train.Checkpoint(state=part(restored)).read(path).assert_consumed()
+    for mode in ("training", "evaluation"):
+        assert np.any(states(saved, mode)) and states(restored, mode) == states(saved, mode)
+
+
 def test_a_config_of_a_newer_format_is_refused():
     config = tdb.CarryState(layers.GRU(2)).get_config()
     assert config["format_version"] == 1

@@ -90,6 +90,9 @@ class CarryState(keras.layers.Layer):
 
         self.training_states = add_states("training")
         self.evaluation_states = add_states("evaluation")
+        # tf.train.Checkpoint does not look into a Keras layer's lists, only at its attributes.
+        for variable in (*self.training_states, *self.evaluation_states):
+            setattr(self, variable.name, variable)
 
     def call(
         self,
