@@ -1,5 +1,8 @@
 #include "kernels/snapshot/gather.h"
 
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <cstring>
 
@@ -71,13 +74,26 @@ absl::Status CopyStored(const SelectedColumn& cells, int width, int64_t i, tf::T
 
 int64_t SizeOf(absl::Span<const int64_t> shape) { return CountElements(shape, kMaxTensorElements); }
 
+// malloc() returns large batches to the system, and then faulting in the next one page by page
+// costs more than filling it.
+void AskForHugePages(const tf::Tensor& tensor) {
+  constexpr int64_t kLeastBytes = 4 << 20;
+  const int64_t bytes = tensor.NumElements() * tf::DataTypeSize(tensor.dtype());
+  if (bytes < kLeastBytes) return;
+  const size_t past_page = reinterpret_cast<uintptr_t>(tensor.data()) % getpagesize();
+  madvise(ElementsOf<char>(tensor) - past_page, past_page + bytes, MADV_HUGEPAGE);
+}
+
 }  // namespace
 
 absl::StatusOr<tf::Tensor> AllocateTensor(tf::Allocator* allocator, tf::DataType dtype,
                                           absl::Span<const int64_t> shape) {
   if (shape.size() <= kMaxRank + 1 && SizeOf(shape) >= 0) {
     tf::Tensor tensor(allocator, dtype, tf::TensorShape(shape));
-    if (tensor.IsInitialized()) return tensor;
+    if (tensor.IsInitialized()) {
+      AskForHugePages(tensor);
+      return tensor;
+    }
   }
   return absl::ResourceExhaustedError(absl::StrCat(
       "There is no memory for a batch of ", tf::DataTypeString(dtype), FormatShape(shape), "."));
