@@ -33,6 +33,7 @@ using FolderQuestion = absl::StatusOr<Json::Value> (*)(tensorflow::OpKernelConte
 template <FolderQuestion Ask>
 absl::Status AnswerInJson(tensorflow::OpKernelContext* ctx) {
   TDB_ASSIGN_OR_RETURN(const std::string folder, StringArgument(ctx, "folder"));
+  if (folder.empty()) return absl::InvalidArgumentError("A snapshot's path cannot be empty.");
   TDB_ASSIGN_OR_RETURN(const Json::Value answer, Ask(ctx, folder));
   ctx->set_output(0, tensorflow::Tensor(tensorflow::tstring(FormatJson(answer))));
   return absl::OkStatus();

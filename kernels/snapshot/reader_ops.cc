@@ -76,7 +76,7 @@ class ReaderDataset : public EpochDataset {
     TDB_RETURN_IF_ERROR(ExpectOutputs(dtypes));
 
     rows_ = table->rows();
-    if (stored_shard_ >= 0) TDB_RETURN_IF_ERROR(FindStoredShard(*table));
+    if (stored_shard_ != -1) TDB_RETURN_IF_ERROR(FindStoredShard(*table));
     return ConfigureEpochs(ctx, {options_.StepsIn(rows_), options_.step_size(), DescribeOrder(),
                                  absl::StrCat("batch_size=", batched_ ? options_.batch_size : 0,
                                               " and num_shards=", options_.num_shards)});
@@ -184,7 +184,7 @@ class ReaderDataset : public EpochDataset {
 
   absl::Status FindStoredShard(Table& table) {
     const std::vector<int64_t>& values = table.metadata().contents.shards;
-    if (stored_shard_ >= static_cast<int64_t>(values.size())) {
+    if (stored_shard_ < 0 || stored_shard_ >= static_cast<int64_t>(values.size())) {
       return absl::InvalidArgumentError(
           absl::StrCat("Snapshot ", folder_, " has no shard ", stored_shard_, "."));
     }

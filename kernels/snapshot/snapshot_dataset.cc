@@ -5,6 +5,7 @@
 #include "absl/strings/match.h"
 #include "kernels/core/snapshot/epoch_order.h"
 #include "kernels/core/snapshot/policy_parser.h"
+#include "kernels/core/snapshot/runs.h"
 #include "kernels/core/status.h"
 #include "kernels/snapshot/cells.h"
 #include "kernels/snapshot/environment.h"
@@ -81,14 +82,13 @@ absl::Status SnapshotDataset::Configure(tf::OpKernelContext* ctx,
   TDB_RETURN_IF_ERROR(data::GetDatasetFromVariantTensor(ctx->input(0), &input_));
   TDB_RETURN_IF_ERROR(ExpectOutputs(input_->output_dtypes()));
   TDB_RETURN_IF_ERROR(RefuseShardHints(input_));
-  if (functions.reader_func != nullptr) {
-    TDB_RETURN_IF_ERROR(data::CapturedFunction::Create(ctx, functions.reader_func,
-                                                       "reader_func_args", &reader_func_));
-  }
-  if (functions.shard_func != nullptr) {
-    TDB_RETURN_IF_ERROR(
-        data::CapturedFunction::Create(ctx, functions.shard_func, "shard_func_args", &shard_func_));
-  }
+  const auto capture = [&](const auto& function, const std::string& arguments, auto* captured) {
+    if (function) return data::CapturedFunction::Create(ctx, function, arguments, captured);
+    if (recipe_.input(arguments).empty()) return absl::OkStatus();
+    return absl::InvalidArgumentError(absl::StrCat(arguments, " are given without a function."));
+  };
+  TDB_RETURN_IF_ERROR(capture(functions.reader_func, "reader_func_args", &reader_func_));
+  TDB_RETURN_IF_ERROR(capture(functions.shard_func, "shard_func_args", &shard_func_));
   TDB_RETURN_IF_ERROR(ConfigureStorage(ctx));
   TDB_RETURN_IF_ERROR(ConfigureBatches(ctx));
   return ConfigureKey(ctx);
@@ -226,7 +226,7 @@ absl::StatusOr<std::unique_ptr<Draft>> SnapshotDataset::BeginDraft(const Locatio
     // A commit removes the temporaries that it finds under this lock.
     TDB_ASSIGN_OR_RETURN(const auto lock, options.files.Lock(location.folder, LockMode::kShared));
     TDB_RETURN_IF_ERROR(
-        Publish(options.files, location.folder + "-graph.pbtxt", graph, /*replace=*/true));
+        Publish(options.files, location.folder + kGraphSuffix, graph, /*replace=*/true));
   }
   return draft;
 }

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "kernels/core/status.h"
 #include "kernels/snapshot/snapshot_dataset.h"
 #include "tensorflow/core/framework/common_shape_fns.h"
@@ -55,6 +57,20 @@ policy: JSON; see ParsePolicy(). It may also have a "write_path" that replaces `
 element_spec: JSON that is stored for Snapshot.open().
 )doc");
 
+// A branch or a loop is such a call, and any other may hide one.
+bool CallsFunctions(const std::string& name, const tf::FunctionLibraryDefinition& library) {
+  const tf::FunctionDef* function = library.Find(name);
+  if (function == nullptr) return false;
+  const auto is_function = [](const auto& attr) {
+    return attr.second.has_func() || attr.second.list().func_size() > 0;
+  };
+  return std::any_of(function->node_def().begin(), function->node_def().end(),
+                     [&](const tf::NodeDef& node) {
+                       return library.Contains(node.op()) ||
+                              std::any_of(node.attr().begin(), node.attr().end(), is_function);
+                     });
+}
+
 class SnapshotDatasetOp : public data::DatasetOpKernel {
  public:
   explicit SnapshotDatasetOp(tf::OpKernelConstruction* ctx) : DatasetOpKernel(ctx) {
@@ -73,9 +89,13 @@ class SnapshotDatasetOp : public data::DatasetOpKernel {
     std::vector<tf::NameAttrList> given;
     TDB_RETURN_IF_ERROR(ctx->GetAttr(attr, &given));
     if (given.empty()) return absl::OkStatus();
-    // A call for each row is cheaper on the caller's thread.
+    if (given.size() > 1)
+      return absl::InvalidArgumentError(absl::StrCat(attr, " is one function."));
+    // A call for each row is cheaper on the caller's thread, whose executor has no control flow.
+    const bool parallel =
+        CallsFunctions(given[0].name(), *ctx->function_library()->GetFunctionLibraryDefinition());
     return data::FunctionMetadata::Create(ctx, std::move(given[0]),
-                                          {/*use_inter_op_parallelism=*/false}, function);
+                                          {/*use_inter_op_parallelism=*/parallel}, function);
   }
 
   SnapshotFunctions functions_;

@@ -144,6 +144,7 @@ absl::StatusOr<Json::Value> Collect(tf::OpKernelContext* ctx, const std::string&
   bool dry_run = false;
   TDB_RETURN_IF_ERROR(ParseScalarArgument(ctx, "expiry_micros", &expiry_micros));
   TDB_RETURN_IF_ERROR(ParseScalarArgument(ctx, "dry_run", &dry_run));
+  if (expiry_micros < 0) return absl::InvalidArgumentError("expiry_micros cannot be negative.");
   TDB_ASSIGN_OR_RETURN(const std::vector<RunInfo> runs,
                        CollectGarbage(FileSystemFor(folder), folder, expiry_micros, dry_run));
   Json::Value answer(Json::arrayValue);

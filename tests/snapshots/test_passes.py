@@ -154,6 +154,25 @@ def test_shard_func_gets_a_tuple_unpacked_and_returns_any_integer(tmp_path, dtyp
     assert len(visible(runs(tmp_path)[0])) == 3
 
 
+def by_branch(i):
+    return tf.cond(i > 3, lambda: 1, lambda: 0)
+
+
+def by_loop(i):
+    return tf.while_loop(lambda rest: rest >= 2, lambda rest: [rest - 2], [i])[0]
+
+
+@pytest.mark.parametrize("shard_func", [by_branch, by_loop, tf.function(by_branch)])
+def test_shard_func_and_reader_func_may_branch_and_loop(tmp_path, shard_func):
+    def read(shards):
+        skipped = tf.cond(shards.cardinality() > 5, lambda: 1, lambda: 0)
+        return shards.skip(tf.cast(skipped, tf.int64)).flat_map(lambda shard: shard)
+
+    dataset = Dataset.range(8).apply(tdb.snapshot(tmp_path, "AUTO", read, shard_func))
+    assert rows_of(dataset) == [*range(8)]
+    assert rows_of(dataset) == sorted(range(8), key=lambda i: int(shard_func(tf.constant(i))))
+
+
 def test_reader_func_gets_the_shards_in_the_order_of_their_values(tmp_path):
     scale = tf.constant(1, tf.int64)
     snapshot = tdb.snapshot(

@@ -12,8 +12,6 @@
 namespace tf_databuf {
 namespace {
 
-constexpr char kPartRecordPrefix[] = "part-tmp-";
-
 // Whether a crash in Publish() left it behind.
 bool IsUnpublished(absl::string_view name) {
   constexpr absl::string_view kMark = "-tmp-";
@@ -52,7 +50,7 @@ absl::StatusOr<std::vector<RunInfo>> CollectGarbage(FileSystem& files, const std
   if (expired && !dry_run) {
     TDB_RETURN_IF_ERROR(files.Remove(JoinPath(folder, kMetadataName)));
     TDB_RETURN_IF_ERROR(files.Sync({folder}));
-    TDB_RETURN_IF_ERROR(files.Remove(folder + "-graph.pbtxt"));
+    TDB_RETURN_IF_ERROR(files.Remove(folder + kGraphSuffix));
   }
 
   std::vector<RunInfo> removed;

@@ -51,7 +51,7 @@ absl::Status Promote(const Site& site, Metadata metadata) {
 }
 
 absl::Status RemoveUnpublishedDescriptions(FileSystem& files, const std::string& folder) {
-  const std::string root = ParentPath(folder), prefix = folder + "-graph.pbtxt-tmp-";
+  const std::string root = ParentPath(folder), prefix = folder + kGraphSuffix + "-tmp-";
   TDB_ASSIGN_OR_RETURN(const std::vector<std::string> names, files.List(root));
   for (const std::string& name : names) {
     const std::string path = JoinPath(root, name);

@@ -24,6 +24,10 @@ inline constexpr char kSavedNote[] = "-tmp-saved";        // A checkpoint may re
 inline constexpr char kProgressNote[] = "-tmp-progress";  // materialize can continue it.
 inline constexpr char kOwnerNote[] = "-tmp-owner";        // The last writer to restore it.
 
+// In a snapshot's folder, the record of a finished part. Beside it, the pipeline in words.
+inline constexpr char kPartRecordPrefix[] = "part-tmp-";
+inline constexpr char kGraphSuffix[] = "-graph.pbtxt";
+
 enum class RunState {
   kFinished,  // The metadata names it.
   kLive,      // A writer has it.

@@ -113,7 +113,7 @@ absl::Status StandardPolicy::Commit(const Site& site, Metadata metadata) const {
 }
 
 std::string PartPolicy::RecordName(int part) const {
-  return absl::StrCat("part-tmp-", Numbered(part), "-of-", Numbered(num_parts_));
+  return absl::StrCat(kPartRecordPrefix, Numbered(part), "-of-", Numbered(num_parts_));
 }
 
 absl::StatusOr<Policy::Action> PartPolicy::Decide(FileSystem& files, const std::string& folder,
