@@ -34,7 +34,7 @@ def main():
     chosen = {*arguments.parts} or {*PARTS}
     names = [name for name in RUNS if {name, name.partition(".")[0]} & chosen]
     root = Path(tempfile.mkdtemp(prefix="soak-"))
-    os.environ["TF_CPP_MIN_LOG_LEVEL"] = "2"  # Every kill would bring warnings.
+    os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"  # Or each of the many processes would log its start.
     in_new_process(int)  # The first one imports TensorFlow, which is not to count as soaking.
 
     def run(name):
