@@ -30,11 +30,8 @@ class Values(SavedTensors):
 
 
 def _encode(value: Any, blobs: list[bytes]) -> Any:
-    if isinstance(value, np.ndarray | np.number | np.bool_ | keras.Variable) or tf.is_tensor(value):
-        tensor = tf.convert_to_tensor(value)
-        blobs.append(tf.io.serialize_tensor(tensor).numpy())
-        return ["tensor" if tf.is_tensor(value) else "array", len(blobs) - 1, tensor.dtype.name]
-    if value is None or isinstance(value, bool | int | float | str):
+    is_numpy = isinstance(value, np.ndarray | np.number | np.bool_)  # np.float64 is a float too.
+    if not is_numpy and isinstance(value, int | float | str | None):
         return value
     if isinstance(value, bytes):
         blobs.append(value)
@@ -43,6 +40,11 @@ def _encode(value: Any, blobs: list[bytes]) -> Any:
         return ["dict", *(_encode(item, blobs) for item in value.items())]
     if isinstance(value, list | tuple):
         return ["list" if isinstance(value, list) else "tuple", *(_encode(v, blobs) for v in value)]
+    # Last, because is_tensor is slow, and a history has many numbers.
+    if is_numpy or isinstance(value, keras.Variable) or tf.is_tensor(value):
+        tensor = tf.convert_to_tensor(value)
+        blobs.append(tf.io.serialize_tensor(tensor).numpy())
+        return ["tensor" if tf.is_tensor(value) else "array", len(blobs) - 1, tensor.dtype.name]
     raise TypeError(
         f"tdb.fit cannot save a {type(value).__name__}. Logs and the state of callbacks may hold "
         "numbers, strings, bytes, None, arrays, and lists, tuples and dicts of them."

@@ -42,12 +42,12 @@ class Variables(_tf_private.SavedTensors):
         for number, copies in enumerate(self._copies):
             first, *others = (copy.read_value() for copy in copies)
             agree = all(tf.reduce_all(first == other) for other in others)
-            tensors[str(number)] = first[tf.newaxis] if agree else tf.stack([first, *others])
+            tensors[str(number)] = tf.expand_dims(first, 0) if agree else tf.stack([first, *others])
         return tensors
 
     def accept(self, tensors: dict[str, tf.Tensor]) -> None:
         for number, copies in enumerate(self._copies):
-            rows = tensors[str(number)]
+            rows = tf.unstack(tensors[str(number)])
             for replica, copy in enumerate(copies):
                 copy.assign(rows[replica if len(rows) == len(copies) else 0])
 
