@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import socket
 
 import pytest
 import tensorflow as tf
@@ -12,11 +11,6 @@ from tests.processes import Child, wait_until
 
 service = tf.data.experimental.service
 ROWS = 1000
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 def work(dispatcher, ready):
@@ -30,18 +24,19 @@ def work(dispatcher, ready):
 @pytest.fixture(scope="module")
 def distribute(tmp_path_factory):
     tdb.load_ops()
-    folder, port = tmp_path_factory.mktemp("service"), free_port()
-    address = f"127.0.0.1:{port}"
+    folder = tmp_path_factory.mktemp("service")
 
     def dispatch():
         tdb.load_ops()  # It builds the dataset in order to deal out its splits.
-        server = service.DispatchServer(service.DispatcherConfig(port))
-        (folder / "dispatcher").touch()
+        server = service.DispatchServer()
+        (folder / "port").write_text(server.target.rpartition(":")[2])
+        (folder / "port").rename(folder / "dispatcher")
         server.join()
 
     with contextlib.ExitStack() as stack:
         stack.enter_context(Child(dispatch))
         wait_until((folder / "dispatcher").exists, "the dispatcher is up")
+        address = f"127.0.0.1:{(folder / 'dispatcher').read_text()}"
         for name in ("first", "second"):
             stack.enter_context(Child(work, address, folder / name))
         wait_until(lambda: len(list(folder.iterdir())) == 3, "the workers are up")

@@ -10,27 +10,27 @@ import tensorflow as tf
 from tests.processes import Child
 
 
-def _free_addresses(count):
-    with contextlib.ExitStack() as stack:
-        sockets = [
-            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
-        ]
-        return [f"127.0.0.1:{each.getsockname()[1]}" for each in sockets]
+def _reserve_address(stack):
+    """A port that is bound and not listened on goes to no other test, yet a server can take it."""
+    holder = stack.enter_context(socket.socket())
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.bind(("127.0.0.1", 0))
+    return f"127.0.0.1:{holder.getsockname()[1]}"
 
 
 @contextlib.contextmanager
 def job(count, function):
     """Runs `function(strategy, index)` in each of `count` workers, and gives the children."""
-    addresses = _free_addresses(count)
 
-    def work(index):
+    def work(addresses, index):
         task = {"type": "worker", "index": index}
         os.environ["TF_CONFIG"] = json.dumps({"cluster": {"worker": addresses}, "task": task})
         os.environ["no_proxy"] = "127.0.0.1"
         return function(tf.distribute.MultiWorkerMirroredStrategy(), index)
 
     with contextlib.ExitStack() as stack:
-        yield [stack.enter_context(Child(work, index)) for index in range(count)]
+        addresses = [_reserve_address(stack) for _ in range(count)]
+        yield [stack.enter_context(Child(work, addresses, index)) for index in range(count)]
 
 
 def results_of_job(count, function):
