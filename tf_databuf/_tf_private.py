@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import tensorflow as tf
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped,unused-ignore]
 from tensorflow.core.protobuf import snapshot_pb2, struct_pb2
-from tensorflow.python.autograph.core import function_wrappers
+from tensorflow.python.autograph.core import config, function_wrappers
 from tensorflow.python.autograph.operators import control_flow
 from tensorflow.python.data.ops import dataset_ops, structured_function
 from tensorflow.python.data.util import nest, structure
@@ -23,6 +23,9 @@ if TYPE_CHECKING:
     import keras
 
 _IGNORE_EXTERNAL_STATE = 1
+
+# As with TensorFlow's own, AutoGraph leaves this code alone when a traced function calls it.
+config.CONVERSION_RULES += (config.DoNotConvert("tf_databuf.snapshots"),)
 
 FunctionScope = function_wrappers.FunctionScope
 LookupInterface = lookup_ops.LookupInterface
@@ -219,6 +222,12 @@ def function_def(graph: tf.Graph, name: str) -> Any:
             return function.cached_definition
         graph = getattr(graph, "outer_graph", None)
     return None
+
+
+def converted(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A user's function as tf.data would call it: through AutoGraph, unless that is off."""
+    autograph = tf.__internal__.autograph
+    return autograph.tf_convert(function, autograph.control_status_ctx())
 
 
 def loop_like_an_iterator(kind: type) -> None:

@@ -14,9 +14,15 @@ def is_url(path: str) -> bool:
     return _URL.match(path) is not None
 
 
+def text_of(path: PathLike) -> str:
+    if not isinstance(path, str | bytes | os.PathLike):
+        raise TypeError(f"A path must be a str or an os.PathLike, not a {type(path).__name__}.")
+    return os.fsdecode(path)
+
+
 def resolve(path: PathLike) -> str:
     """An absolute path, which a later `chdir` cannot move, or a URL whose file system is ready."""
-    text = os.fsdecode(path).removeprefix("file://")
+    text = text_of(path).removeprefix("file://")
     if not text or "\0" in text:
         raise ValueError(f"{text!r} is not a path.")
     if re.match(r"(s3|gs):/[^/]", text):

@@ -276,6 +276,7 @@ def test_import_takes_the_columns_of_a_stock_snapshot(tmp_path, command, names):
     rows = rows.map(lambda label, ids: {"label": label, "ids": ids}) if names[0] else rows
     list(rows.snapshot(str(tmp_path / "stock")))
     folders = (tmp_path / "stock", tmp_path / "s")
+    assert "one --column" in command("import", *folders, code=2)
     columns = [f"--column={names[0]}int64[]", f"--column={names[1]}int64[?]"]
     snap = tdb.Snapshot.open(command("import", *folders, *columns, "--json")["path"])
     assert [plain(row) for row in snap] == [plain(row) for row in rows]

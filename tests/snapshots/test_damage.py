@@ -134,9 +134,7 @@ def test_a_newer_format_is_refused_and_left_alone(tmp_path):
     file.write_text(json.dumps({**json.loads(file.read_text()), "version": 2}))
     before = sorted(tmp_path.rglob("*"))
     for read in (lambda: rows_of(pipeline(tmp_path)), lambda: tdb.Snapshot.open(file.parent)):
-        with pytest.raises(
-            tf.errors.UnimplementedError, match=r"version 2, so a newer.*Upgrade"
-        ):
+        with pytest.raises(tf.errors.UnimplementedError, match=r"version 2, so a newer.*Upgrade"):
             read()
     assert sorted(tmp_path.rglob("*")) == before
 

@@ -72,3 +72,19 @@ def test_keras_stores_every_row_though_it_drops_the_last_batch(tmp_path):
     assert int(model.optimizer.iterations) == 4
     assert stored_rows(tmp_path) == rows_of(rows)
     assert len(runs(tmp_path)) == 1
+
+
+def test_autograph_converts_the_users_functions_and_not_ours(tmp_path, monkeypatch):
+    monkeypatch.setenv("AUTOGRAPH_STRICT_CONVERSION", "1")  # A warning becomes an error.
+
+    def parity(row):
+        return int(row) % 2
+
+    def evens_first(shards):
+        return shards.flat_map(lambda shard: shard.filter(lambda row: row >= 0 and row < 4))
+
+    def twice(_):
+        snapshot = tdb.snapshot(tmp_path, shard_func=parity, reader_func=evens_first)
+        return Dataset.range(4).apply(snapshot).repeat(2)
+
+    assert rows_of(Dataset.range(1).flat_map(twice)) == [0, 1, 2, 3, 0, 2, 1, 3]

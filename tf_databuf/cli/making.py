@@ -10,6 +10,10 @@ from tf_databuf import _native
 from tf_databuf.cli.report import Command, Report
 
 _COLUMN = re.compile(r"(?:(.+):)?(\w+)(?:\[((?:\d+|\?)(?:,(?:\d+|\?))*)?\])")
+_SPEC_HINT = (
+    "Here element_spec is one --column [NAME:]DTYPE[SIZES] for each tensor of a row, as in "
+    "--column 'ids:int32[?]' --column 'label:int64[]'."
+)
 _PREPARE_NUMBERS = {
     "max-seq-len-source": "drop pairs with a longer source; the end mark counts",
     "max-seq-len-target": "drop pairs with a longer target",
@@ -23,7 +27,13 @@ _PREPARE_NUMBERS = {
 
 def import_(arguments: argparse.Namespace) -> Report:
     """Convert what Dataset.snapshot or Dataset.save wrote into a snapshot."""
-    snapshot = tdb.import_snapshot(arguments.source, arguments.path, _spec_of(arguments.column))
+    spec = _spec_of(arguments.column)
+    try:
+        snapshot = tdb.import_snapshot(arguments.source, arguments.path, spec)
+    except ValueError as error:
+        if "element_spec" not in str(error):
+            raise
+        raise ValueError(f"{error} {_SPEC_HINT}") from None
     data = {"path": snapshot.path, "rows": len(snapshot)}
     return Report(data, [f"{snapshot.path}: {len(snapshot):,} rows"])
 
@@ -60,7 +70,8 @@ def _spec_of(columns: list[str] | None) -> Any:
         parts = _COLUMN.fullmatch(column.replace(", ", ","))
         if parts is None or not isinstance(getattr(tf, parts[2], None), tf.DType):
             raise ValueError(
-                f"--column takes [NAME:]DTYPE[SIZES], as in ids:int32[?], not {column!r}."
+                f"--column takes [NAME:]DTYPE[SIZES], as in ids:int32[?] or, for a scalar, "
+                f"int64[], not {column!r}."
             )
         shape = [
             None if size == "?" else int(size) for size in re.findall(r"[^,]+", parts[3] or "")

@@ -12,6 +12,7 @@ from tf_databuf.cli.report import FAILED, SECONDS_IN, Command, Report, age, mess
 from tf_databuf.snapshots.listing import Entry, list_snapshots
 
 _MAX_SOURCES_SHOWN = 10
+_NONE = "There is no snapshot of tf_databuf's in {}. `tf-databuf import` converts stock ones."
 _ANY_PATH = "the path that the pipeline was given, or one snapshot's folder in it"
 _ONE_PATH = "a snapshot's folder, or a path that holds only one"
 
@@ -25,7 +26,7 @@ def ls(arguments: argparse.Namespace) -> Report:
         rows.append(
             (entry.key, entry.state, count, size(entry.bytes), age(time.time() - entry.time))
         )
-    lines = table(rows, right=(2, 3, 4)) if entries else [f"No snapshots in {arguments.path}."]
+    lines = table(rows, right=(2, 3, 4)) if entries else [_NONE.format(arguments.path)]
     return Report([dataclasses.asdict(entry) for entry in entries], lines)
 
 
@@ -113,7 +114,7 @@ def gc(arguments: argparse.Namespace) -> Report:
 def _some(path: str) -> list[Entry]:
     if entries := list_snapshots(path):
         return entries
-    raise FileNotFoundError(f"There is no snapshot in {path}.")
+    raise FileNotFoundError(_NONE.format(path))
 
 
 def _only(path: str) -> Entry:

@@ -2,10 +2,28 @@
 
 from typing import Any
 
+import tensorflow as tf
+
 from tf_databuf.checks import integer
 
 _COMPRESSIONS = ("AUTO", "SNAPPY", "GZIP", None)
 _MAX_KEY_BYTES = 200
+
+
+def dataset(value: Any) -> tf.data.Dataset:
+    if not isinstance(value, tf.data.Dataset):
+        raise TypeError(
+            f"A snapshot is made of a tf.data.Dataset, not of a {type(value).__name__}. Call "
+            "tdb.materialize(dataset, path); tf.data.Dataset.from_tensor_slices takes arrays."
+        )
+    return value
+
+
+def refuse_dataset(function: str, path: Any) -> None:
+    if isinstance(path, tf.data.Dataset):
+        raise TypeError(
+            f"tdb.{function} takes a path, not a dataset: dataset.apply(tdb.{function}(path))."
+        )
 
 
 def compression(value: Any) -> str:
@@ -45,6 +63,8 @@ def epochs_and_shards(
         "seed": seed - 2**64 if seed >= 2**63 else seed,
         "epoch": -1 if epoch is None else integer("epoch", epoch, 0, 2**48),
         "num_epochs": -1 if num_epochs is None else integer("num_epochs", num_epochs, 0, 2**48),
-        "shard_index": integer("shard_index", shard_index, 0, num_shards - 1),
+        "shard_index": integer(
+            f"With num_shards={num_shards}, shard_index", shard_index, 0, num_shards - 1
+        ),
         "num_shards": num_shards,
     }

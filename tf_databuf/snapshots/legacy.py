@@ -1,6 +1,5 @@
 """`tdb.legacy_snapshot`: the arguments of tf.data's older transformation, on the same kernels."""
 
-import os
 from typing import Any
 
 import tensorflow as tf
@@ -65,6 +64,7 @@ def legacy_snapshot(
         mode: "auto", "read", "write" or "passthrough".
         snapshot_name: a name to use in place of the computed key.
     """
+    arguments.refuse_dataset("legacy_snapshot", path)
     mode = "auto" if mode is None else mode
     if mode not in _MODES:
         raise ValueError(f"mode must be one of {_MODES}, not {mode!r}.")
@@ -99,7 +99,7 @@ def legacy_snapshot(
 
 
 def _prefixed(prefix: paths.PathLike | None, path: paths.PathLike) -> str:
-    return paths.resolve(os.fsdecode(prefix or "") + os.fsdecode(path))
+    return paths.resolve(paths.text_of(prefix or "") + paths.text_of(path))
 
 
 def _number(name: str, value: Any, minimum: int, default: int | None) -> int | None:
@@ -109,7 +109,6 @@ def _number(name: str, value: Any, minimum: int, default: int | None) -> int | N
 def _shuffled(element_spec: Any, seed: int | None) -> ReadFunction:
     leaves = columns.leaves_of(element_spec)
 
-    @tf.autograph.experimental.do_not_convert
     def read(folder: tf.Tensor, _: tf.Tensor) -> tf.data.Dataset:
         # Without a seed the epoch is what is random, since a checkpoint restores that.
         epoch = tf.random.uniform([], 0, 2**47, tf.int64) if seed is None else 0

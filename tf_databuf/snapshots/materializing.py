@@ -49,19 +49,15 @@ def materialize(
     Returns:
         The snapshot, or None while other parts are missing.
     """
+    arguments.dataset(dataset)
     num_parts = integer("num_parts", num_parts, 1, 2**20)
-    part = integer("part", part, 0, num_parts - 1)
+    part = integer(f"With num_parts={num_parts}, part", part, 0, num_parts - 1)
     if num_parts > 1 and key is None:
         raise ValueError('Parts come from different pipelines, so they need a common key="name".')
     if not tf.executing_eagerly():
         raise RuntimeError("materialize runs eagerly. In a graph, use tdb.snapshot.")
-    storage = Storage(
-        paths.resolve(path),
-        arguments.compression(compression),
-        standard_policy(part=part, parts=num_parts),
-        "" if key is None else arguments.folder_name("key", key),
-        bool(check_sources),
-    )
+    policy = standard_policy(part=part, parts=num_parts)
+    storage = Storage.checked(path, compression, policy, key, check_sources)
     rows = SnapshotDataset.of(dataset, storage)
     total = int(rows.cardinality())
     if total == tf.data.INFINITE_CARDINALITY:

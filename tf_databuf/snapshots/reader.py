@@ -69,10 +69,7 @@ class Reader(Unbuffered, _tf_private.DatasetSource):
         if not self._flat:
             return self
         unpacked = type(self._spec) is tuple  # map() passes a plain tuple as several arguments.
-        finish = tf.autograph.experimental.do_not_convert(
-            lambda *element: self._finish(element if unpacked else element[0])
-        )
-        return self.map(finish)
+        return self.map(lambda *element: self._finish(element if unpacked else element[0]))
 
     def gather(self, indices: tf.Tensor) -> Any:
         """The element that holds the rows at `indices`."""

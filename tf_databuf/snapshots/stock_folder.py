@@ -95,6 +95,15 @@ class StockFolder:
         return "ZLIB" if head.startswith(_ZLIB_HEADER) else "SNAPPY"
 
 
+def is_stock(path: str) -> bool:
+    """Whether `path` is a stock snapshot, or holds such snapshots and no others."""
+    with contextlib.suppress(tf.errors.OpError):
+        folders = [path, *(f"{path}/{name}" for name in _names_in(path))]
+        described = (folder for folder in folders if _description(f"{folder}/{_METADATA}"))
+        return {_record_in(folder) is not None for folder in described} == {True}
+    return False
+
+
 def damage(path: str, problem: str) -> tf.errors.DataLossError:
     return tf.errors.DataLossError(None, None, f"The stock snapshot {path} is damaged: {problem}")
 

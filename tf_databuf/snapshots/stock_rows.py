@@ -16,8 +16,6 @@ _OUT_OF_SEQUENCE = "a row is missing or repeated at row"
 # Shards that shard_func chose may outnumber the descriptors that a process can have.
 _MAX_OPEN_SHARDS = 256
 
-_as_written = tf.autograph.experimental.do_not_convert
-
 
 def worked_out_spec(stock: StockFolder) -> tf.TensorSpec:
     """The spec of rows that are one tensor each. Several could be nested in any way."""
@@ -33,7 +31,6 @@ def worked_out_spec(stock: StockFolder) -> tf.TensorSpec:
     # A row's rank and then its sizes, with -1 for what has differed.
     shape = tf.constant([first[-1].shape.rank, *first[-1].shape], tf.int64)
 
-    @_as_written
     def merge(so_far: tf.Tensor, row: tf.Tensor) -> tf.Tensor:
         sizes = tf.shape(row, tf.int64)
         found = tf.concat([[tf.size(sizes, tf.int64)], sizes, shape], 0)[: len(shape)]
@@ -96,7 +93,6 @@ def _read(stock: StockFolder, spec: Any, open_shards: int) -> tf.data.Dataset:
     starts = tf.constant([0, *itertools.accumulate(map(len, stock.shards))], tf.int64)
 
     # Files go by number, so that the saved position of a killed import holds no path.
-    @_as_written
     def read_file(number: tf.Tensor) -> tf.data.Dataset:
         if older:
             variant = tf.raw_ops.SnapshotDatasetReader(
@@ -111,7 +107,6 @@ def _read(stock: StockFolder, spec: Any, open_shards: int) -> tf.data.Dataset:
             )
         return tf.data.experimental.from_variant(variant, spec)
 
-    @_as_written
     def read_shard(shard: tf.Tensor) -> tf.data.Dataset:
         return tf.data.Dataset.range(starts[shard], starts[shard + 1]).flat_map(read_file)
 
@@ -120,7 +115,6 @@ def _read(stock: StockFolder, spec: Any, open_shards: int) -> tf.data.Dataset:
     )
 
 
-@_as_written
 def _without_index(position: tf.Tensor, indexed: tuple[tf.Tensor, Any]) -> Any:
     index, row = indexed
     tf.debugging.Assert(index == position, [_OUT_OF_SEQUENCE, position])

@@ -15,6 +15,7 @@ from tf_databuf.checks import integer
 from tf_databuf.snapshots import arguments, spec_json
 from tf_databuf.snapshots import columns as column_map
 from tf_databuf.snapshots.reader import Reader
+from tf_databuf.snapshots.stock_folder import is_stock
 
 _REMOTE_SHUFFLE_WINDOW = 256 << 20
 
@@ -37,8 +38,7 @@ class Snapshot:
 
     def __init__(self, path: paths.PathLike) -> None:
         self.path = paths.resolve(path)
-        with _tf_private.eagerly():
-            summary = json.loads(load_ops().databuf_open_snapshot(self.path).numpy())
+        summary = _summary(self.path)
         self.element_spec = spec_json.decode(summary["element_spec"], self.path)
         self.identity: str = summary["identity"]
         self._rows: int = summary["rows"]
@@ -67,7 +67,7 @@ class Snapshot:
         if isinstance(index, slice):
             return self.gather(tf.range(*_bounds(range(self._rows)[index]), dtype=tf.int64))
         if not tf.is_symbolic_tensor(index):
-            index = operator.index(index)
+            index = _row_number(index)
             if not -self._rows <= index < self._rows:
                 raise IndexError(f"{self!r} has no row {index}.")
             index %= self._rows
@@ -188,6 +188,27 @@ def open_as(path: str, element_spec: Any) -> Snapshot:
     snapshot = Snapshot(path)
     snapshot.element_spec = element_spec
     return snapshot
+
+
+def _summary(path: str) -> dict[str, Any]:
+    try:
+        with _tf_private.eagerly():
+            return json.loads(load_ops().databuf_open_snapshot(path).numpy())
+    except (tf.errors.NotFoundError, tf.errors.DataLossError):
+        if not is_stock(path):
+            raise
+    message = f"{path} holds stock tf.data's format. tdb.import_snapshot converts it."
+    raise tf.errors.NotFoundError(None, None, message)
+
+
+def _row_number(index: Any) -> int:
+    try:
+        return operator.index(index)
+    except TypeError:
+        raise TypeError(
+            f"A snapshot takes a row's number or a slice in [], not a {type(index).__name__}. "
+            "gather(indices, columns) reads several rows, or only some columns."
+        ) from None
 
 
 def _bounds(rows: range) -> tuple[int, int, int]:

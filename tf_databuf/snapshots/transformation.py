@@ -50,13 +50,9 @@ def snapshot(
         key: a name to use in place of the computed key. Change it when the data changes.
         check_sources: whether a source file that has changed makes the snapshot stale.
     """
-    storage = Storage(
-        path if tf.is_tensor(path) else paths.resolve(path),
-        arguments.compression(compression),
-        standard_policy(by_function=shard_func is not None),
-        "" if key is None else arguments.folder_name("key", key),
-        bool(check_sources),
-    )
+    arguments.refuse_dataset("snapshot", path)
+    policy = standard_policy(by_function=shard_func is not None)
+    storage = Storage.checked(path, compression, policy, key, check_sources)
     for argument, function in (("reader_func", reader_func), ("shard_func", shard_func)):
         if function is not None and not callable(function):
             raise TypeError(f"{argument} must be a function or None, not {function!r}.")
@@ -77,6 +73,19 @@ class Storage:
     policy: dict[str, Any]
     key: str = ""
     check_sources: bool = True
+
+    @classmethod
+    def checked(
+        cls, path: Any, compression: Any, policy: dict[str, Any], key: Any, check_sources: Any
+    ) -> "Storage":
+        """From the arguments of `snapshot` or `materialize`."""
+        return cls(
+            path if tf.is_tensor(path) else paths.resolve(path),
+            arguments.compression(compression),
+            policy,
+            "" if key is None else arguments.folder_name("key", key),
+            bool(check_sources),
+        )
 
 
 def standard_policy(by_function: bool = False, part: int = 0, parts: int = 1) -> dict[str, Any]:
@@ -124,9 +133,7 @@ class SnapshotDataset(Unbuffered, _tf_private.DatasetWithFunctions):
         shard_func: Callable[..., Any] | None = None,
         name: str | None = None,
     ) -> "SnapshotDataset":
-        if not isinstance(rows, tf.data.Dataset):
-            raise TypeError(f"A snapshot is made of a tf.data.Dataset, not of {type(rows)}.")
-        spec = rows.element_spec
+        spec = arguments.dataset(rows).element_spec
         leaves = columns.nest.flatten(columns.leaves_of(spec))
         op_arguments = {
             **vars(storage),
@@ -167,12 +174,11 @@ class SnapshotDataset(Unbuffered, _tf_private.DatasetWithFunctions):
 def _from_shards(reader_func: Transformation, element_spec: Any) -> ReadFunction:
     leaves = columns.leaves_of(element_spec)
 
-    @tf.autograph.experimental.do_not_convert
     def read(folder: tf.Tensor, num_shards: tf.Tensor) -> tf.data.Dataset:
-        open_shard = tf.autograph.experimental.do_not_convert(
+        shards = tf.data.Dataset.range(num_shards).map(
             lambda shard: Reader(folder, "", leaves, stored_shard=shard)
         )
-        rows = reader_func(tf.data.Dataset.range(num_shards).map(open_shard))
+        rows = _tf_private.converted(reader_func)(shards)
         if not isinstance(rows, tf.data.Dataset):
             raise TypeError(f"reader_func must return a tf.data.Dataset, not {rows!r}.")
         if not tf.data.DatasetSpec(element_spec).is_compatible_with(
@@ -188,10 +194,10 @@ def _from_shards(reader_func: Transformation, element_spec: Any) -> ReadFunction
 
 
 def _trace_shard_func(shard_func: Callable[..., Any], element_spec: Any) -> Any:
-    return _tf_private.trace(lambda *row: _as_shard(shard_func(*row)), "shard_func", element_spec)
+    function = _tf_private.converted(shard_func)
+    return _tf_private.trace(lambda *row: _as_shard(function(*row)), "shard_func", element_spec)
 
 
-@tf.autograph.experimental.do_not_convert
 def _as_shard(value: Any) -> tf.Tensor:
     if isinstance(value, np.ndarray) and value.ndim == 0:
         value = value[()]
