@@ -1,5 +1,6 @@
 """Small training runs, and the check that stopping one changes nothing."""
 
+import os
 import shutil
 
 import keras
@@ -7,6 +8,8 @@ import numpy as np
 import tensorflow as tf
 
 import tf_databuf as tdb
+
+Range = tf.data.Dataset.range
 
 ROWS = 10
 _random = np.random.default_rng(0)
@@ -37,6 +40,53 @@ def make_model(optimizer="adam", units=4, **compile_arguments):
     )
     model.compile(optimizer, "binary_crossentropy", metrics=["accuracy"], **compile_arguments)
     return model
+
+
+class Listener(keras.Model):
+    """Learns nothing, but remembers the numbers it was given, in order."""
+
+    def __init__(self, **compile_arguments):
+        super().__init__()
+        self.heard = self.add_weight(
+            shape=[200], initializer="zeros", dtype="int64", trainable=False
+        )
+        self.count = self.add_weight(shape=[], initializer="zeros", dtype="int32", trainable=False)
+        self.compile("sgd", **compile_arguments)
+        self.built = True
+
+    def train_step(self, data):
+        numbers = tf.cast(tf.nest.flatten(data)[0], tf.int64)
+        places = self.count + tf.range(tf.size(numbers))
+        self.heard.assign(
+            tf.tensor_scatter_nd_update(self.heard, places[:, None], tf.reshape(numbers, [-1]))
+        )
+        self.count.assign_add(tf.size(numbers))
+        return {"sum": tf.reduce_sum(numbers)}
+
+    def numbers(self):
+        return self.heard.numpy()[: int(self.count.numpy())].tolist()
+
+
+class Counting(tf.Module):
+    """Three batches an epoch. A used-up epoch ends at the next draw, or at the next `iter`."""
+
+    def __init__(self, ends_at_iter):
+        self.epoch, self.batch, self.ends_at_iter = tf.Variable(0), tf.Variable(0), ends_at_iter
+
+    def __len__(self):
+        return 3
+
+    def __iter__(self):
+        if self.ends_at_iter and self.batch == 3:
+            self._next_epoch()
+        while self.batch < 3:
+            yield np.array([self.epoch * 3 + self.batch.assign_add(1) - 1])
+        if not self.ends_at_iter:
+            self._next_epoch()
+
+    def _next_epoch(self):
+        self.epoch.assign_add(1)
+        self.batch.assign(0)
 
 
 def variables_of(model):
@@ -88,6 +138,22 @@ class CrashAfter(keras.callbacks.Callback):
         self.left -= 1
         if self.left < 0:
             raise Crash
+
+
+def signal_before_step(step, *numbers):
+    """Counts the steps of this call, from 1."""
+    steps = iter(range(1, 1000))
+
+    def send(batch, logs):
+        if next(steps) == step:
+            for number in numbers:
+                os.kill(os.getpid(), number)
+
+    return keras.callbacks.LambdaCallback(on_train_batch_begin=send)
+
+
+def saved_steps(folder):
+    return [checkpoint.step for checkpoint in tdb.Checkpointer(folder).checkpoints()]
 
 
 class Copier(keras.callbacks.Callback):

@@ -168,6 +168,12 @@ def test_s3_is_made_ready_as_for_snapshots(monkeypatch):
         tdb.Checkpointer("s3://bucket/run")
 
 
+def test_a_variable_of_another_dtype_is_another_object(tmp_path):
+    tdb.Checkpointer(tmp_path, count=tf.Variable(1)).save(1)
+    with pytest.raises(ValueError, match=r"is of other objects.*dtype"):
+        tdb.Checkpointer(tmp_path, count=tf.Variable(1.0)).load()
+
+
 def test_bad_arguments_are_refused(tmp_path):
     with pytest.raises(ValueError, match="max_to_keep"):
         tdb.Checkpointer(tmp_path, max_to_keep=0)
@@ -177,11 +183,19 @@ def test_bad_arguments_are_refused(tmp_path):
         tdb.Checkpointer("")
     with pytest.raises(ValueError, match="pattern"):
         tdb.Checkpointer(tmp_path / "run[1]")
+    with pytest.raises(ValueError, match="is a file"):
+        tdb.Checkpointer(__file__)
+    with pytest.warns(UserWarning, match='"data" is a dataset, which has no position'):
+        tdb.Checkpointer(tmp_path, data=tf.data.Dataset.range(3))
     checkpointer = tdb.Checkpointer(tmp_path)
+    with pytest.raises(TypeError, match="takes one of checkpoints"):
+        checkpointer.load(1)
+    with pytest.raises(RuntimeError, match="runs eagerly"):
+        tf.function(checkpointer.save, autograph=False)(1)
     with pytest.raises(ValueError, match="step must be at least 0"):
         checkpointer.save(-1)
     with pytest.raises(TypeError):
         checkpointer.save(1.5)
-    with pytest.raises(TypeError, match="JSON"):
+    with pytest.raises(TypeError, match="metadata must fit JSON"):
         checkpointer.save(1, metadata=object())
     assert not list(tmp_path.iterdir())

@@ -1,40 +1,20 @@
 """Every kind of data resumes at every step, and hands the model the right rows."""
 
-import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 
 import tf_databuf as tdb
-from tests.training.runs import Crash, CrashAfter, assert_resumes_from_every_save, train
+from tests.training.runs import (
+    Counting,
+    Crash,
+    CrashAfter,
+    Listener,
+    Range,
+    assert_resumes_from_every_save,
+    train,
+)
 from tf_databuf.training.epoch_counters import has_spent_input, state_of
-
-Range = tf.data.Dataset.range
-
-
-class Listener(keras.Model):
-    """Learns nothing, but remembers the numbers it was given, in order."""
-
-    def __init__(self, **compile_arguments):
-        super().__init__()
-        self.heard = self.add_weight(
-            shape=[200], initializer="zeros", dtype="int64", trainable=False
-        )
-        self.count = self.add_weight(shape=[], initializer="zeros", dtype="int32", trainable=False)
-        self.compile("sgd", **compile_arguments)
-        self.built = True
-
-    def train_step(self, data):
-        numbers = tf.cast(tf.nest.flatten(data)[0], tf.int64)
-        places = self.count + tf.range(tf.size(numbers))
-        self.heard.assign(
-            tf.tensor_scatter_nd_update(self.heard, places[:, None], tf.reshape(numbers, [-1]))
-        )
-        self.count.assign_add(tf.size(numbers))
-        return {"sum": tf.reduce_sum(numbers)}
-
-    def numbers(self):
-        return self.heard.numpy()[: int(self.count.numpy())].tolist()
 
 
 def shuffled(rows=5, seed=1):
@@ -164,28 +144,6 @@ def test_a_generator_is_run_forward_when_an_inexact_resume_is_accepted(tmp_path)
     model = Listener()
     assert_resumes_from_every_save(model, make, tmp_path, exact=False, epochs=2)
     assert model.numbers() == [0, 1, 2, 3, 4] * 2
-
-
-class Counting(tf.Module):
-    """Three batches an epoch. A used-up epoch ends at the next draw, or at the next `iter`."""
-
-    def __init__(self, ends_at_iter):
-        self.epoch, self.batch, self.ends_at_iter = tf.Variable(0), tf.Variable(0), ends_at_iter
-
-    def __len__(self):
-        return 3
-
-    def __iter__(self):
-        if self.ends_at_iter and self.batch == 3:
-            self._next_epoch()
-        while self.batch < 3:
-            yield np.array([self.epoch * 3 + self.batch.assign_add(1) - 1])
-        if not self.ends_at_iter:
-            self._next_epoch()
-
-    def _next_epoch(self):
-        self.epoch.assign_add(1)
-        self.batch.assign(0)
 
 
 @pytest.mark.parametrize("steps_per_epoch", [None, 3])

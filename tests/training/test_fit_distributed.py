@@ -8,15 +8,17 @@ import tensorflow as tf
 from tests.processes import in_new_process
 from tests.training.cluster import job, results_of_job
 from tests.training.runs import (
+    Listener,
+    Range,
     Recorder,
     assert_resumes_from_every_save,
     make_model,
     rows,
+    saved_steps,
     shuffled,
+    signal_before_step,
     train,
 )
-from tests.training.test_fit_data import Listener, Range
-from tests.training.test_fit_processes import saved_steps, signal_before_step
 
 
 def test_mirrored_strategy(tmp_path):

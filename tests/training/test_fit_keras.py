@@ -7,6 +7,8 @@ import tensorflow as tf
 
 import tf_databuf as tdb
 from tests.training.runs import (
+    Listener,
+    Range,
     Recorder,
     X,
     Y,
@@ -102,6 +104,16 @@ def test_a_finished_run_goes_on_as_if_it_had_been_longer(tmp_path):
     finished, _ = train(model, shuffled(), tmp_path / "short", epochs=1)
     assert train(model, shuffled(), tmp_path / "short", epochs=1) == (finished, 0)
     assert train(model, shuffled(), tmp_path / "short") == (unbroken, 6)
+
+
+def test_it_says_when_it_resumes_or_has_nothing_to_do(tmp_path, capsys):
+    def said(**arguments):
+        tdb.fit(Listener(), Range(4).batch(2), tmp_path, **arguments)
+        return [line for line in capsys.readouterr().out.splitlines() if "tdb.fit" in line]
+
+    assert said(epochs=1) == said(epochs=1, verbose=0) == []
+    assert "is finished. Raise epochs" in said(epochs=1)[0]
+    assert "after 2 steps" in said(epochs=2)[0]
 
 
 def test_a_model_that_is_not_built_yet_and_uses_outside_variables(tmp_path):

@@ -4,31 +4,20 @@ import os
 import signal
 import threading
 
-import keras
 import pytest
 import tensorflow as tf
 
-import tf_databuf as tdb
 from tests.processes import Child, in_new_process
-from tests.training.runs import make_model, shuffled, train
-from tests.training.test_fit_data import Listener, Range
+from tests.training.runs import (
+    Listener,
+    Range,
+    make_model,
+    saved_steps,
+    shuffled,
+    signal_before_step,
+    train,
+)
 from tf_databuf.training import driver
-
-
-def signal_before_step(step, *numbers):
-    """Counts the steps of this call, from 1."""
-    steps = iter(range(1, 1000))
-
-    def send(batch, logs):
-        if next(steps) == step:
-            for number in numbers:
-                os.kill(os.getpid(), number)
-
-    return keras.callbacks.LambdaCallback(on_train_batch_begin=send)
-
-
-def saved_steps(folder):
-    return [checkpoint.step for checkpoint in tdb.Checkpointer(folder).checkpoints()]
 
 
 def test_sigterm_then_sigkill_then_a_kill_inside_a_save(tmp_path):

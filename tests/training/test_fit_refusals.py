@@ -6,8 +6,18 @@ import pytest
 import tensorflow as tf
 
 import tf_databuf as tdb
-from tests.training.runs import X, Y, make_model, rows, shuffled, train, values_of
-from tests.training.test_fit_data import Counting, Listener, Range
+from tests.training.runs import (
+    Counting,
+    Listener,
+    Range,
+    X,
+    Y,
+    make_model,
+    rows,
+    shuffled,
+    train,
+    values_of,
+)
 from tf_databuf.training.values import Values
 
 
@@ -191,6 +201,9 @@ def test_a_function_is_part_of_the_data_but_tuning_is_not(tmp_path):
         (TypeError, "no batch_size", {"batch_size": 4}),
         (TypeError, "map names to objects", {"track": [1]}),
         (ValueError, "trackable", {"track": {"number": 1}}),
+        (TypeError, r"Pass EarlyStopping\(", {"callbacks": [keras.callbacks.EarlyStopping]}),
+        (TypeError, "as_dataset", {"validation_data": tdb.DataLoader([1, 2])}),
+        (ValueError, "checkpoint_dir must be a folder", {"checkpoint_dir": __file__}),
         (ValueError, "BackupAndRestore", {"callbacks": [keras.callbacks.BackupAndRestore("x")]}),
     ],
 )
@@ -199,7 +212,7 @@ def test_bad_arguments(tmp_path, error, message, arguments):
     if callable(arguments["data"]):
         arguments["data"] = arguments["data"]()
     with pytest.raises(error, match=message):
-        tdb.fit(checkpoint_dir=tmp_path, **arguments)
+        tdb.fit(**{"checkpoint_dir": tmp_path, **arguments})
 
 
 def test_compiling_in_a_callback_is_refused(tmp_path):

@@ -10,8 +10,14 @@ import tensorflow as tf
 
 import tf_databuf as tdb
 from tests.training.cluster import results_of_job
-from tests.training.runs import Crash, CrashAfter, assert_resumes_from_every_save, train
-from tests.training.test_fit_data import Listener, Range
+from tests.training.runs import (
+    Crash,
+    CrashAfter,
+    Listener,
+    Range,
+    assert_resumes_from_every_save,
+    train,
+)
 
 
 def kind_of_checkpoint(folder):

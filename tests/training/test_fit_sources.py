@@ -6,8 +6,7 @@ import pytest
 import tensorflow as tf
 
 import tf_databuf as tdb
-from tests.training.runs import assert_resumes_from_every_save, train, values_of
-from tests.training.test_fit_data import Listener
+from tests.training.runs import Listener, assert_resumes_from_every_save, train, values_of
 
 
 def make_buffer():

@@ -15,6 +15,8 @@ Callbacks = Sequence[keras.callbacks.Callback]
 
 def check(callbacks: Callbacks) -> None:
     for callback in callbacks:
+        if isinstance(callback, type):
+            raise TypeError(f"tdb.fit: callbacks holds a class. Pass {callback.__name__}(...).")
         if isinstance(callback, keras.callbacks.BackupAndRestore):
             raise ValueError(
                 "tdb.fit does the work of BackupAndRestore, which would put other weights in "

@@ -5,7 +5,7 @@ import os
 import re
 import tempfile
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,33 @@ from tf_databuf.training.manifest import SavedCheckpoint
 # "step-500-7" is the seventh save in its folder. The serial number orders the saves, and keeps a
 # second save of one step from writing over the first.
 _NAME = re.compile(r"step-\d+-(?P<serial>\d+)(?=$|\.|_temp)")
+
+
+def checked_directory(name: str, directory: paths.PathLike) -> str:
+    """The resolved path of a folder for checkpoints. `name` starts a message."""
+    path = paths.resolve(directory)
+    if re.search(r"[*?[\\]", path):
+        raise ValueError(
+            f"{name} is {path}, which TensorFlow would take for a pattern, and so not find its "
+            "checkpoints again. Choose a path without *, ?, [ and \\."
+        )
+    if os.path.isfile(path):
+        raise ValueError(f"{name} must be a folder, but {path} is a file.")
+    return path
+
+
+def check_objects(caller: str, objects: Mapping[str, Any]) -> None:
+    for name, value in objects.items():
+        try:
+            tf.train.Checkpoint(value=value)
+        except ValueError:
+            raise ValueError(
+                f'{caller}: "{name}" is a {type(value).__name__}, which is not trackable. Keep '
+                "numbers and arrays in a tf.Variable."
+            ) from None
+        if isinstance(value, tf.data.Dataset):
+            message = f'{caller}: "{name}" is a dataset, which has no position. Pass its iterator.'
+            warnings.warn(message, stacklevel=3)
 
 
 class Checkpointer:
@@ -46,12 +73,8 @@ class Checkpointer:
     ) -> None:
         if max_to_keep is not None:
             max_to_keep = checks.integer("Checkpointer: max_to_keep", max_to_keep, 1)
-        self.directory = paths.resolve(directory)
-        if re.search(r"[*?[\\]", self.directory):
-            raise ValueError(
-                f"Checkpointer: TensorFlow would take {self.directory} for a pattern, and not find "
-                "its checkpoints again. Choose a path without *, ?, [ and \\."
-            )
+        self.directory = checked_directory("Checkpointer: directory", directory)
+        check_objects("Checkpointer", objects)
         self._state_file = os.path.join(self.directory, "checkpoint")
         self._max_to_keep = max_to_keep
         self._checkpoint = tf.train.Checkpoint(**objects)
@@ -64,8 +87,13 @@ class Checkpointer:
             step: the number that `load` will return.
             metadata: anything JSON can hold, to be read through `checkpoints` without restoring.
         """
+        if not tf.executing_eagerly():
+            raise RuntimeError("Checkpointer.save runs eagerly. Call it outside tf.function.")
         step = checks.integer("Checkpointer.save: step", np.asarray(step).tolist(), 0)
-        json.dumps(metadata)  # Fails before anything is written.
+        try:
+            json.dumps(metadata)
+        except TypeError as error:
+            raise TypeError(f"Checkpointer.save: metadata must fit JSON. {error}.") from None
         self._refuse_foreign_checkpoints()
         for newest in self._committed()[:1]:
             manifest.refuse_newer(newest)
@@ -96,6 +124,11 @@ class Checkpointer:
             tf.errors.DataLossError: there are checkpoints, and all are damaged.
             ValueError: the checkpoint is of other objects.
         """
+        if not isinstance(checkpoint, SavedCheckpoint | None):
+            raise TypeError(
+                f"Checkpointer.load takes one of checkpoints(), not {checkpoint!r}. Without an "
+                "argument it loads the newest."
+            )
         checkpoint = checkpoint or next(self.checkpoints(), None)
         if checkpoint is None:
             return -1
@@ -140,7 +173,9 @@ class Checkpointer:
     def _restore(self, path: str) -> None:
         try:
             self._checkpoint.read(path).expect_partial().assert_existing_objects_matched()
-        except (AssertionError, ValueError) as error:
+        except (AssertionError, ValueError, tf.errors.InvalidArgumentError) as error:
+            if isinstance(error, tf.errors.OpError) and "original dtype" not in error.message:
+                raise  # An object's own refusal.
             raise ValueError(
                 f"Checkpoint {path} is of other objects. Build them as they were when it was "
                 f"saved, or use another folder. {error}"

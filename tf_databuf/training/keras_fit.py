@@ -14,7 +14,7 @@ from tf_databuf._tf_private import Trackable
 from tf_databuf.checks import integer
 from tf_databuf.paths import PathLike
 from tf_databuf.training import callback_state
-from tf_databuf.training.checkpointer import Checkpointer
+from tf_databuf.training.checkpointer import check_objects, checked_directory
 from tf_databuf.training.dataset_feed import DatasetFeed
 from tf_databuf.training.driver import Driver
 from tf_databuf.training.feed import Feed
@@ -86,14 +86,15 @@ def fit(
         save_every = integer("tdb.fit: save_every", save_every, 1)
     if (steps_per_epoch := arguments.pop("steps_per_epoch", None)) is not None:
         steps_per_epoch = integer("tdb.fit: steps_per_epoch", steps_per_epoch, 1)
-    track = _trackables(track or {})
+    track = _trackables({} if track is None else track)
     callbacks = _callback_list(arguments.pop("callbacks", None))
+    verbose = arguments.pop("verbose", "auto")
 
     workers = Workers(model.distribute_strategy)
     feed = _feed_of(data, steps_per_epoch)
     pieces = workers.replicas if _is_unsharded(feed, workers) else workers.local_replicas
     run = Run(
-        directory=Checkpointer(checkpoint_dir).directory,
+        directory=checked_directory("tdb.fit: checkpoint_dir", checkpoint_dir),
         model=model,
         feed=feed,
         step=Step(model, arguments.pop("class_weight", None), pieces),
@@ -106,16 +107,25 @@ def fit(
     run.report("this pipeline", feed.hazards(track))
     run.report("the validation data", run.validation.hazards)
     with contextlib.closing(feed):
-        run.load()
+        if (checkpoint := run.load()) and verbose != 0:
+            print(_greeting(checkpoint.path, run.progress, epochs), flush=True)
         driver = Driver(
             run,
             callbacks,
             epochs=epochs,
             steps_per_epoch=steps_per_epoch,
             save_every=save_every,
-            verbose=arguments.pop("verbose", "auto"),
+            verbose=verbose,
         )
         return driver.fit(**{**arguments, "shuffle": False})
+
+
+def _greeting(path: str, progress: Progress, epochs: int) -> str:
+    if progress.stopped:
+        return f"tdb.fit: a callback has stopped the run in {path}. Use another checkpoint_dir."
+    if progress.epoch >= epochs:
+        return f"tdb.fit: the run in {path} is finished. Raise epochs or change checkpoint_dir."
+    return f"tdb.fit: resuming from {path}, after {progress.step:,} steps."
 
 
 def _check_model(model: Any) -> None:
@@ -131,7 +141,7 @@ def _check_model(model: Any) -> None:
 def _trackables(track: Any) -> dict[str, Any]:
     if not isinstance(track, Mapping) or not all(isinstance(name, str) for name in track):
         raise TypeError('tdb.fit: track must map names to objects, as in {"buffer": buffer}.')
-    tf.train.Checkpoint(**track)  # Refuses what is not trackable.
+    check_objects("tdb.fit", track)
     return dict(track)
 
 
@@ -154,7 +164,9 @@ def _feed_of(data: Any, steps_per_epoch: int | None) -> Feed:
         return IterableFeed(data)
     raise TypeError(
         f"tdb.fit cannot save its position in a {type(data).__name__}. Pass a tf.data.Dataset (not "
-        "an iterator or a distributed one), a tdb.DataLoader or a bucket iterator."
+        "an iterator or a distributed one), a tdb.DataLoader or a bucket iterator. A Snapshot "
+        "gives one with dataset(batch_size), and arrays with "
+        "tf.data.Dataset.from_tensor_slices((x, y)).batch(batch_size)."
     )
 
 

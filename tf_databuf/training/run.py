@@ -69,11 +69,11 @@ class Run:
         self._objects: dict[str, Any] = {}
         self._folder = folders.folder_of(self.directory, self.workers.index, self.workers.count)
 
-    def load(self) -> None:
-        """Restores the newest checkpoint, if there is one."""
+    def load(self) -> SavedCheckpoint | None:
+        """Restores and gives the newest checkpoint, if there is one."""
         checkpoint = folders.choose(self.directory, self.workers)
         if checkpoint is None:
-            return
+            return None
         saved = checkpoint.metadata
         if difference := self.feed.adopt(saved["data"]):
             raise _refusal(checkpoint, "other data", difference)
@@ -101,6 +101,7 @@ class Run:
         self._checkpointer.load(checkpoint)
         self.progress = Progress(**saved["progress"])
         self._loaded, self._has_saved = checkpoint, True
+        return checkpoint
 
     @property
     def loaded_callback_states(self) -> dict[str, Any]:

@@ -20,6 +20,11 @@ class Validation:
         if isinstance(data, tf.data.Dataset):
             facts = pipeline.inspect(data)
             data = epoch_counters.on_demand(data)
+        elif type(data).__module__.startswith("tf_databuf."):  # Keras would fail an epoch later.
+            raise TypeError(
+                f"tdb.fit: Keras does not take a {type(data).__name__} as validation_data. Pass "
+                "its dataset: a Snapshot's dataset(batch_size), or else as_dataset()."
+            )
         self.data = data
         self.hazards = [
             each.cause for each in facts.hazards if each.is_random and each.snapshot is None
