@@ -26,7 +26,9 @@ def shuffled():
     return rows().shuffle(ROWS, seed=1).batch(4)
 
 
-def make_model(optimizer="adam", units=4, **compile_arguments):
+def make_model(optimizer=None, units=4, **compile_arguments):
+    """By default the optimizer has variables, and is quicker to trace than Adam."""
+    optimizer = optimizer or keras.optimizers.SGD(momentum=0.9)
     keras.utils.set_random_seed(0)
     layers = keras.layers
     model = keras.Sequential(

@@ -28,14 +28,14 @@ def test_mirrored_strategy(tmp_path):
             cpu, [tf.config.LogicalDeviceConfiguration()] * 2
         )
         with tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]).scope():
-            model, stock, ours = make_model(), make_model("sgd"), make_model("sgd")
+            model, stock = make_model(), make_model()
+        stock.fit(rows().take(8).batch(4), verbose=0, shuffle=False, callbacks=[Recorder()])
+        train(model, rows().take(8).batch(4), tmp_path / "ours", epochs=1)
+        for got, expected in zip(model.get_weights(), stock.get_weights(), strict=True):
+            np.testing.assert_allclose(got, expected, atol=1e-6)
         assert_resumes_from_every_save(
             model, shuffled, tmp_path, epochs=2, validation_data=rows().batch(10)
         )
-        stock.fit(rows().take(8).batch(4), verbose=0, shuffle=False, callbacks=[Recorder()])
-        train(ours, rows().take(8).batch(4), tmp_path / "ours", epochs=1)
-        for got, expected in zip(ours.get_weights(), stock.get_weights(), strict=True):
-            np.testing.assert_allclose(got, expected, atol=1e-6)
 
     in_new_process(check)
 

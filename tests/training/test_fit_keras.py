@@ -106,6 +106,26 @@ def test_a_finished_run_goes_on_as_if_it_had_been_longer(tmp_path):
     assert train(model, shuffled(), tmp_path / "short") == (unbroken, 6)
 
 
+def test_a_second_call_traces_nothing_again(tmp_path):
+    traces = []
+
+    class Noting(Listener):
+        def train_step(self, data):
+            traces.append("train")
+            return super().train_step(data)
+
+        def test_step(self, data):
+            traces.append("test")
+            return {"sum": tf.reduce_sum(data)}
+
+    model, data = Noting(), Range(4).batch(2)
+    train(model, data, tmp_path, epochs=1, validation_data=data)
+    assert set(traces) == {"train", "test"}
+    traces.clear()
+    train(model, data, tmp_path, epochs=2, validation_data=data)
+    assert not traces
+
+
 def test_it_says_when_it_resumes_or_has_nothing_to_do(tmp_path, capsys):
     def said(**arguments):
         tdb.fit(Listener(), Range(4).batch(2), tmp_path, **arguments)

@@ -132,6 +132,7 @@ class Driver(keras.callbacks.CallbackList):
 
     @contextlib.contextmanager
     def _in_charge_of(self, model: keras.Model) -> Iterator[None]:
+        model.make_test_function()  # Or its traces would be thrown away with every call.
         functions = model.train_function, model.test_function
         model.train_function = self._train
         if self._run.workers.count > 1:
