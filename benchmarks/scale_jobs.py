@@ -76,7 +76,7 @@ def sequence_job(times: int, folder: Path) -> Stages:
         exhaust(map(step, batches))
 
     carry(100)
-    yield "Carry state through sequences", 10_000 * times, lambda: carry(10_000 * times)
+    yield "Carry state through sequences", 2_000 * times, lambda: carry(2_000 * times)
 
 
 def text_job(times: int, folder: Path) -> Stages:

@@ -5,6 +5,7 @@
 
 import functools
 import itertools
+import os
 import shutil
 import sys
 import tempfile
@@ -42,13 +43,25 @@ def as_numpy(snap: tdb.Snapshot) -> peers.Rows:
     }
 
 
+def write_plainly(path: Path, size: int) -> None:
+    """What the disk alone takes to store and sync that many bytes."""
+    piece = os.urandom(1 << 20)
+    with path.open("wb", buffering=0) as file:
+        for _ in range(size // len(piece)):
+            file.write(piece)
+        os.fsync(file.fileno())
+
+
 def time_writing(workload: Workload, rows: tf.data.Dataset, folder: Path) -> dict[str, float]:
     """Each round writes anew. Datasets are built, and old files removed, off the clock."""
-    times: dict[str, list[float]] = {"input": [], "ours": []}
+    times: dict[str, list[float]] = {"input": [], "ours": [], "disk": []}
     for _ in range(3):
         shutil.rmtree(folder / "ours", ignore_errors=True)
         for name, dataset in (("input", rows), ("ours", rows.apply(tdb.snapshot(folder / "ours")))):
             times[name].append(seconds(functools.partial(drain, workload.batched(dataset))))
+        size = size_of(folder / "ours")
+        times["disk"].append(seconds(functools.partial(write_plainly, folder / "plain", size)))
+        (folder / "plain").unlink()
     return {name: float(np.median(laps)) for name, laps in times.items()}
 
 
@@ -100,6 +113,7 @@ def compare(name: str, folder: Path) -> list[list[str]]:
         cost("writing pass, time", write["ours"], "input alone", write["input"], "s"),
         speed("writing pass", write["ours"], "stock", stock_write),
         cost("size on disk", sizes[0], "stock", sizes[1], "MB"),
+        cost("writing pass, time", write["ours"], "disk alone", write["disk"], "s"),
         speed("first reading pass", first_read, "stock", stock_read),
         *(speed("full shuffle", shuffled, peer, time) for peer, time in shuffle.items()),
     ]
