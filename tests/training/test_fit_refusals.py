@@ -129,7 +129,10 @@ def test_a_checkpoint_of_other_data_is_refused_and_left_whole(saved, message):
 
 @pytest.mark.parametrize(
     ("message", "options"),
-    [("variable 0 was float32.3, 4.", {"optimizer": "sgd", "units": 5}), ("was SGD", {"optimizer": "adam"})],
+    [
+        ("variable 0 was float32.3, 4.", {"optimizer": "sgd", "units": 5}),
+        ("was SGD", {"optimizer": "adam"}),
+    ],
 )
 def test_a_checkpoint_of_another_model_is_refused_and_left_whole(saved, message, options):
     model, files = make_model(**options), contents(saved)
