@@ -2,6 +2,8 @@
 
 import shutil
 
+import tensorflow as tf
+
 import tf_databuf as tdb
 
 
@@ -58,3 +60,8 @@ def job_folder(parent, number):
     folder = parent / f"job-{number}"
     remove({*parent.glob("job-*"), *parent.glob("removed")} - {folder})
     return folder
+
+
+def endless():
+    """0, 1, 2 and so on. TensorFlow leaks 50 KB for each `Dataset.counter()` that is built."""
+    return tf.data.Dataset.range(2**50)

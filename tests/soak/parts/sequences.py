@@ -5,13 +5,13 @@ import numpy as np
 import tensorflow as tf
 
 import tf_databuf as tdb
-from tests.soak.run import DatasetRun, Run
+from tests.soak.run import DatasetRun, Run, endless
 
 v1 = tf.compat.v1
 
 
 def sequences():
-    return tf.data.Dataset.counter().map(lambda i: i + tf.range(1 + i * 7 % 23))
+    return endless().map(lambda i: i + tf.range(1 + i * 7 % 23))
 
 
 class Barrier(Run):

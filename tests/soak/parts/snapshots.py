@@ -4,7 +4,7 @@ from unittest import mock
 import tensorflow as tf
 
 import tf_databuf as tdb
-from tests.soak.run import DatasetRun, Run, job_folder, remove
+from tests.soak.run import DatasetRun, Run, endless, job_folder, remove
 
 
 def rows(first, count):
@@ -45,7 +45,7 @@ class Writing(DatasetRun):
             stored = rows(number * self.ROWS, self.ROWS).apply(tdb.snapshot(self.folder / "stored"))
             return stored.padded_batch(7).repeat(2)
 
-        return tf.data.Dataset.counter().flat_map(two_passes)
+        return endless().flat_map(two_passes)
 
     def save(self, step):
         super().save(step)
