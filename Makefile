@@ -6,7 +6,7 @@ PYTHON = .venv/bin/python
 MINUTES = 10
 WORKERS = 2
 
-benchmarks = snapshots snapshot_scale keys buffers sequences buckets loader fit
+benchmarks = snapshots snapshot_cold snapshot_shares keys buffers sequences buckets loader fit scale
 extras = $(if $(filter file,$(origin PYTHON)),$(addprefix .venv/extra-,$(1)))
 scripts = $(shell $(PYTHON) -c "import sysconfig; print(sysconfig.get_path('scripts'))")
 cxx_files = $(shell find kernels tests -name '*.cc' -o -name '*.h')
