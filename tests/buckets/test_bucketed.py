@@ -237,6 +237,8 @@ def test_it_runs_inside_a_function(snap):
     [
         ({"by": "sauce"}, ValueError, "sauce"),
         ({"by": "row"}, ValueError, "no length"),
+        ({"by": len}, TypeError, "`by` takes a column's name"),
+        ({"boundaries": 20, "columns": ["row"]}, TypeError, "a list of lengths"),
         ({"by": []}, ValueError, "at least one column"),
         ({"batch_tokens": 0}, ValueError, "batch_tokens must be at least 1"),
         ({"batch_tokens": 1.5}, TypeError, "batch_tokens must be an integer"),

@@ -166,6 +166,13 @@ def test_a_replaced_shard_is_an_error_until_it_is_back(tmp_path):
     assert sorted(numbers(iterator)) == [1, 2, 3, 4, 5, 6, 7]
 
 
+def test_shards_are_still_found_after_a_change_of_directory(shards, tmp_path, monkeypatch):
+    monkeypatch.chdir(shards[0].parent)
+    iterator = sharded([path.name for path in shards])
+    monkeypatch.chdir(tmp_path)
+    assert numbers(iterator) == numbers(sharded(shards))
+
+
 def test_load_state_repeats_the_last_batch_and_then_follows_the_original(make, tmp_path):
     unbroken = take(make(seed=5), 30)
     original, loaded = make(seed=5), make()
@@ -281,5 +288,9 @@ def test_data_that_does_not_match_the_buckets_is_refused():
         ParallelSampleIter(numbered_data([1]), buckets_for([1, 1]), 2, sizes_for([1, 1], 2))
     with pytest.raises(ValueError, match='fill_up must be "replicate"'):
         in_memory(numbered_data([1]), fill_up="zeros")
+    with pytest.raises(TypeError, match="the result of define_bucket_batch_sizes"):
+        ParallelSampleIter(numbered_data([1]), buckets_for([1]), 2, [2])
+    with pytest.raises(TypeError, match="pairs of a source and a target length"):
+        ParallelSampleIter(numbered_data([1]), [10], 2, sizes_for([1], 2))
     with pytest.raises(TypeError, match="a list of paths"):
         sharded("shard0")

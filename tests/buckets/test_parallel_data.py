@@ -83,6 +83,7 @@ def test_fill_up_completes_batches_with_seeded_copies_of_a_buckets_own_rows():
         ([np.ones((2, 3))], [np.ones((3, 3))], ValueError, r"\[2\] rows.*target have \[3\]"),
         ([np.ones((2, 3))], [], ValueError, r"target have \[\]"),
         ([np.ones(2)], [np.ones((2, 3))], ValueError, r"source\[0\] has shape \(2,\)"),
+        ([[[1, 2], [3]]], [np.ones((2, 3))], ValueError, r"source\[0\] has rows of unequal"),
         ([np.ones((1, 1))], [[["a"]]], TypeError, r"target\[0\] must be numeric"),
     ],
 )

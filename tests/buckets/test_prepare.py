@@ -160,6 +160,18 @@ def test_only_prepared_data_is_overwritten_and_only_on_request(run, tmp_path):
         run("b", "y", overwrite=True)
 
 
+def test_paths_may_begin_with_a_tilde_and_must_be_local(run, tmp_path, monkeypatch):
+    run("a", "x")  # Loads the kernels, which are found through the home folder too.
+    monkeypatch.setenv("HOME", str(tmp_path))
+    prepare("~/source.txt", "~/target.txt", "~/prepared")
+    data = PreparedData.open("~/prepared")
+    assert (data.path, sentences(data)) == (tmp_path / "prepared", [("a", "x")])
+    with pytest.raises(ValueError, match="is a URL"):
+        prepare("~/source.txt", "~/target.txt", "ram://prepared")
+    with pytest.raises(FileNotFoundError, match="holds no prepared data"):
+        PreparedData.open("~")
+
+
 def test_memory_does_not_grow_with_the_files(tmp_path, monkeypatch):
     monkeypatch.setattr(sharding, "_DEAL_BYTES", 2**16)
 

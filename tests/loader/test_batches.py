@@ -185,6 +185,7 @@ def test_places_chooses_the_device():
     assert in_new_process(devices) == ["CPU:1"] * 9
 
 
-def test_a_missing_device_is_an_error():
-    with pytest.raises(ValueError, match="no device '/GPU:7'"):
-        iter(tdb.DataLoader([1], places="/GPU:7"))
+@pytest.mark.parametrize("device", ["/GPU:7", "cuda:0", "/gpu:x"])
+def test_a_missing_device_is_an_error(device):
+    with pytest.raises(ValueError, match=f"no device '{device}'. TensorFlow has .*CPU:0"):
+        iter(tdb.DataLoader([1], places=device))

@@ -193,3 +193,16 @@ def test_a_tf_function_is_pointed_to_as_dataset():
 def test_bad_arguments_are_named(name, value, error):
     with pytest.raises(error, match=name):
         tdb.DataLoader(**{"dataset": [1], name: value})
+
+
+def test_what_is_mistaken_for_a_dataset_gets_its_remedy():
+    for dataset, remedy in [
+        (Calls, "Pass an instance"),
+        (tf.data.Dataset.range(3), "Batch it with tf.data"),
+        ("images/", "whose __getitem__ loads a sample"),
+        ({"x": [1, 2], "y": [3, 4]}, "For columns"),
+        (lambda: [1], "use DataLoader.from_generator"),
+    ]:
+        with pytest.raises(TypeError, match=remedy):
+            tdb.DataLoader(dataset)
+    assert epoch_of(tdb.DataLoader({0: 5, 1: 6}, 2)) == [[5, 6]]

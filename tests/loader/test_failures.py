@@ -15,7 +15,7 @@ from tests.loader.datasets import Calls, augmented, block, die, first_time, pid
 from tests.processes import DEADLINE_SECONDS, wait_until
 from tests.resuming import plain
 from tf_databuf.loader.shipping import ship
-from tf_databuf.loader.sources import DatasetRequest, DatasetSource
+from tf_databuf.loader.sources import DatasetSource
 from tf_databuf.loader.worker import Worker
 
 
@@ -186,12 +186,11 @@ def test_a_failed_start_is_still_reported_after_an_abandoned_epoch():
             return __import__, ("no_such_module",)
 
     source = DatasetSource([Unloadable()], seed=0, collate_fn=None)
-    request = DatasetRequest(epoch=0, indices=[0], empty=False)
     with ship(source) as shipment:
         worker = Worker(source, shipment.fileno(), timeout=60)
         try:
             for _ in range(2):
-                worker.submit(request)
+                worker.submit((0, [0], False))
                 with pytest.raises(ModuleNotFoundError):
                     worker.collect()
                 worker.abandon()

@@ -102,6 +102,8 @@ def test_the_generator_can_be_replaced():
 def test_misuse_is_explained():
     with pytest.raises(ValueError, match="capacity"):
         tdb.DataLoader.from_generator(0)
+    with pytest.raises(TypeError, match="takes a capacity, not the function"):
+        tdb.DataLoader.from_generator(lambda: range(3))
     loader = tdb.DataLoader.from_generator(2, use_multiprocess=False)
     with pytest.raises(ValueError, match="set_batch_generator"):
         iter(loader)

@@ -1,7 +1,8 @@
 """The lengths of parallel buckets, and how many rows a batch of each holds."""
 
 import math
-from collections.abc import Sequence
+import numbers
+from collections.abc import Iterable, Sequence, Sized
 from typing import NamedTuple
 
 from tf_databuf.checks import integer
@@ -41,6 +42,8 @@ def define_parallel_buckets(
     source_max = integer("max_seq_len_source", max_seq_len_source, 1, MAX_SEQ_LEN)
     target_max = integer("max_seq_len_target", max_seq_len_target, 1, MAX_SEQ_LEN)
     width = integer("bucket_width", bucket_width, 1)
+    if not isinstance(length_ratio, numbers.Real):
+        raise TypeError(f"length_ratio must be a number, not {length_ratio!r}.")
     if length_ratio == 1.0 and bucket_scaling:  # As a ratio, True is 1.
         length_ratio = float(bucket_scaling)
     if not 0 < length_ratio < math.inf:
@@ -86,6 +89,11 @@ def define_bucket_batch_sizes(
     batch_size = integer("batch_size", batch_size, 1)
     devices = integer("batch_num_devices", batch_num_devices, 1)
     buckets = valid_buckets(buckets)
+    if not isinstance(data_target_average_len, Sized):
+        raise TypeError(
+            f"data_target_average_len must be a list, not {data_target_average_len!r}. If no "
+            "average is known, give [None] * len(buckets)."
+        )
     if len(data_target_average_len) != len(buckets):
         raise ValueError(
             f"data_target_average_len has {len(data_target_average_len)} entries "
@@ -116,6 +124,13 @@ def define_bucket_batch_sizes(
 
 
 def valid_buckets(buckets: Sequence[Bucket]) -> list[Bucket]:
+    if not isinstance(buckets, Iterable) or not all(
+        isinstance(bucket, Sized) and len(bucket) == 2 for bucket in buckets
+    ):
+        raise TypeError(
+            "buckets must be pairs of a source and a target length, as from "
+            f"define_parallel_buckets, not {buckets!r}."
+        )
     if len(buckets) == 0:
         raise ValueError("There must be at least one bucket.")
     return [
@@ -125,6 +140,10 @@ def valid_buckets(buckets: Sequence[Bucket]) -> list[Bucket]:
 
 
 def rows_per_batch(sizes: Sequence[BucketBatchSize], num_buckets: int) -> list[int]:
+    if not isinstance(sizes, Iterable) or not all(hasattr(size, "batch_size") for size in sizes):
+        raise TypeError(
+            f"bucket_batch_sizes must be the result of define_bucket_batch_sizes, not {sizes!r}."
+        )
     if len(sizes) != num_buckets:
         raise ValueError(f"bucket_batch_sizes has {len(sizes)} entries for {num_buckets} buckets.")
     return [integer("A bucket's batch_size", size.batch_size, 1) for size in sizes]

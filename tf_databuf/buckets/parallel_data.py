@@ -114,13 +114,17 @@ def _arrays(name: str, values: Sequence[Any]) -> list[np.ndarray]:
 
 
 def _array(name: str, value: Any) -> np.ndarray:
-    array = np.asarray(value)
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        raise ValueError(f"{name} has rows of unequal length. Pad them with 0.") from None
     if array.dtype.kind not in "iufc" and array.dtype != tf.bfloat16.as_numpy_dtype:
         raise TypeError(f"{name} must be numeric, but has dtype {array.dtype}.")
     if array.shape == (0,):
         array = array.reshape(0, 0)
     if array.ndim not in (2, 3) or (len(array) > 0 and array.shape[2:] == (0,)):
         raise ValueError(
-            f"{name} has shape {array.shape}, but must be (rows, width) or (rows, width, factors)."
+            f"{name} has shape {array.shape}, but must be (rows, width) or (rows, width, factors). "
+            "Give a list with one such array for each bucket."
         )
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))

@@ -77,7 +77,7 @@ def prepare(
     integer("min_count", min_count, 1)
     integer("pairs_per_shard", pairs_per_shard, 1)
     seed = integer("seed", seed)
-    output = files.local(output)
+    source, target, output = map(files.local, (source, target, output))
     _check_output(output, overwrite)
     vocabularies = None
     if vocabularies_from is not None:
@@ -154,7 +154,10 @@ def _check_output(output: Path, overwrite: bool) -> None:
     if not (output / prepared.REPORT_FILE).is_file():
         raise FileExistsError(f"{output} exists and holds no prepared data. Name a new folder.")
     if not overwrite:
-        raise FileExistsError(f"{output} holds prepared data already. Ask to overwrite it.")
+        raise FileExistsError(
+            f"{output} holds prepared data already. Use it through PreparedData.open, or replace "
+            "it with overwrite=True, which is --overwrite on the command line."
+        )
     for name in os.listdir(output):
         if not prepared.OWN_NAMES.fullmatch(name):
             raise FileExistsError(f"Overwriting {output} would delete {name}. Move that away.")

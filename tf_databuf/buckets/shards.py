@@ -1,7 +1,6 @@
 """Where an iterator's rows come from: one data set in memory, or shards on disk."""
 
-import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 
 from tf_databuf import paths
@@ -29,8 +28,11 @@ class OnDisk:
     """Never holds more than two shards, counting one that is being read."""
 
     def __init__(self, shard_paths: Sequence[paths.PathLike]) -> None:
-        if isinstance(shard_paths, str | os.PathLike):
-            raise TypeError(f"shard_paths must be a list of paths, but is the path {shard_paths}.")
+        if isinstance(shard_paths, str) or not isinstance(shard_paths, Iterable):
+            raise TypeError(
+                "shard_paths must be a list of paths, such as PreparedData.shard_paths, but is "
+                f"one {type(shard_paths).__name__}."
+            )
         self.names = [paths.resolve(path) for path in shard_paths]
         self.headers = [shard_format.read_header(path) for path in self.names]
         self._reader = ThreadPoolExecutor(1, thread_name_prefix="tf_databuf_shards")

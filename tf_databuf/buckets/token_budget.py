@@ -15,6 +15,7 @@ from tf_databuf.snapshots.stored import Columns, Snapshot
 from tf_databuf.snapshots.unbuffered import Unbuffered
 
 
+@tf.autograph.experimental.do_not_convert
 def bucketed(
     snap: Snapshot,
     by: str | int | Iterable[str | int] | None,
@@ -55,7 +56,10 @@ def bucketed(
         tf.errors.InvalidArgumentError: no batch can hold a row, and `drop_long` is False.
     """
     if not isinstance(snap, Snapshot):
-        raise TypeError(f"bucketed takes a Snapshot, as from tdb.materialize, not {snap!r}.")
+        raise TypeError(
+            f"bucketed takes a Snapshot, not a {type(snap).__name__}. Get one from "
+            "tdb.materialize(dataset, path) or tdb.Snapshot.open(path)."
+        )
     inputs = arguments.epochs_and_shards(True, seed, epoch, num_epochs, shard_index, num_shards)
     leaves = leaves_of(snap.element_spec)
     measured = _measured(leaves, by)
@@ -96,6 +100,11 @@ def _measured(leaves: Any, by: str | int | Iterable[str | int] | None) -> list[L
     """The leaves that `by` names, in its order."""
     if by is None:
         measured = [leaf for leaf in nest.flatten(leaves) if leaf.varies]
+    elif not isinstance(by, int | Iterable):
+        raise TypeError(
+            f"`by` takes a column's name or a list of names, not {by!r}. A row's length is the "
+            "first dimension of its value there."
+        )
     else:
         names = [by] if isinstance(by, str | int) else by
         if isinstance(names, set | frozenset):  # Workers would see other orders, and so plans.
@@ -105,7 +114,12 @@ def _measured(leaves: Any, by: str | int | Iterable[str | int] | None) -> list[L
         found = [leaf.name for leaf in measured]
         raise ValueError(f"`by` must name at least one column, and each once, but gives {found}.")
     for leaf in measured:
-        if not isinstance(leaf.spec, tf.TensorSpec) or not leaf.spec.shape.rank:
+        if isinstance(leaf.spec, tf.TensorSpec) and leaf.spec.shape.rank == 0:
+            raise ValueError(
+                f"Column {leaf.name!r} has no length to bucket by: it is a scalar. Name the column "
+                "that holds the sequence itself."
+            )
+        if not isinstance(leaf.spec, tf.TensorSpec) or leaf.spec.shape.rank is None:
             raise ValueError(
                 f"Column {leaf.name!r} has no length to bucket by: it is {leaf.spec}, and not a "
                 "dense tensor of known rank 1 or more. Make it one before it is written; for the "
@@ -125,6 +139,8 @@ def _check_shapes_can_be_fixed(wanted: list[Leaf], measured: list[Leaf]) -> None
 
 def _widths(boundaries: Iterable[int | Sequence[int]], count: int) -> list[int]:
     """A width for each boundary and each of `count` columns."""
+    if not isinstance(boundaries, Iterable):
+        raise TypeError(f"boundaries must be a list of lengths to pad to, not {boundaries!r}.")
     widths = []
     for boundary in boundaries:
         lengths: Any = boundary if np.ndim(boundary) else [boundary] * count

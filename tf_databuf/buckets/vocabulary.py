@@ -2,7 +2,10 @@
 
 import collections
 import heapq
+import os
 from collections.abc import Iterable, Sequence
+
+import numpy as np
 
 from tf_databuf.buckets import files, records
 from tf_databuf.buckets.text import split_words
@@ -26,6 +29,10 @@ class Vocabulary:
     PAD, UNKNOWN, START, END = range(len(_RESERVED))
 
     def __init__(self, words: Iterable[str]) -> None:
+        if isinstance(words, str | os.PathLike):
+            raise TypeError(
+                "Vocabulary takes a list of words. To read a file, use Vocabulary.load."
+            )
         self.words = tuple(words)
         if not all(isinstance(word, str) for word in self.words):
             raise ValueError("A vocabulary's words must be strings.")
@@ -40,14 +47,18 @@ class Vocabulary:
 
     def encode(self, sentence: str | Sequence[str]) -> list[int]:
         """The ids of a sentence's words, with no start or end mark."""
+        if isinstance(sentence, bytes):
+            raise TypeError("Vocabulary.encode takes a str or a list of words. Decode the bytes.")
         words = split_words(sentence) if isinstance(sentence, str) else sentence
         id_of, unknown = self._ids.get, self.UNKNOWN
         return [id_of(word, unknown) for word in words]
 
     def decode(self, ids: Iterable[int]) -> str:
         """The words up to the first end mark."""
-        words = []
-        for i in map(int, ids):
+        row, words = np.asarray(list(ids)), []
+        if row.ndim != 1:
+            raise ValueError(f"Vocabulary.decode takes one row of ids, not the shape {row.shape}.")
+        for i in map(int, row):
             if not 0 <= i < len(self):
                 raise ValueError(f"There is no id {i} in a vocabulary of size {len(self)}.")
             if i == self.END:

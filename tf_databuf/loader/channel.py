@@ -1,13 +1,20 @@
-"""Messages between a worker and its parent, which never has to block on them."""
+"""The two ends of the Unix socket between a worker and its parent.
+
+Tasks go one way. Replies come back, each with the descriptor of its memory if that is new.
+"""
 
 import collections
 import contextlib
 import errno
 import os
+import pickle
 import select
 import socket
 import struct
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
+from tf_databuf.loader.interrupts import ctrl_c_deferred
 from tf_databuf.loader.memory import Segment
 
 _HEADER = struct.Struct("<Q?")  # The payload's size, and whether a segment comes with it.
@@ -15,40 +22,65 @@ _READ_SIZE = 1 << 16
 _NO_SIGNAL = getattr(socket, "MSG_NOSIGNAL", 0)
 
 
-class Channel:
-    """One end of a Unix socket. A message is bytes, and optionally a segment of memory."""
+class Task(NamedTuple):
+    number: int
+    request: Any
+    slot: int
+    reuse: bool
+
+
+class WorkerEnd:
+    """Blocks, since a worker has nothing else to do."""
 
     def __init__(self, end: socket.socket) -> None:
         end.setblocking(True)
+        self._socket = end
+
+    def tasks(self) -> Iterator[Task | None]:
+        """What the parent posts, until it hangs up."""
+        with open(self._socket.fileno(), "rb", closefd=False) as stream:
+            while len(header := stream.read(_HEADER.size)) == _HEADER.size:
+                size, _ = _HEADER.unpack(header)
+                if len(payload := stream.read(size)) < size:
+                    return
+                yield Task(*fields) if (fields := pickle.loads(payload)) else None
+
+    def send(self, reply: bytes, descriptor: int | None = None) -> None:
+        message = _HEADER.pack(len(reply), descriptor is not None) + reply
+        sent = 0 if descriptor is None else socket.send_fds(self._socket, [message], [descriptor])
+        if sent < len(message):
+            self._socket.sendall(memoryview(message)[sent:])
+
+
+class ParentEnd:
+    """Never blocks for longer than it is told to, whatever the worker does."""
+
+    def __init__(self, end: socket.socket) -> None:
+        end.setblocking(False)
         self._socket = end
         self._poll = select.poll()
         self._inbox = bytearray()
         self._outbox = bytearray()
         self._segments: collections.deque[Segment] = collections.deque()
 
-    def send(self, payload: bytes, descriptor: int | None = None) -> None:
-        """Sends a message, and waits for room if it must."""
-        message = _HEADER.pack(len(payload), descriptor is not None) + payload
-        sent = 0 if descriptor is None else socket.send_fds(self._socket, [message], [descriptor])
-        if sent < len(message):
-            self._socket.sendall(memoryview(message)[sent:])
-
-    def post(self, payload: bytes) -> None:
-        """Sends as much of a message as there is room for; `receive` sends the rest."""
+    def post(self, task: Task | None) -> None:
+        """Sends as much as there is room for; `receive` sends the rest. None resets the worker."""
+        payload = pickle.dumps(task and tuple(task))  # A class would take longer than its fields.
         self._outbox += _HEADER.pack(len(payload), False) + payload
         self._flush()
 
-    def receive(self, seconds: float | None = None) -> tuple[bytearray, Segment | None] | None:
-        """The next message, or None after `seconds` of silence. EOFError if the peer is gone."""
+    def receive(self, seconds: float) -> tuple[bytearray, Segment | None] | None:
+        """The next reply, or None after `seconds` of silence. EOFError if the worker is gone."""
         while not (message := self._parse()):
             self._poll.register(self._socket, select.POLLIN | select.POLLOUT * bool(self._outbox))
-            events = self._poll.poll(None if seconds is None else seconds * 1000)
+            events = self._poll.poll(seconds * 1000)
             if not events:
                 return None
             if events[0][1] == select.POLLOUT:
                 self._flush()
             else:
-                self._read()
+                with ctrl_c_deferred():
+                    self._read()
         return message
 
     def close(self) -> None:
@@ -60,7 +92,7 @@ class Channel:
 
     def _flush(self) -> None:
         try:
-            del self._outbox[: self._socket.send(self._outbox, socket.MSG_DONTWAIT | _NO_SIGNAL)]
+            del self._outbox[: self._socket.send(self._outbox, _NO_SIGNAL)]
         except BlockingIOError:
             pass
         except ConnectionError:

@@ -2,7 +2,8 @@
 
 import functools
 import numbers
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -69,11 +70,7 @@ class DataLoader(PythonState):
         shard_index: int = 0,
         num_shards: int = 1,
     ) -> None:
-        if not all(hasattr(type(dataset), name) for name in ("__len__", "__getitem__")):
-            raise TypeError(
-                "DataLoader: dataset needs __len__ and __getitem__, which a "
-                f"{type(dataset).__name__} lacks. For a generator, use DataLoader.from_generator."
-            )
+        _check_dataset(dataset)
         if collate_fn is not None and not callable(collate_fn):
             raise TypeError(f"DataLoader: collate_fn must be a function, not {collate_fn!r}.")
         num_workers = integer("num_workers", num_workers, 0, _MAX_WORKERS)
@@ -107,6 +104,11 @@ class DataLoader(PythonState):
             seed: decides what `np.random` and `random` give to the generator in each epoch.
             timeout: the most seconds that the worker may take to yield one item.
         """
+        if callable(capacity):
+            raise TypeError(
+                "DataLoader.from_generator takes a capacity, not the function. Pass that to the "
+                "result's set_batch_generator or set_sample_generator."
+            )
         return GeneratorLoader(capacity, use_multiprocess, seed, timeout)
 
     @property
@@ -226,3 +228,21 @@ class GeneratorLoader(DataLoader):
         source = GeneratorSource(function, self._seed, batch_size, drop_last)
         self._feed.use(GeneratorPlan(source), device_of(places))
         return self
+
+
+def _check_dataset(dataset: Any) -> None:
+    if isinstance(dataset, type):
+        fault = f"is the class {dataset.__name__}. Pass an instance of it"
+    elif isinstance(dataset, tf.data.Dataset):
+        fault = "is a tf.data.Dataset. Batch it with tf.data, or store it with tdb.materialize"
+    elif isinstance(dataset, str | bytes | os.PathLike):
+        fault = f"is the name {dataset!r}. Pass an object whose __getitem__ loads a sample"
+    elif isinstance(dataset, Mapping) and dataset and 0 not in dataset:
+        fault = "is a mapping with no key 0. For columns, pass list(zip(*columns.values()))"
+    elif not all(hasattr(type(dataset), name) for name in ("__len__", "__getitem__")):
+        fault = f"is a {type(dataset).__name__}. For a generator, use DataLoader.from_generator"
+    else:
+        return
+    raise TypeError(
+        f"DataLoader: dataset must give its samples through __len__ and __getitem__, but {fault}."
+    )

@@ -1,4 +1,4 @@
-"""Raises the user's exceptions again, with the same type and a message that says where."""
+"""What a run raises. The user's exceptions keep their type, and get to say where they arose."""
 
 import contextlib
 import pickle
@@ -6,6 +6,13 @@ import traceback
 from typing import Any
 
 from tf_databuf.loader.shipping import dump_reply
+
+
+class Closed(RuntimeError):
+    """The workers were shut down under a run, by another thread or as Python exits."""
+
+    def __str__(self) -> str:
+        return "DataLoader: the loader was closed during an epoch."
 
 
 class Failure:

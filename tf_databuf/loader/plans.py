@@ -61,7 +61,7 @@ class DatasetPlan:
             spans = [share or range(self.size - 1, self.size) for share in shares]
             indices = self._indices(epoch, itertools.chain.from_iterable(spans))
             for share, span in zip(shares, spans, strict=True):
-                yield DatasetRequest(epoch, list(itertools.islice(indices, len(span))), not share)
+                yield epoch, list(itertools.islice(indices, len(span))), not share
 
     def _steps(self, offset: int) -> range:
         """The position at which each step begins."""
@@ -99,7 +99,7 @@ class GeneratorPlan:
         return offset + 1
 
     def requests(self, epoch: int, offset: int) -> Iterator[GeneratorRequest]:
-        return (GeneratorRequest(epoch, number) for number in itertools.count(offset))
+        return ((epoch, number) for number in itertools.count(offset))
 
 
 Plan = DatasetPlan | GeneratorPlan

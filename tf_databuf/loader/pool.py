@@ -11,9 +11,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from tf_databuf.loader.collate import Batch
+from tf_databuf.loader.errors import Closed
 from tf_databuf.loader.shipping import ship
 from tf_databuf.loader.sources import End, Source
-from tf_databuf.loader.worker import EXIT_SECONDS, Closed, Worker
+from tf_databuf.loader.worker import EXIT_SECONDS, Worker
 
 _MAX_PREFETCH = 1024
 

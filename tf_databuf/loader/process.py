@@ -8,7 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tf_databuf.loader.channel import Channel
+from tf_databuf.loader.channel import ParentEnd
 from tf_databuf.loader.memory import Segment, anonymous_file
 from tf_databuf.loader.progress import STARTING, Progress
 
@@ -37,7 +37,7 @@ class Process:
 
             our_end, their_end = socket.socketpair()
             theirs.enter_context(their_end)
-            self.channel = Channel(our_end)
+            self.channel = ParentEnd(our_end)
             ours.callback(self.channel.close)
 
             lifeline, held_end = os.pipe()

@@ -6,6 +6,8 @@ from typing import Any
 STARTING = -1
 BATCHING = -2
 
+START_UP = "a worker's start-up"  # How errors name `STARTING`.
+
 _TASK, _ITEM, _FIRST_WANTED = range(3)
 
 

@@ -4,32 +4,20 @@ import contextlib
 import fcntl
 import io
 import os
-import pickle
 import signal
 import socket
 import threading
 import time
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from tf_databuf.loader.channel import Channel
+from tf_databuf.loader.channel import Task, WorkerEnd
 from tf_databuf.loader.errors import Failure
 from tf_databuf.loader.memory import Segment, anonymous_file
-from tf_databuf.loader.progress import Cancelled, Progress
+from tf_databuf.loader.progress import START_UP, Cancelled, Progress
 from tf_databuf.loader.shipping import dump_reply, unpack
 from tf_databuf.loader.sources import End, Source
-
-START_UP = "a worker's start-up"
-
-
-class Task(NamedTuple):
-    """Sent to a worker as a plain tuple. The only other message, None, means: forget the past."""
-
-    number: int
-    request: Any
-    slot: int
-    reuse: bool
 
 
 def main(parent: int, lifeline: int, connection: int, progress: int, shipment: int) -> None:
@@ -37,14 +25,14 @@ def main(parent: int, lifeline: int, connection: int, progress: int, shipment: i
     for descriptor in (lifeline, connection, progress, shipment):
         os.set_inheritable(descriptor, False)
     _die_with(parent, lifeline)
-    with socket.socket(fileno=connection) as end, contextlib.suppress(EOFError, ConnectionError):
-        channel = Channel(end)
+    with socket.socket(fileno=connection) as end, contextlib.suppress(ConnectionError):
+        channel = WorkerEnd(end)
         try:
             source = unpack(shipment)
         except Exception as error:
             # Leaving would look like a crash, and a single reply could go to an abandoned epoch.
             reply = dump_reply((None, Failure(error, START_UP), 0))
-            while channel.receive():
+            for _ in channel.tasks():
                 channel.send(reply)
         else:
             _Server(source, channel, Progress(Segment(progress).view())).serve()
@@ -68,7 +56,7 @@ def _die_with(parent: int, lifeline: int) -> None:
 
 
 class _Server:
-    def __init__(self, source: Source, channel: Channel, progress: Progress) -> None:
+    def __init__(self, source: Source, channel: WorkerEnd, progress: Progress) -> None:
         self._source = source
         self._channel = channel
         self._progress = progress
@@ -77,9 +65,9 @@ class _Server:
 
     def serve(self) -> None:
         try:
-            while message := self._channel.receive():
-                if fields := pickle.loads(message[0]):
-                    self._answer(Task(*fields))
+            for task in self._channel.tasks():
+                if task:
+                    self._answer(task)
                 else:
                     self._segments.clear()
                     self._source.reset()

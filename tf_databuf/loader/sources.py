@@ -19,16 +19,12 @@ class End(NamedTuple):
     num_batches: int
 
 
-class DatasetRequest(NamedTuple):
-    epoch: int
-    indices: list[int]
-    # For a shard with no share in an epoch's last step: the samples give only types and shapes.
-    empty: bool
-
-
-class GeneratorRequest(NamedTuple):
-    epoch: int
-    number: int
+# Requests are plain tuples, which pickle several times as fast as named ones.
+# The epoch, the indices, and whether to keep only types and shapes, as a shard does that has no
+# share in an epoch's last step.
+DatasetRequest = tuple[int, list[int], bool]
+# The epoch, and the batch's number in it.
+GeneratorRequest = tuple[int, int]
 
 
 class DatasetSource:
@@ -38,27 +34,27 @@ class DatasetSource:
         self._collate_fn = collate_fn
 
     def load(self, request: DatasetRequest, progress: Progress) -> Draft:
-        seed_for, samples = seeder(self.seed, request.epoch), []
-        for index in request.indices:
+        epoch, indices, empty = request
+        seed_for, samples = seeder(self.seed, epoch), []
+        for index in indices:
             progress.reach(index)
             seed_for(index)
             samples.append(self.dataset[index])
         progress.reach(BATCHING)
         if self._collate_fn is None:
-            draft = Draft(samples, request.indices)
+            draft = Draft(samples, indices)
         else:
             draft = Draft.of_batch(self._collate_fn(samples))
-        if request.empty:
+        if empty:
             draft.drop_rows()
         return draft
 
     def describe(self, request: DatasetRequest, item: int) -> str:
         if item >= 0:
             return f"sample {item}"
-        named = ", ".join(map(str, request.indices[:_MAX_NAMED_SAMPLES]))
-        return (
-            f"the batch of samples {named}{', ...' * (len(request.indices) > _MAX_NAMED_SAMPLES)}"
-        )
+        _, indices, _ = request
+        named = ", ".join(map(str, indices[:_MAX_NAMED_SAMPLES]))
+        return f"the batch of samples {named}{', ...' * (len(indices) > _MAX_NAMED_SAMPLES)}"
 
     def reset(self) -> None:
         """A dataset has no position to forget."""
@@ -84,13 +80,14 @@ class GeneratorSource:
         self._number = 0
 
     def load(self, request: GeneratorRequest, progress: Progress) -> Draft | End:
-        if request.epoch != self._epoch or request.number < self._number:
+        epoch, number = request
+        if epoch != self._epoch or number < self._number:
             progress.reach(0)
             self.reset()
-            seeder(self.seed, request.epoch)(0)
+            seeder(self.seed, epoch)(0)
             # Unlike some iterators, a chain stays exhausted.
             self._items = itertools.chain(self._function())
-            self._epoch, self._number = request.epoch, 0
+            self._epoch, self._number = epoch, 0
         size = self.batch_size or 1
         while True:
             labels = range(self._number * size, (self._number + 1) * size)
@@ -98,14 +95,15 @@ class GeneratorSource:
             if len(items) < (size if self._drop_last else 1):
                 return End(self._number)
             self._number += 1
-            if self._number > request.number:
+            if self._number > number:
                 break
         progress.reach(BATCHING)
         return Draft(items, labels[: len(items)]) if self.batch_size else Draft.of_batch(items[0])
 
     def describe(self, request: GeneratorRequest, item: int) -> str:
+        _, number = request
         if item < 0:
-            return f"the generator's batch {request.number}"
+            return f"the generator's batch {number}"
         return f"the generator's {'sample' if self.batch_size else 'batch'} {item}"
 
     def reset(self) -> None:

@@ -1,5 +1,6 @@
 """Hands a batch's arrays to TensorFlow."""
 
+import contextlib
 from typing import Any
 
 import numpy as np
@@ -25,14 +26,13 @@ def device_of(places: Any) -> str | None:
 
 def check_device(device: str) -> None:
     """TensorFlow's soft placement would use another device without a word."""
-    wanted = tf.DeviceSpec.from_string(device)
     names = [known.name for known in tf.config.list_logical_devices()]
-    for known in map(tf.DeviceSpec.from_string, names):
-        if known.device_type == wanted.device_type and wanted.device_index in (
-            None,
-            known.device_index,
-        ):
-            return
+    with contextlib.suppress(ValueError):  # Such as PyTorch's "cuda:0".
+        wanted = tf.DeviceSpec.from_string(device)
+        for known in map(tf.DeviceSpec.from_string, names):
+            same_index = wanted.device_index in (None, known.device_index)
+            if same_index and wanted.device_type == known.device_type:
+                return
     raise ValueError(f"DataLoader: there is no device {device!r}. TensorFlow has {names}.")
 
 

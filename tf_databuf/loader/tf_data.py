@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_databuf.loader.worker import Closed
+from tf_databuf.loader.errors import Closed
 
 _REMEDY = "Pass as_dataset() an element_spec, with None for each size that varies."
 

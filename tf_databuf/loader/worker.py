@@ -6,12 +6,12 @@ import pickle
 import time
 from typing import Any
 
+from tf_databuf.loader.channel import Task
 from tf_databuf.loader.collate import Batch
-from tf_databuf.loader.errors import Failure
+from tf_databuf.loader.errors import Closed, Failure
 from tf_databuf.loader.interrupts import ctrl_c_deferred
 from tf_databuf.loader.process import Process
-from tf_databuf.loader.progress import BATCHING, STARTING
-from tf_databuf.loader.serve import START_UP, Task
+from tf_databuf.loader.progress import BATCHING, START_UP, STARTING
 from tf_databuf.loader.slots import Slots
 from tf_databuf.loader.sources import End, Source
 
@@ -20,13 +20,6 @@ _CHECK_SECONDS = 0.05  # Between looks at a silent process.
 _CANCEL_SECONDS = 5.0  # For a process to finish a sample that nobody wants any more.
 _START_SECONDS = 120.0  # For imports, on top of the timeout.
 _MAX_DEATHS = 3
-
-
-class Closed(RuntimeError):
-    """The workers were shut down under a run, by another thread or as Python exits."""
-
-    def __str__(self) -> str:
-        return "DataLoader: the loader was closed during an epoch."
 
 
 class Worker:
@@ -51,7 +44,7 @@ class Worker:
         task = Task(self._next_number, request, *self._slots.take())
         self._next_number += 1
         self._tasks.append(task)
-        self._process.channel.post(pickle.dumps(tuple(task)))
+        self._process.channel.post(task)
 
     def collect(self) -> Batch | End:
         """The answer to the oldest request, or the exception that it ran into."""
@@ -76,8 +69,8 @@ class Worker:
         self._slots = Slots()
         if self._process:
             self._process.progress.cancel_before(self._next_number)
-            self._process.channel.post(pickle.dumps(None))
-            with ctrl_c_deferred(), contextlib.suppress(EOFError):
+            self._process.channel.post(None)
+            with contextlib.suppress(EOFError):
                 while self._process.channel.receive(0):
                     pass
 
@@ -111,8 +104,7 @@ class Worker:
             if self._dismissed:
                 raise Closed
             try:
-                with ctrl_c_deferred():
-                    message = process.channel.receive(_CHECK_SECONDS)
+                message = process.channel.receive(_CHECK_SECONDS)
             except EOFError:
                 raise _Died from None
             if message:
