@@ -3,7 +3,6 @@
 import contextlib
 import os
 import sys
-import threading
 from pathlib import Path
 
 import pytest
@@ -36,11 +35,15 @@ def shared_ranges(pid="self"):
     return [range(int(start, 16), int(end, 16)) for start, end in spans]
 
 
-def holdings():
+def threads():
+    return set(os.listdir("/proc/self/task"))
+
+
+def holdings(older_threads=frozenset()):
+    """Threads that earlier work has left behind may end at any time, and so can be left out."""
     return {
         "descriptors": len(os.listdir("/proc/self/fd")),
-        "threads": len(os.listdir("/proc/self/task")),
-        "python threads": threading.active_count(),
+        "threads": len(threads() - older_threads),
         "children": len(children()),
         "mappings": len(shared_ranges()),
         "shared bytes": sum(map(len, shared_ranges())),

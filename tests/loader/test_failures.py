@@ -1,5 +1,6 @@
 """Exceptions, deaths and stalls in the user's code."""
 
+import atexit
 import concurrent.futures
 import errno
 import json
@@ -7,6 +8,7 @@ import os
 import signal
 import sys
 import threading
+import time
 
 import pytest
 
@@ -132,6 +134,16 @@ def test_a_sample_that_always_kills_is_named(kill, cause):
         list(tdb.DataLoader(failing_at(6, kill), batch_size=4, num_workers=1))
 
 
+def test_the_exit_code_of_a_worker_that_is_slow_to_exit_is_reported(tmp_path):
+    def leave():
+        if not any(first_time(tmp_path / name) for name in ("first", "second")):
+            atexit.register(time.sleep, 1.5)
+        sys.exit(5)
+
+    with pytest.raises(RuntimeError, match="the last with exit code 5"):
+        list(tdb.DataLoader(failing_at(0, leave), num_workers=1))
+
+
 def test_a_sample_that_exceeds_the_timeout_is_named():
     loader = tdb.DataLoader(failing_at(1, block), batch_size=4, num_workers=1, timeout=3)
     with pytest.raises(TimeoutError, match="sample 1 took longer than the timeout of 3 seconds"):
@@ -144,7 +156,8 @@ def test_a_generator_that_exceeds_the_timeout_is_named():
         list(loader.set_batch_generator(lambda: (i and block() for i in range(2))))
 
 
-def test_a_worker_stuck_in_an_abandoned_epoch_does_not_hold_up_the_next(tmp_path):
+def test_a_worker_stuck_in_an_abandoned_epoch_does_not_hold_up_the_next(tmp_path, monkeypatch):
+    monkeypatch.setattr("tf_databuf.loader.worker._CANCEL_SECONDS", 0.2)
     stuck = tmp_path / "stuck"
     loader = tdb.DataLoader(failing_at(2, lambda: first_time(stuck) and block()), num_workers=1)
     for _ in loader:

@@ -6,19 +6,7 @@ import pytest
 
 import tf_databuf as tdb
 from tests.loader.datasets import Calls
-
-
-class Crash(keras.callbacks.Callback):
-    """Raises before step number `step`, counted over all epochs."""
-
-    def __init__(self, step):
-        super().__init__()
-        self.steps_left = step
-
-    def on_train_batch_begin(self, batch, logs=None):
-        if self.steps_left == 0:
-            raise ConnectionAbortedError
-        self.steps_left -= 1
+from tests.training.runs import Crash, CrashAfter
 
 
 def make_loader(from_generator, num_workers):
@@ -51,8 +39,8 @@ def test_fit_sees_each_batch_once_wherever_it_crashes(tmp_path, from_generator):
 
     # An epoch has three steps: the runs end inside one, at its end, and inside the last.
     for steps, num_workers in [(2, 2), (1, 0), (4, 1)]:
-        with pytest.raises(ConnectionAbortedError):
-            fit(num_workers, Crash(steps))
+        with pytest.raises(Crash):
+            fit(num_workers, CrashAfter(steps))
     model = fit(2)
     assert model.optimizer.iterations.numpy() == 9
     np.testing.assert_allclose(model.get_weights()[0], expected.get_weights()[0], rtol=1e-6)

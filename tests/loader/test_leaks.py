@@ -1,6 +1,7 @@
 """A loader leaves nothing behind, however its epochs and its process end."""
 
 import contextlib
+import functools
 import gc
 import os
 import re
@@ -14,8 +15,9 @@ import numpy as np
 import pytest
 
 import tf_databuf as tdb
+from tests.loader import resources
 from tests.loader.datasets import Calls, block, hundred_batches, record, recorded
-from tests.loader.resources import children, holdings, is_running, needs_proc, shared_ranges
+from tests.loader.resources import children, is_running, needs_proc, shared_ranges
 from tests.processes import DEADLINE_SECONDS, Child, in_new_process, wait_until
 
 pytestmark = needs_proc
@@ -40,14 +42,22 @@ def break_after_31(loader):
 @pytest.fixture(autouse=True)
 def no_collector():
     """Resources must go with the last reference, not whenever the cycle collector runs."""
-    gc.collect()
+    while gc.collect():  # TensorFlow's functions are in cycles that refer to further cycles.
+        pass
     gc.disable()
     yield
     gc.enable()
 
 
+@pytest.fixture
+def holdings():
+    return functools.partial(resources.holdings, resources.threads())
+
+
 @pytest.mark.parametrize("make", [generator_loader, dataset_loader])
-def test_200_broken_epochs_leak_nothing(make):
+def test_200_broken_epochs_leak_nothing(make, holdings, monkeypatch):
+    # A worker that a busy machine holds up must not be replaced for being stuck.
+    monkeypatch.setattr("tf_databuf.loader.worker._CANCEL_SECONDS", DEADLINE_SECONDS)
     others, loader = children(), make()
     break_after_31(loader)
     after_first, workers = holdings(), children() - others
@@ -62,7 +72,7 @@ def test_200_broken_epochs_leak_nothing(make):
 
 # Each round starts its workers' interpreters anew, which is what this test spends its time on.
 @pytest.mark.parametrize("make", [generator_loader, dataset_loader])
-def test_dropped_loaders_leak_nothing(make):
+def test_dropped_loaders_leak_nothing(make, holdings):
     others = children()
     break_after_31(make())
     after_first = holdings()
@@ -72,7 +82,7 @@ def test_dropped_loaders_leak_nothing(make):
     assert children() == others
 
 
-def test_whole_epochs_leak_nothing():
+def test_whole_epochs_leak_nothing(holdings):
     loader, seen = dataset_loader(), []
     for _ in range(5):
         assert sum(1 for _ in loader) == 100
@@ -80,7 +90,7 @@ def test_whole_epochs_leak_nothing():
     assert seen == seen[:1] * 5
 
 
-def test_exceptions_leak_nothing():
+def test_exceptions_leak_nothing(holdings):
     loader = tdb.DataLoader(Calls(50, lambda i: np.ones(1000) * (1 // (i - 9))), num_workers=2)
     others, seen = children(), []
     for _ in range(4):
@@ -110,7 +120,7 @@ def test_ctrl_c_leaks_nothing_and_loses_nothing():
             break_after_31(loader)
             loader.close()
             gc.collect()
-            seen.append(holdings())
+            seen.append(resources.holdings())
         return seen
 
     seen = in_new_process(interrupted_rounds)
@@ -119,7 +129,7 @@ def test_ctrl_c_leaks_nothing_and_loses_nothing():
 
 
 @pytest.mark.parametrize(("module", "name"), [(subprocess, "Popen"), (socket, "recv_fds")])
-def test_ctrl_c_just_after_a_resource_is_made_leaks_nothing(module, name, monkeypatch):
+def test_ctrl_c_just_after_a_resource_is_made_leaks_nothing(module, name, holdings, monkeypatch):
     def interrupted(*args, **kwargs):
         resource = make(*args, **kwargs)
         signal.raise_signal(signal.SIGINT)
@@ -143,9 +153,7 @@ def test_a_dropped_dataset_ends_its_workers():
     next(batches)
     assert len(children() - others) == 2
     del batches
-    for _ in range(3):  # TensorFlow's functions are in cycles that refer to further cycles.
-        gc.collect()
-    assert children() == others
+    wait_until(lambda: not gc.collect() and children() == others, "the workers are gone")
 
 
 @pytest.mark.parametrize("has_fork", [False, True])

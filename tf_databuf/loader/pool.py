@@ -14,9 +14,10 @@ from tf_databuf.loader.collate import Batch
 from tf_databuf.loader.errors import Closed
 from tf_databuf.loader.shipping import ship
 from tf_databuf.loader.sources import End, Source
-from tf_databuf.loader.worker import EXIT_SECONDS, Worker
+from tf_databuf.loader.worker import Worker
 
 _MAX_PREFETCH = 1024
+_EXIT_SECONDS = 1.0  # For the workers to leave by themselves.
 
 
 class Pool:
@@ -85,7 +86,7 @@ class Pool:
 def _shut_down(workers: list[Worker], shipment: io.BufferedRandom, owner: int) -> None:
     if os.getpid() != owner:  # A fork inherits the pool, but the workers aren't its own.
         return
-    deadline = time.monotonic() + EXIT_SECONDS
+    deadline = time.monotonic() + _EXIT_SECONDS
 
     def end(worker: Worker) -> None:
         worker.end(max(0, deadline - time.monotonic()))

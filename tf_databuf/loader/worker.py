@@ -15,7 +15,7 @@ from tf_databuf.loader.progress import BATCHING, START_UP, STARTING
 from tf_databuf.loader.slots import Slots
 from tf_databuf.loader.sources import End, Source
 
-EXIT_SECONDS = 1.0  # For a process to leave by itself.
+_DEATH_SECONDS = 10.0  # For a process that has hung up to exit, and so to tell why.
 _CHECK_SECONDS = 0.05  # Between looks at a silent process.
 _CANCEL_SECONDS = 5.0  # For a process to finish a sample that nobody wants any more.
 _START_SECONDS = 120.0  # For imports, on top of the timeout.
@@ -54,7 +54,7 @@ class Worker:
                 if (result := self._await_result()) is not None:
                     return result
             except _Died:
-                place, cause = self._place(), self.end(EXIT_SECONDS)
+                place, cause = self._place(), self.end(_DEATH_SECONDS)
                 deaths[place] += 1
                 if deaths[place] == _MAX_DEATHS:
                     raise RuntimeError(
