@@ -1,16 +1,14 @@
 """`tdb.bucketed` from disk against `bucket_by_sequence_length` from memory, and planning."""
 
-import multiprocessing
 import re
 import tempfile
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
 
 import tf_databuf as tdb
-from benchmarks.measure import median_seconds, print_table, seconds
+from benchmarks.measure import in_new_process, median_seconds, print_table, seconds
 from benchmarks.workloads import WORKLOADS, drain
 
 BATCH_TOKENS = 8192
@@ -83,8 +81,7 @@ def plan(path: str) -> tuple[float, float]:
 
 def measure_planning(folder: Path) -> None:
     path = write_many_rows(folder)
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh_process:
-        elapsed, bytes_a_row = fresh_process.submit(plan, path).result()
+    elapsed, bytes_a_row = in_new_process(plan, path)
     print_table(
         f"Length buckets: planning {PLANNED_ROWS:,} rows",
         ["", "measured", "goal"],

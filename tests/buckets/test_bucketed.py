@@ -8,6 +8,7 @@ import tensorflow as tf
 import tf_databuf as tdb
 from tests.processes import in_new_process
 from tests.resuming import assert_resumes_at_every_step, plain
+from tf_databuf._tf_private import iterator_state, set_iterator_state
 
 ROWS = 200
 SOURCE_LENGTHS, TARGET_LENGTHS = np.random.default_rng(0).integers(1, 21, (2, ROWS))
@@ -216,6 +217,18 @@ def test_a_checkpoint_of_another_plan_or_snapshot_is_refused(snap, tmp_path):
     ):
         with pytest.raises(tf.errors.FailedPreconditionError):
             restored(other, checkpoint)
+
+
+def test_a_checkpoint_of_a_newer_release_is_refused(snap):
+    dataset = tdb.bucketed(snap, "source", 100, epoch=2)
+    saved = iter(dataset)
+    next(saved)
+    state = tf.io.serialize_tensor(iterator_state(saved)).numpy()
+    # The values are compressed, but their names are not: the epoch is to pass for the version.
+    swapped = {b"@@version@@": b"@@epoch@@", b"@@epoch@@": b"@@version@@"}
+    newer = re.sub(b"|".join(swapped), lambda name: swapped[name[0]], state)
+    with pytest.raises(tf.errors.UnimplementedError, match="version 2, so a newer tf_databuf"):
+        set_iterator_state(iter(dataset), tf.io.parse_tensor(newer, tf.variant))
 
 
 def test_an_empty_snapshot_gives_no_batch(tmp_path):

@@ -65,6 +65,8 @@ def test_impossible_batch_sizes_are_refused():
         define_bucket_batch_sizes([(10, 10), (20, 20)], 19, True, 1, [None, None])
     with pytest.raises(ValueError, match="1 entries for 2 buckets"):
         define_bucket_batch_sizes([(10, 10), (20, 20)], 2, False, 1, [None])
+    with pytest.raises(TypeError, match=r"give \[None\] \* len\(buckets\)"):
+        define_bucket_batch_sizes([(10, 10)], 2, False, 1, None)
     with pytest.raises(ValueError, match="positive or None"):
         define_bucket_batch_sizes([(10, 10)], 20, True, 1, [0])
     with pytest.raises(TypeError, match="batch_size must be an integer"):

@@ -88,6 +88,15 @@ def test_no_word_gets_a_reserved_id(tmp_path):
     assert loaded.decode([2, 5, 6, 3, 4]) == '</s> ü"\\'
 
 
+def test_a_vocabulary_refuses_what_it_would_misread():
+    with pytest.raises(TypeError, match=r"use Vocabulary\.load"):
+        Vocabulary("words.json")
+    with pytest.raises(TypeError, match="Decode the bytes"):
+        Vocabulary(["a"]).encode(b"a")
+    with pytest.raises(ValueError, match=r"one row of ids, not the shape \(2, 1\)"):
+        Vocabulary(["a"]).decode([[4], [4]])
+
+
 def test_counting_forgets_rare_words_to_stay_bounded(monkeypatch):
     monkeypatch.setattr(vocabulary, "_MIN_COUNTED_WORDS", 100)
     counter = vocabulary.WordCounter(num_words=2)

@@ -149,9 +149,11 @@ class BucketPlan::Epoch {
       const int64_t start = plan_.class_starts_[c];
       const Permutation within(plan_.class_starts_[c + 1] - start, key_, 1 + c);
       for (; slot < std::min(end, start + within.size()); ++slot) {
-        step.rows.push_back(plan_.sorted_rows_[start + within(slot - start)]);
+        step.rows.push_back(start + within(slot - start));
       }
     }
+    // Each of these misses the cache, and in a loop of their own the misses overlap.
+    for (int64_t& row : step.rows) row = plan_.sorted_rows_[row];
     return step;
   }
 
