@@ -2,6 +2,7 @@
 
 import re
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -43,16 +44,20 @@ def compare_reading(folder: Path) -> None:
     stock = stock_buckets(in_memory, lengths)
     ours = tdb.bucketed(snap, "ids", BATCH_TOKENS, num_epochs=EPOCHS)
 
-    times = median_seconds({"ours": lambda: drain(ours), "stock": lambda: drain(stock)}, rounds=3)
+    # As many elements as ours has batches, made at no cost: what is left is the cost of `drain`.
+    datasets = {"ours": ours, "stock": stock, "ceiling": tf.data.Dataset.range(len(ours))}
+    times = median_seconds({name: partial(drain, data) for name, data in datasets.items()})
     our_speed, stock_speed = EPOCHS * len(snap) / times["ours"], STOCK_ROWS / times["stock"]
     our_padding = padding(ours, EPOCHS * lengths.sum())
     stock_padding = padding(stock, lengths[:STOCK_ROWS].sum())
     speeds = f"{our_speed:,.0f}", f"{stock_speed:,.0f}", f"{our_speed / stock_speed:.0f}x"
+    ceiling = EPOCHS * len(snap) / times["ceiling"]
     print_table(
         f"Length buckets: tokens, {BATCH_TOKENS:,} tokens a batch",
         ["", "bucketed, from disk", f"stock, {STOCK_BUCKETS} buckets, in memory", "ratio", "goal"],
         [
             ["rows a second", *speeds, "30x"],
+            ["if batches cost nothing", f"{ceiling:,.0f}", "", f"{ceiling / stock_speed:.0f}x", ""],
             ["padding", f"{our_padding:.1%}", f"{stock_padding:.1%}", "", "at most 3%"],
         ],
     )

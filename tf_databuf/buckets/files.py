@@ -12,7 +12,7 @@ from tf_databuf.paths import PathLike
 
 def local(path: PathLike) -> Path:
     """The absolute path, read as the kernels would read it."""
-    if paths.is_url(os.fspath(path).removeprefix("file://")):
+    if paths.is_url(str(path).removeprefix("file://")):
         raise ValueError(f"{path} is a URL. Give a local path, and copy the files to or from it.")
     return Path(paths.resolve(path))
 

@@ -15,7 +15,6 @@ from tf_databuf.snapshots.stored import Columns, Snapshot
 from tf_databuf.snapshots.unbuffered import Unbuffered
 
 
-@tf.autograph.experimental.do_not_convert
 def bucketed(
     snap: Snapshot,
     by: str | int | Iterable[str | int] | None,
