@@ -25,7 +25,10 @@ if TYPE_CHECKING:
 _IGNORE_EXTERNAL_STATE = 1
 
 # As with TensorFlow's own, AutoGraph leaves this code alone when a traced function calls it.
-config.CONVERSION_RULES += (config.DoNotConvert("tf_databuf.snapshots"),)
+config.CONVERSION_RULES += (
+    config.DoNotConvert("tf_databuf.snapshots"),
+    config.DoNotConvert("tf_databuf.buckets"),
+)
 
 FunctionScope = function_wrappers.FunctionScope
 LookupInterface = lookup_ops.LookupInterface
