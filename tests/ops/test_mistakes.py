@@ -27,9 +27,8 @@ HARMLESS = [
     r"InsertSequence components \[0\] twice as long",
     r"PythonTokens values (?!of ).*",  # It searches any variants for datasets.
     r"SnapshotDataset shard_func of nothing",  # TensorFlow drops the arguments that are left over.
-    # The kernel reads these flat, or not at all.
+    # The kernels read these flat.
     r"(BarrierImport contents|BufferImport marks) rank (\+ 1|200)",
-    r"SnapshotDataset (reader|shard)_func_args one more",
 ]
 
 
