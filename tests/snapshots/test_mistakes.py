@@ -1,5 +1,7 @@
 """A newcomer's mistake gets a message that shows the way."""
 
+import os
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -43,3 +45,9 @@ def test_opening_stock_data_points_to_the_import_and_not_to_deleting_it(tmp_path
     tdb.materialize(Dataset.range(3), stock)
     with pytest.raises(tf.errors.NotFoundError, match="one level down"):
         tdb.Snapshot.open(stock)
+
+
+def test_opening_a_folder_of_other_files(tmp_path):
+    (tmp_path / os.fsdecode(b"caf\xe9.jpg")).touch()
+    with pytest.raises(tf.errors.NotFoundError, match="no snapshot"):
+        tdb.Snapshot.open(tmp_path)

@@ -97,7 +97,7 @@ class StockFolder:
 
 def is_stock(path: str) -> bool:
     """Whether `path` is a stock snapshot, or holds such snapshots and no others."""
-    with contextlib.suppress(tf.errors.OpError):
+    with contextlib.suppress(tf.errors.OpError, UnicodeError):  # gfile lists only UTF-8 names.
         folders = [path, *(f"{path}/{name}" for name in _names_in(path))]
         described = (folder for folder in folders if _description(f"{folder}/{_METADATA}"))
         return {_record_in(folder) is not None for folder in described} == {True}
