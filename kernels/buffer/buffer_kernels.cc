@@ -42,6 +42,7 @@ absl::StatusOr<int64_t> CountIn(const tf::Tensor& tensor, const char* name, int6
   return Invalid("\"", name, "\" is ", count, ", but must be from ", least, " to 2^28.");
 }
 
+// An input may lie over a NumPy array, whose alignment would make Tensor's own accessors abort.
 template <typename T>
 absl::Span<T> SpanOf(const tf::Tensor& tensor) {
   return absl::Span<T>(static_cast<T*>(tensor.data()), tensor.NumElements());
@@ -114,7 +115,7 @@ absl::Status SampleByPriority(Context* ctx, const BufferResource& resource) {
   TDB_ASSIGN_OR_RETURN(const auto columns, resource.AllocateColumns(ctx, {n}));
   TDB_ASSIGN_OR_RETURN(const auto ids, Allocate<int64_t>(ctx, columns.size(), {n}));
   TDB_ASSIGN_OR_RETURN(const auto weights, Allocate<float>(ctx, columns.size() + 1, {n}));
-  return buffer->SampleByPriority(ctx->input(2).scalar<double>()(), columns, ids, weights);
+  return buffer->SampleByPriority(SpanOf<const double>(ctx->input(2))[0], columns, ids, weights);
 }
 
 absl::Status UpdatePriorities(Context* ctx, const BufferResource& resource) {
@@ -181,6 +182,7 @@ absl::Status Import(Context* ctx, const BufferResource& resource) {
     TDB_RETURN_IF_ERROR(CheckFormatVersion("the checkpoint", header[kVersion], kFormatVersion));
   }
   TDB_RETURN_IF_ERROR(CheckShape(ctx->input(4), "header", {kHeaderSize}));
+  TDB_RETURN_IF_ERROR(CheckShape(ctx->input(5), "marks", {ctx->input(5).NumElements()}));
   TDB_RETURN_IF_ERROR(CheckShape(spec, "spec", {}));
   if (const std::string saved = spec.scalar<tf::tstring>()(); saved != resource.DebugString()) {
     return Invalid("the checkpoint holds a ", saved, ", but this is a ", resource.DebugString(),
@@ -213,13 +215,18 @@ class BufferOp : public tf::OpKernel {
     OP_REQUIRES_OK(ctx, ctx->GetAttr("shapes", &shapes_));
   }
 
+  // Handing a usual batch's op to another thread takes as long as running it.
+  bool IsExpensive() override { return false; }
+
   void Compute(Context* ctx) override {
     OP_REQUIRES_OK(ctx, CheckShape(ctx->input(0), "buffer", {}));
     tf::core::RefCountPtr<BufferResource> resource;
     OP_REQUIRES_OK(
         ctx, tf::LookupResource(ctx, ctx->input(0).scalar<tf::ResourceHandle>()(), &resource));
     const BufferOptions& options = resource->options();
-    OP_REQUIRES(ctx, dtypes_.empty() || (dtypes_ == options.dtypes && shapes_ == options.shapes),
+    OP_REQUIRES(ctx,
+                (dtypes_.empty() || dtypes_ == options.dtypes) &&
+                    (shapes_.empty() || shapes_ == options.shapes),
                 Invalid("The op's dtypes and shapes do not fit a ", resource->DebugString(), "."));
     if (const absl::Status status = kRun(ctx, *resource); !status.ok()) {
       ctx->SetStatus({status.code(), absl::StrCat(options.kind, ": ", status.message())});
@@ -227,7 +234,7 @@ class BufferOp : public tf::OpKernel {
   }
 
  private:
-  // Of the columns that the op gives; empty if it gives none.
+  // Of the columns that the op gives; empty if it gives none, or does not say.
   tf::DataTypeVector dtypes_;
   std::vector<tf::TensorShape> shapes_;
 };

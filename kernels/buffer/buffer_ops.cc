@@ -19,6 +19,7 @@ using tf::shape_inference::ShapeHandle;
 absl::Status SetOutputs(InferenceContext* c, ShapeHandle rows) {
   std::vector<tf::PartialTensorShape> shapes;
   TDB_RETURN_IF_ERROR(c->GetAttr("shapes", &shapes));
+  if (shapes.empty()) return tf::shape_inference::UnknownShape(c);
   for (int i = 0; i < c->num_outputs(); ++i) {
     ShapeHandle row = c->Scalar(), column;
     if (i < static_cast<int>(shapes.size())) {
@@ -40,12 +41,12 @@ absl::Status SampleShapes(InferenceContext* c) {
 
 #define REGISTER_BUFFER_OP(name) REGISTER_OP(name).Input("buffer: resource").SetIsStateful()
 
-// The kernel checks the two attributes against the buffer.
+// The kernel checks the two attributes against the buffer. Only a graph needs `shapes`.
 #define REGISTER_READING_OP(name)      \
   REGISTER_BUFFER_OP(name)             \
       .Output("columns: dtypes")       \
       .Attr("dtypes: list(type) >= 1") \
-      .Attr("shapes: list(shape) >= 1")
+      .Attr("shapes: list(shape) = []")
 
 REGISTER_OP("DatabufBuffer")
     .Output("buffer: resource")

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 import tf_databuf as tdb
 from tests.buffers.rows import SPEC, ids_of, rows
-from tests.processes import in_new_process
+from tests.processes import in_new_process, wait_until
 from tests.resuming import assert_resumes_at_every_step, assert_saves_asynchronously, plain
 
 
@@ -134,10 +134,15 @@ def test_a_save_during_adds_holds_one_moment(tmp_path):
             buffer.add_batch(rows(range(first, first + 7)), np.arange(first, first + 7))
             first += 7
 
+    def save_after_an_add(folder):
+        before = ids_of(buffer.get_all())
+        wait_until(lambda: writer.done() or ids_of(buffer.get_all()) != before, "rows are added")
+        return save(buffer, folder)
+
     with ThreadPoolExecutor(1) as pool:
         writer = pool.submit(write)
         try:
-            paths = [save(buffer, tmp_path / str(i)) for i in range(6)]
+            paths = [save_after_an_add(tmp_path / str(i)) for i in range(6)]
         finally:
             stop.set()
     writer.result()
@@ -150,7 +155,7 @@ def test_a_save_during_adds_holds_one_moment(tmp_path):
         assert ids_of(batch) == plain(ids)
         np.testing.assert_allclose(weights, max(held[0], 1) / ids.numpy(), rtol=1e-6)
         oldest.add(held[0])
-    assert len(oldest) > 1, "no add came between the saves"
+    assert len(oldest) == len(paths)
 
 
 def test_an_asynchronous_save_holds_the_rows_of_its_call(tmp_path, monkeypatch):

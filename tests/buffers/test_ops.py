@@ -61,6 +61,7 @@ def test_bad_handles_and_inputs_are_errors(ops):
         lambda: ops.databuf_buffer_sample(buffer, 1, [tf.string, tf.int32], FIELDS["shapes"]),
         lambda: ops.databuf_buffer_sample(buffer, 1, FIELDS["dtypes"], [[1], []]),
         lambda: ops.databuf_buffer_read_all(buffer, [tf.int32], [[2]]),
+        lambda: ops.databuf_buffer_read_all(buffer, [tf.int32]),
         lambda: ops.databuf_buffer_read(buffer, tf.reshape(0, [1] * 254), **FIELDS),
     ]:
         with pytest.raises(tf.errors.InvalidArgumentError):
@@ -88,6 +89,7 @@ def test_a_sample_too_large_for_any_memory_is_an_error():
         ("records", np.zeros((2, 7), np.uint8), "do not fit"),
         ("records", np.zeros(16, np.uint8), "do not fit"),
         ("strings", [["a"]], "do not fit"),
+        ("marks", [[1.0, 1.0, 1.0]], '"marks" has shape'),
         ("marks", [1.0, 1.0], "does not fit"),
         ("marks", [1.0, 1.0, np.nan], "does not fit"),
     ],

@@ -114,10 +114,40 @@ def test_other_bad_arguments_are_refused_and_change_nothing():
             call()
     with pytest.raises(TypeError, match="priorities must be real numbers"):
         buffer.update_priorities([0], ["high"])
+    with pytest.raises(TypeError, match="beta must be a number"):
+        buffer.sample(1, None)
+    with pytest.raises(TypeError, match="alpha must be a number"):
+        filled([], alpha=None)
     assert plain(buffer.sample(30, 1.0)) == plain(filled([1, 2]).sample(30, 1.0))
     for alpha in (-1, 5, np.nan):
         with pytest.raises(ValueError, match="alpha is"):
             filled([], alpha=alpha)
+
+
+def off_a_cache_line(values):
+    room = np.empty(values.size + 64, values.dtype)
+    first = -room.ctypes.data % 64 // values.itemsize + 1
+    room[first : first + values.size] = values
+    return room[first : first + values.size]
+
+
+def read_only(values):
+    return np.frombuffer(values.tobytes(), values.dtype)
+
+
+def strided(values):
+    return values.repeat(2)[::2]
+
+
+@pytest.mark.parametrize("lay_out", [off_a_cache_line, read_only, strided])
+def test_arrays_arrive_however_they_lie_in_memory(lay_out):
+    buffer = tdb.PrioritizedBuffer(tf.TensorSpec([], tf.int64), 4, alpha=1, seed=0)
+    ids = lay_out(np.arange(3))
+    buffer.add_batch(ids, lay_out(np.array([1.0, 0.0, 0.0])))
+    buffer.update_priorities(ids[1:], lay_out(np.array([2, 4], np.float32)))
+    assert plain(buffer.get_batch_by_indices(ids)) == [0, 1, 2]
+    batch, _, weights = plain(buffer.sample(200, beta=1))
+    assert dict(zip(batch, weights, strict=True)) == {0: 1, 1: 0.5, 2: 0.25}
 
 
 def test_extreme_priorities_neither_overflow_nor_vanish():

@@ -182,7 +182,8 @@ GOOD = rows([7, 8])
         ({**GOOD, "obs": np.zeros((2, 2, 3))}, TypeError, '"obs" has dtype float64, .* float32'),
         ({**GOOD, "id": tf.constant([7, 8])}, TypeError, '"id" has dtype int32'),
         ({**GOOD, "obs": tf.zeros([2, 6])}, ValueError, r'"obs" .* \(2, 6\), .* \(batch, 2, 3\)'),
-        ({**GOOD, "id": np.array(7)}, ValueError, r'"id" has shape \(\)'),
+        ({**GOOD, "id": np.array(7)}, ValueError, r'"id" has shape \(\).* A single row'),
+        ([GOOD], ValueError, '"id" is missing from the batch, a list'),
         ({**GOOD, "obs": GOOD["obs"][:1]}, ValueError, '"obs" has 1 rows, but "id" has 2'),
     ],
 )
@@ -219,6 +220,8 @@ def test_a_refused_read_does_not_move_the_sampler():
             buffer.get_batch_by_indices([0, index])
     with pytest.raises(TypeError, match="indices must be integers"):
         buffer.get_batch_by_indices([0.0])
+    with pytest.raises(TypeError, match="indices must be a tensor, an array or a list"):
+        buffer.get_batch_by_indices(slice(2))
     with pytest.raises(TypeError, match="n must be an integer"):
         buffer.get_batch(2.0)
     with pytest.raises(ValueError, match="n must be at least 0"):

@@ -7,10 +7,9 @@ import numpy as np
 import tensorflow as tf
 
 from tf_databuf import _tf_private
+from tf_databuf.buffers import arguments
 
 Nest = Any
-
-_MAX_PACKED_BYTES = 256 << 10
 
 
 def _name(path: Sequence[object]) -> str:
@@ -26,7 +25,9 @@ class Fields:
         specs = tf.nest.flatten(data_spec)
         for name, spec in zip(self.names, specs, strict=True):
             if not isinstance(spec, tf.TensorSpec):
-                raise TypeError(f'{owner}: "{name}" must be a tf.TensorSpec, but is {spec!r}.')
+                raise TypeError(
+                    f'{owner}: in data_spec, "{name}" must be a tf.TensorSpec, but is {spec!r}.'
+                )
             if not spec.shape.is_fully_defined():
                 raise ValueError(
                     f'{owner}: "{name}" has shape {spec.shape}, but all rows need one known shape. '
@@ -68,7 +69,7 @@ class Fields:
                     f'{caller}: "{self.names[i]}" has {shape[0]} rows, '
                     f'but "{self.names[counted]}" has {rows}.'
                 )
-        return _packed(columns) if all_arrays else columns
+        return arguments.packed(columns) if all_arrays else columns
 
     def batch_of(self, columns: Sequence[tf.Tensor]) -> Nest:
         """An op's outputs in the spec's structure."""
@@ -96,7 +97,10 @@ class Fields:
         found = list(_tf_private.flat_paths(batch))
         for path in self._paths:
             if not any(other[: len(path)] == path for other in found):
-                return f'"{_name(path)}" is missing from the batch; data_spec has {self.names}'
+                return (
+                    f'"{_name(path)}" is missing from the batch, a {type(batch).__name__}. '
+                    f"Nest it like data_spec, with one array of rows for each of {self.names}"
+                )
         for other in found:
             if not any(other[: len(path)] == path for path in self._paths):
                 return f'"{_name(other)}" is not in data_spec, which has {self.names}'
@@ -106,7 +110,7 @@ class Fields:
         dtype = self.dtypes[i]
         if not isinstance(column, tf.Tensor):
             try:
-                column = _convert(column, dtype)
+                column = arguments.column(column, dtype)
             except (TypeError, ValueError, OverflowError) as error:
                 raise TypeError(
                     f'{caller}: "{self.names[i]}" is not a dense batch of {dtype.name}: {error}'
@@ -114,56 +118,15 @@ class Fields:
         if column.dtype is not dtype:
             raise TypeError(
                 f'{caller}: "{self.names[i]}" has dtype {column.dtype.name}, '
-                f"but data_spec expects {dtype.name}."
+                f"but data_spec expects {dtype.name}. Cast it first."
             )
         return column
 
     def _check_partial_shape(self, i: int, shape: tuple[int | None, ...], caller: str) -> None:
         if not tf.TensorShape([None, *self.shapes[i]]).is_compatible_with(shape):
             expected = str(("batch", *self.shapes[i])).replace("'", "")
+            hint = " A single row needs a first dimension of 1." if shape == self.shapes[i] else ""
             raise ValueError(
-                f'{caller}: "{self.names[i]}" has shape {shape}, but data_spec expects {expected}.'
+                f'{caller}: "{self.names[i]}" has shape {shape}, '
+                f"but data_spec expects {expected}.{hint}"
             )
-
-
-def _packed(arrays: list[np.ndarray]) -> list[np.ndarray]:
-    """Small arrays as one vector of bytes: making a tensor costs more than copying them."""
-    if len(arrays) == 1 or sum([array.nbytes for array in arrays]) > _MAX_PACKED_BYTES:
-        return arrays
-    try:
-        return [np.frombuffer(b"".join(arrays), np.uint8)]  # type: ignore[arg-type]
-    except TypeError:  # One is strided, or has a dtype that Python's buffers lack.
-        return arrays
-
-
-def _convert(column: Any, dtype: tf.DType) -> tf.Tensor:
-    """Arrays keep their dtype. Python values take `dtype`, if it holds them."""
-    if dtype.is_quantized and isinstance(column, np.ndarray):
-        # `Tensor.numpy` gives these as plain integers.
-        plain = column.dtype == np.dtype(dtype.as_numpy_dtype)[0]
-        return tf.bitcast(column, dtype) if plain else tf.convert_to_tensor(column)
-    if hasattr(column, "dtype"):
-        return tf.convert_to_tensor(column)
-    if isinstance(column, list | tuple) and column and _are_arrays_of(column, dtype):
-        return tf.convert_to_tensor(np.stack(column))  # TensorFlow would go value by value.
-    if dtype.is_integer:
-        for value in tf.nest.flatten(column):
-            _check_fits(value, dtype)
-    return tf.convert_to_tensor(column, dtype)
-
-
-def _are_arrays_of(rows: Sequence[Any], dtype: tf.DType) -> bool:
-    return all(isinstance(row, np.ndarray) and row.dtype == dtype.as_numpy_dtype for row in rows)
-
-
-def _check_fits(value: Any, dtype: tf.DType) -> None:
-    """Refuses those parts of a list that TensorFlow would wrap or truncate to an integer dtype."""
-    if isinstance(value, np.ndarray):
-        if value.dtype.kind in "iu" and value.size:
-            _check_fits(value.min(), dtype)
-            _check_fits(value.max(), dtype)
-    elif isinstance(value, int | np.integer):
-        if not dtype.min <= int(value) <= dtype.max:
-            raise ValueError(f"{value} is out of range.")
-    elif tf.is_tensor(value) and value.dtype != dtype:
-        raise TypeError(f"it holds a tensor of {value.dtype.name}.")

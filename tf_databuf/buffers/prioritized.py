@@ -1,6 +1,6 @@
 """The ring buffer with sampling in proportion to priorities."""
 
-from typing import Any
+from typing import Any, SupportsFloat
 
 import tensorflow as tf
 
@@ -39,6 +39,8 @@ class PrioritizedBuffer(Ring):
         seed: int | None = None,
         name: str | None = None,
     ) -> None:
+        if not isinstance(alpha, SupportsFloat):
+            raise TypeError(f"alpha must be a number, not {alpha!r}.")
         super().__init__("PrioritizedBuffer", data_spec, capacity, seed, name, alpha=float(alpha))
 
     def add_batch(self, batch: Nest, priorities: Any = None) -> None:
@@ -68,7 +70,8 @@ class PrioritizedBuffer(Ring):
             tf.errors.FailedPreconditionError: no row has a priority above 0.
         """
         op = load_ops().databuf_buffer_sample_by_priority
-        columns, ids, weights = self._read(op, arguments.count(n, "n"), arguments.real(beta))
+        inputs = arguments.count(n, "n"), arguments.real(beta, "beta")
+        columns, ids, weights = self._read(op, *inputs)
         if not tf.executing_eagerly():
             weights = tf.stop_gradient(weights)
         return self._fields.batch_of(columns), ids, weights

@@ -81,7 +81,9 @@ class Ring(tf.Module):
         return self._storage.resource_handle
 
     def _read(self, op: Callable[..., Any], *inputs: Any) -> Any:
-        return op(self._handle, *inputs, dtypes=self._fields.dtypes, shapes=self._fields.shapes)
+        # An eager op would encode and hash the shapes at every call, and has no use for them.
+        shapes = [] if tf.executing_eagerly() else self._fields.shapes
+        return op(self._handle, *inputs, dtypes=self._fields.dtypes, shapes=shapes)
 
 
 def endless_dataset(draw: Callable[[], Nest]) -> tf.data.Dataset:

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
 from tf_databuf._native import load_ops
@@ -62,10 +61,7 @@ class TrajectoryBuffer(Ring):
         """
         caller = "TrajectoryBuffer.add_step"
         columns = self._fields.columns_of(step, caller)
-        if not isinstance(is_last, np.ndarray):
-            is_last = tf.convert_to_tensor(is_last)
-        if (dtype := tf.as_dtype(is_last.dtype)) is not tf.bool:
-            raise TypeError(f'{caller}: "is_last" has dtype {dtype.name}, but must be bool.')
+        is_last = arguments.flags(is_last, f'{caller}: "is_last"')
         load_ops().databuf_buffer_add_step(self._handle, is_last, columns)
 
     def get_windows(self, n: int | tf.Tensor, length: int | tf.Tensor) -> Nest:
@@ -87,5 +83,5 @@ class TrajectoryBuffer(Ring):
 
     def as_dataset(self, batch_size: int, length: int) -> tf.data.Dataset:
         """`get_windows(batch_size, length)` without end."""
-        batch_size = integer("batch_size", batch_size, 1)
+        batch_size, length = integer("batch_size", batch_size, 1), integer("length", length, 1)
         return endless_dataset(lambda: self.get_windows(batch_size, length))

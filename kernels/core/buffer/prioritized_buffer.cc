@@ -89,17 +89,18 @@ absl::Status PrioritizedBuffer::Update(absl::Span<const int64_t> ids,
   std::vector<SumTree::Leaf> leaves;
   for (size_t i = 0; i < ids.size(); ++i) {
     if (ids[i] < ring_.oldest_id()) continue;
-    leaves.push_back(SetPriority(ids[i] - ring_.oldest_id(), priorities[i]));
+    leaves.push_back({ring_.SlotOf(ids[i] - ring_.oldest_id()), priorities[i]});
     highest_ = std::max(highest_, priorities[i]);
   }
-  masses_.Set(std::move(leaves));
+  SetPriorities(std::move(leaves));
   return absl::OkStatus();
 }
 
-SumTree::Leaf PrioritizedBuffer::SetPriority(int64_t index, double priority) {
-  const int64_t slot = ring_.SlotOf(index);
-  priorities_[slot] = priority;
-  return {slot, MassOf(priority, alpha_)};
+void PrioritizedBuffer::SetPriorities(std::vector<SumTree::Leaf> leaves) {
+  // In a loop of their own, the cache misses overlap.
+  for (const auto [slot, priority] : leaves) priorities_[slot] = priority;
+  for (SumTree::Leaf& leaf : leaves) leaf.mass = MassOf(leaf.mass, alpha_);
+  masses_.Set(std::move(leaves));
 }
 
 void PrioritizedBuffer::SetNewest(absl::Span<const double> priorities) {
@@ -107,11 +108,11 @@ void PrioritizedBuffer::SetNewest(absl::Span<const double> priorities) {
   std::vector<SumTree::Leaf> leaves;
   int64_t index = ring_.size() - static_cast<int64_t>(priorities.size());
   for (double priority : priorities) {
-    if (index >= 0) leaves.push_back(SetPriority(index, priority));
+    if (index >= 0) leaves.push_back({ring_.SlotOf(index), priority});
     highest_ = std::max(highest_, priority);
     ++index;
   }
-  masses_.Set(std::move(leaves));
+  SetPriorities(std::move(leaves));
 }
 
 void PrioritizedBuffer::ClearMarks() {

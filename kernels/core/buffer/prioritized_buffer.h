@@ -36,8 +36,8 @@ class PrioritizedBuffer : public Buffer {
   absl::Status Update(absl::Span<const int64_t> ids, absl::Span<const double> priorities);
 
  private:
-  // Stores the priority, and gives the leaf that `masses_` has to be told of.
-  SumTree::Leaf SetPriority(int64_t index, double priority) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Takes slots, each with its priority in place of the mass.
+  void SetPriorities(std::vector<SumTree::Leaf> leaves) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // The last of `priorities` belongs to the newest row.
   void SetNewest(absl::Span<const double> priorities) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 

@@ -14,8 +14,10 @@ using ::tensorflow::tstring;
 
 constexpr size_t kChunkBytes = 4 << 20;
 
-// Gather asks for the start of a record this many rows early; the hardware streams the rest.
-constexpr size_t kPrefetchRows = 8;
+// Gather asks for a record in two steps: its first byte early, so that the slow lookups of many
+// pages overlap, and then up to kPrefetchBytes. The hardware streams the rest.
+constexpr size_t kPageLookupRows = 24;
+constexpr size_t kPrefetchRows = 6;
 constexpr size_t kPrefetchBytes = 1024;
 constexpr size_t kCacheLineBytes = 64;
 
@@ -69,6 +71,9 @@ absl::Status Ring::Append(InputColumns columns, int64_t rows) {
 void Ring::Gather(absl::Span<const int64_t> indices, OutputColumns columns) const {
   const size_t prefetch_bytes = std::min(record_bytes_, kPrefetchBytes);
   for (size_t row = 0; row < indices.size(); ++row) {
+    if (row + kPageLookupRows < indices.size()) {
+      __builtin_prefetch(Record(SlotOf(indices[row + kPageLookupRows])));
+    }
     if (row + kPrefetchRows < indices.size()) {
       const char* ahead = Record(SlotOf(indices[row + kPrefetchRows]));
       for (size_t at = 0; at < prefetch_bytes; at += kCacheLineBytes)
