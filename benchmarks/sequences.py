@@ -1,6 +1,7 @@
 """The time of a state saver's step, against the stock barrier and against the load on it."""
 
 import contextlib
+import functools
 from collections.abc import Callable
 
 import numpy as np
@@ -13,7 +14,7 @@ from benchmarks.measure import median_seconds, print_table
 v1 = tf.compat.v1
 
 ROWS, NUM_UNROLL, FEATURES, STATE = 64, 20, 64, 256
-STEPS, ROUNDS = 30, 7
+STEPS, ROUNDS = 20, 21
 SEGMENTS = STEPS * (ROUNDS + 1)  # The sequences last through the warm-up and every round.
 
 
@@ -58,15 +59,15 @@ def stock_step_from_python(session: v1.Session) -> Callable[[], object]:
 
 
 def saver_step(
-    session: v1.Session, segments: int, waiting: int = 0, fetch: bool = False
+    session: v1.Session, segments: int, waiting: int = 0, fetch: bool = False, rows: int = ROWS
 ) -> Callable[[], object]:
     """Takes a batch and saves its state, with `waiting` more sequences in line."""
     key, steps = v1.placeholder(tf.string, []), v1.placeholder(tf.int32, [])
     sequences = {"x": tf.ones([steps, FEATURES])}
     saver = tdb.SequenceQueueingStateSaver(
-        ROWS, NUM_UNROLL, steps, key, sequences, {}, {"h": tf.zeros([STATE])}
+        rows, NUM_UNROLL, steps, key, sequences, {}, {"h": tf.zeros([STATE])}
     )
-    for number, size in enumerate([segments] * ROWS + [1] * waiting):
+    for number, size in enumerate([segments] * rows + [1] * waiting):
         session.run(saver.prefetch_op, {key: str(number), steps: size * NUM_UNROLL})
     batch = saver.next_batch
     save = batch.save_state("h", batch.state("h") + 1)
@@ -103,14 +104,18 @@ def main() -> None:
             "stock from Python": in_session(stock_step_from_python),
             "saver from Python": in_session(saver_step, SEGMENTS, 0, True),
             "iterator": iterator_step(),
+            "a session run of no op": in_session(lambda session: session.make_callable(tf.no_op())),
+            "a step of one row": in_session(functools.partial(saver_step, rows=1), SEGMENTS),
             "10,000 more sequences wait": in_session(saver_step, SEGMENTS, 10_000),
             "sequences are 4 times as long": in_session(saver_step, 4 * SEGMENTS),
         }
         times = median_seconds({name: repeated(step) for name, step in steps.items()}, ROUNDS)
 
+    def micros(name: str) -> str:
+        return f"{times[name] / STEPS * 1e6:,.0f} µs"
+
     def compare(label: str, ours: str, peer: str, goal: str) -> list[str]:
-        micros = [f"{times[name] / STEPS * 1e6:,.0f} µs" for name in (ours, peer)]
-        return [label, *micros, f"{times[peer] / times[ours]:.2f}x", goal]
+        return [label, micros(ours), micros(peer), f"{times[peer] / times[ours]:.2f}x", goal]
 
     print_table(
         f"A step with {ROWS} rows of ({NUM_UNROLL}, {FEATURES}) floats and a state of {STATE}",
@@ -127,6 +132,11 @@ def main() -> None:
         "The state saver's step under load",
         ["Load", "With it", "Without", "Speed ratio", "Goal"],
         [compare(load, load, "saver", "1x") for load in list(steps)[-2:]],
+    )
+    print_table(
+        "What a step costs before its rows do",
+        ["Work", "Time"],
+        [[name, micros(name)] for name in list(steps)[-4:-2]],
     )
 
 

@@ -5,8 +5,6 @@
 
 #include "kernels/core/barrier/alarm.h"
 #include "tensorflow/core/framework/cancellation.h"
-#include "tensorflow/core/framework/common_shape_fns.h"
-#include "tensorflow/core/framework/op.h"
 #include "tensorflow/core/framework/resource_mgr.h"
 
 namespace tf_databuf {
@@ -27,84 +25,6 @@ absl::Status Find(tf::OpKernelContext* ctx, Accepts accepts, BarrierPtr& barrier
   }
   return absl::OkStatus();
 }
-
-REGISTER_OP("DatabufBarrier")
-    .Output("handle: resource")
-    .Attr("component_types: list(type) >= 1")
-    .Attr("shapes: list(shape)")
-    .Attr("names: list(string)")
-    .Attr("num_unroll: int >= 0 = 0")
-    .Attr("num_sequences: int >= 0 = 0")
-    .Attr("num_states: int >= 0 = 0")
-    .Attr("capacity: int >= 0 = 0")
-    .Attr("lockstep: bool = false")
-    .Attr("anonymous: bool = false")
-    .Attr("watch_interrupts: bool = false")
-    .Attr("container: string = ''")
-    .Attr("shared_name: string = ''")
-    .SetIsStateful()
-    .SetShapeFn(tf::shape_inference::ScalarShape)
-    .Doc(R"(A barrier; with `num_unroll`, that of a state saver.
-
-An anonymous one is new at each run, and lives as long as its handle. Any other is found by
-`shared_name`, or else by the name of the node.)");
-
-class BarrierOp : public tf::OpKernel {
- public:
-  explicit BarrierOp(tf::OpKernelConstruction* ctx) : OpKernel(ctx) {
-    OP_REQUIRES_OK(ctx, ctx->GetAttr("component_types", &layout_.dtypes));
-    OP_REQUIRES_OK(ctx, ctx->GetAttr("shapes", &layout_.shapes));
-    OP_REQUIRES_OK(ctx, ctx->GetAttr("names", &layout_.names));
-    OP_REQUIRES_OK(ctx, ctx->GetAttr("num_unroll", &layout_.num_unroll));
-    OP_REQUIRES_OK(ctx, ctx->GetAttr("num_sequences", &layout_.num_sequences));
-    OP_REQUIRES_OK(ctx, ctx->GetAttr("num_states", &layout_.num_states));
-    OP_REQUIRES_OK(ctx, ctx->GetAttr("capacity", &layout_.capacity));
-    OP_REQUIRES_OK(ctx, ctx->GetAttr("lockstep", &layout_.lockstep));
-    OP_REQUIRES_OK(ctx, ctx->GetAttr("anonymous", &anonymous_));
-    OP_REQUIRES_OK(ctx, ctx->GetAttr("watch_interrupts", &watch_interrupts_));
-    OP_REQUIRES_OK(ctx, ctx->GetAttr("container", &container_));
-    OP_REQUIRES_OK(ctx, ctx->GetAttr("shared_name", &shared_name_));
-    OP_REQUIRES_OK(ctx, layout_.Validate());
-    if (shared_name_.empty()) shared_name_ = name();
-  }
-
-  bool IsExpensive() override { return false; }
-
-  void Compute(tf::OpKernelContext* ctx) override {
-    tf::Tensor* output = nullptr;
-    OP_REQUIRES_OK(ctx, ctx->allocate_output(0, {}, &output));
-    tf::ResourceHandle& handle = output->scalar<tf::ResourceHandle>()();
-    if (anonymous_) {
-      handle = tf::ResourceHandle::MakeRefCountingHandle(Create(), ctx->device()->name());
-      return;
-    }
-    handle = tf::MakeResourceHandle<BarrierResource>(ctx, container_, shared_name_);
-    BarrierPtr barrier;
-    OP_REQUIRES_OK(ctx, tf::LookupOrCreateResource<BarrierResource>(
-                            ctx, handle, &barrier, [this](BarrierResource** created) {
-                              *created = Create();
-                              return absl::OkStatus();
-                            }));
-    OP_REQUIRES(ctx, barrier->layout == layout_,
-                absl::InvalidArgumentError(absl::StrCat(
-                    "The shared barrier ", Quoted(shared_name_), " has ",
-                    barrier->layout.Signature(), ", but this one has ", layout_.Signature(), ".")));
-  }
-
- private:
-  BarrierResource* Create() const {
-    if (watch_interrupts_) WatchInterrupts();
-    return new BarrierResource(layout_);
-  }
-
-  TupleLayout layout_;
-  bool anonymous_;
-  bool watch_interrupts_;
-  std::string container_;
-  std::string shared_name_;
-};
-
-REGISTER_KERNEL_BUILDER(Name("DatabufBarrier").Device(tf::DEVICE_CPU), BarrierOp);
 
 }  // namespace
 
@@ -163,6 +83,12 @@ absl::Status CheckScalar(const tf::Tensor& tensor, absl::string_view name) {
   if (tensor.dims() == 0) return absl::OkStatus();
   return absl::InvalidArgumentError(
       absl::StrCat(name, " must be a scalar, but has shape ", tensor.shape().DebugString(), "."));
+}
+
+absl::Status CheckVector(const tf::Tensor& tensor, absl::string_view name) {
+  if (tensor.dims() == 1) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrCat(name, " must be a vector, but has shape ", tensor.shape().DebugString(), "."));
 }
 
 absl::StatusOr<int64_t> CountIn(const tf::Tensor& tensor, absl::string_view name) {

@@ -77,6 +77,7 @@ class WaitingKernel : public tf::AsyncOpKernel {
 };
 
 absl::Status CheckScalar(const tf::Tensor& tensor, absl::string_view name);
+absl::Status CheckVector(const tf::Tensor& tensor, absl::string_view name);
 
 // The number in a scalar int64 input, which must not be negative.
 absl::StatusOr<int64_t> CountIn(const tf::Tensor& tensor, absl::string_view name);

@@ -210,6 +210,7 @@ class ImportOp : public BarrierKernel {
 
  private:
   absl::Status Run(tf::OpKernelContext* ctx, BarrierResource& barrier) override {
+    TDB_RETURN_IF_ERROR(CheckVector(ctx->input(1), "contents"));
     TDB_ASSIGN_OR_RETURN(Contents contents, Decoder(barrier.layout, ctx->input(1)).Decode());
     barrier.monitor.Run([&] {
       if (barrier.segments) {

@@ -181,7 +181,12 @@ class SaveStateOp : public BarrierKernel {
     const auto index = indices.unaligned_flat<int64_t>();
     const auto number = numbers.unaligned_flat<int32_t>();
     for (int64_t i = 0; i < index.size(); ++i) segments.push_back({index(i), number(i)});
-    TDB_ASSIGN_OR_RETURN(std::vector<tf::Tensor> rows, Unstack(value));
+    // The rows share one copy, which saves an aligned allocation for each. None keeps it for long:
+    // a sequence that has started goes before all that wait.
+    TDB_ASSIGN_OR_RETURN(const tf::Tensor copy, Copy(value));
+    std::vector<tf::Tensor> rows;
+    rows.reserve(index.size());
+    for (int64_t i = 0; i < index.size(); ++i) rows.push_back(copy.SubSlice(i));
     absl::Status status;
     barrier.monitor.Run(
         [&] { status = barrier.segments->Save(state_, segments, std::move(rows)); });

@@ -28,7 +28,6 @@ HARMLESS = [
     r"PythonTokens values (?!of ).*",  # It searches any variants for datasets.
     r"SnapshotDataset shard_func of nothing",  # TensorFlow drops the arguments that are left over.
     # The kernels read these flat.
-    r"(BarrierImport contents|BufferImport marks) rank (\+ 1|200)",
 ]
 
 

@@ -53,6 +53,9 @@ MISUSES = {
     "no such state": lambda: ops.databuf_save_state(saver(), [0], [0], [1], 1),
     "uneven ids": lambda: ops.databuf_save_state(saver(), [0, 1], [0], [1, 1], 0),
     "a segment not taken": lambda: ops.databuf_save_state(saver(), [-(2**63)], [0], [1], 0),
+    "a matrix of contents": lambda: ops.databuf_barrier_import(
+        barrier(), ops.databuf_barrier_export(barrier())[None]
+    ),
     "only scalars": lambda: segments(tf.data.Dataset.range(3)),
     "too few marks": lambda: segments(tf.data.Dataset.range(3).batch(3), output_shapes=[None]),
     "a huge batch": lambda: segments(tf.data.Dataset.range(3).batch(3), batch_size=2**40),

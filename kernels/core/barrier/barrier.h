@@ -11,7 +11,6 @@
 #include <string>
 #include <string_view>
 #include <unordered_map>
-#include <unordered_set>
 #include <utility>
 #include <vector>
 
@@ -155,19 +154,22 @@ class Barrier {
 
  private:
   absl::Status CheckInsert(int component, const std::vector<std::string>& keys) const {
-    std::unordered_set<std::string_view> seen(keys.size());
+    const auto set_twice = [component](const std::string& key) {
+      return absl::InvalidArgumentError(absl::StrCat(
+          "The key ", Quoted(key), " already has a value for component ", component, "."));
+    };
     for (const std::string& key : keys) {
       const Tuple* tuple = FindIncomplete(key);
       if (tuple == nullptr && phase_ != Phase::kOpen) {
         return absl::CancelledError(
             absl::StrCat("The barrier is closed, and the key ", Quoted(key), " is not in it."));
       }
-      if (!seen.insert(key).second || (tuple != nullptr && tuple->values[component])) {
-        return absl::InvalidArgumentError(absl::StrCat(
-            "The key ", Quoted(key), " already has a value for component ", component, "."));
-      }
+      if (tuple != nullptr && tuple->values[component]) return set_twice(key);
     }
-    return absl::OkStatus();
+    std::vector<std::string_view> sorted(keys.begin(), keys.end());
+    std::sort(sorted.begin(), sorted.end());
+    const auto repeated = std::adjacent_find(sorted.begin(), sorted.end());
+    return repeated == sorted.end() ? absl::OkStatus() : set_twice(std::string(*repeated));
   }
 
   const int num_components_;

@@ -110,6 +110,8 @@ class SegmentQueue {
     std::vector<std::string> keys;
     std::vector<Value> kept;
     std::vector<int64_t> ending;
+    keys.reserve(segments.size());
+    kept.reserve(segments.size());
     for (size_t i = 0; i < segments.size(); ++i) {
       const auto it = flights_.find(segments[i].index);
       if (it == flights_.end()) continue;
