@@ -25,9 +25,9 @@ if TYPE_CHECKING:
 _IGNORE_EXTERNAL_STATE = 1
 
 # As with TensorFlow's own, AutoGraph leaves this code alone when a traced function calls it.
-config.CONVERSION_RULES += (
-    config.DoNotConvert("tf_databuf.snapshots"),
-    config.DoNotConvert("tf_databuf.buckets"),
+config.CONVERSION_RULES += tuple(
+    config.DoNotConvert(f"tf_databuf.{part}")
+    for part in ("buckets", "buffers", "sequences", "snapshots")
 )
 
 FunctionScope = function_wrappers.FunctionScope

@@ -9,7 +9,7 @@ import pytest
 import tensorflow as tf
 
 import tf_databuf as tdb
-from tests.processes import in_new_process
+from tests.processes import DEADLINE_SECONDS, in_new_process
 from tests.resuming import assert_resumes_at_every_step, assert_saves_asynchronously, plain
 
 v1 = tf.compat.v1
@@ -131,7 +131,7 @@ def test_a_wait_ends_on_session_timeout_on_a_failed_step_and_on_session_close():
 
         running = threading.Event()
         waiting = pool.submit(session.run, [take, v1.py_func(running.set, [], [])])
-        running.wait()
+        assert running.wait(DEADLINE_SECONDS)
         session.close()
         assert isinstance(waiting.exception(), tf.errors.CancelledError)
 

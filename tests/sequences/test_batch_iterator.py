@@ -71,6 +71,12 @@ def test_a_for_loop_in_a_function_runs_to_the_end():
         tf.function(lambda batches: list(batches), autograph=False)(make())
 
 
+def test_an_iterator_for_each_epoch_brings_no_warning(caplog):
+    for _ in range(5):
+        next(make())
+    assert "retracing" not in caplog.text
+
+
 def test_names_keys_context_and_padding():
     element = {"words": ["a", "b", "c"], "name": "doc", "topic": [1, 2]}
     dataset = tf.data.Dataset.from_tensors({name: tf.constant(v) for name, v in element.items()})

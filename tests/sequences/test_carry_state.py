@@ -19,6 +19,13 @@ RECURRENT = {
 }
 
 
+@pytest.fixture(autouse=True)
+def forget_the_global_seed():
+    """It would seed every unseeded shuffle of the tests that come later."""
+    yield
+    tf.random.set_seed(None)
+
+
 def make_model(recurrent=None, step_shape=(2,)):
     keras.utils.set_random_seed(0)
     inputs = {
@@ -190,6 +197,8 @@ def test_a_batch_that_is_too_large_is_an_error():
 def test_layers_that_cannot_carry_state_are_refused():
     with pytest.raises(TypeError, match="got Bidirectional"):
         tdb.CarryState(layers.Bidirectional(layers.GRU(2)))
+    with pytest.raises(TypeError, match="got the class GRU"):
+        tdb.CarryState(layers.GRU)
     for option in ("stateful", "go_backwards"):
         with pytest.raises(ValueError, match=f"{option}=False"):
             tdb.CarryState(layers.GRU(2, **{option: True}))
@@ -208,3 +217,13 @@ def test_without_the_starts_as_in_a_sequential_model_it_says_what_to_do():
     ]:
         with pytest.raises(ValueError, match=r'needs the "start" feature.* functional'):
             attempt()
+
+
+def test_a_start_and_a_mask_that_are_mixed_up_are_refused():
+    features, _, _ = next(iter(pairs()))
+    for given in (features, make_model().input):
+        x, start, mask = given["inputs"], given["start"], given["mask"]
+        with pytest.raises(ValueError, match=r'"start" has shape \(.*, 3\), .* \(batch,\)'):
+            tdb.CarryState(layers.GRU(2))(x, mask, start)
+        with pytest.raises(ValueError, match=r'"mask" has shape .* \(batch, steps\)'):
+            tdb.CarryState(layers.GRU(2))(x, start, mask=start)

@@ -13,12 +13,6 @@ FIRST = -(2**63)
 SOON = v1.RunOptions(timeout_in_ms=50)
 
 
-@pytest.fixture
-def session():
-    with tf.Graph().as_default(), v1.Session() as session:
-        yield session
-
-
 class Counter:
     """A saver of the sequences `id, id + 1, ...`, whose state is `id` plus the segments seen."""
 

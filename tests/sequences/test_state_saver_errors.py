@@ -11,12 +11,6 @@ import tf_databuf as tdb
 v1 = tf.compat.v1
 
 
-@pytest.fixture
-def session():
-    with tf.Graph().as_default(), v1.Session() as session:
-        yield session
-
-
 def make(**changes):
     arguments = {
         "batch_size": 1,
@@ -123,6 +117,7 @@ def test_a_batch_beyond_the_capacity_is_an_error_and_not_a_hang(session):
         ({"input_key": ["a"]}, ValueError, "input_key must be a scalar"),
         ({"input_sequences": {}}, ValueError, "at least one sequence"),
         ({"input_sequences": {"x": 1}}, ValueError, "needs a time axis"),
+        ({"initial_states": {"h": [[1], [1, 2]]}}, TypeError, '"h". must be one dense tensor'),
         ({"initial_states": [1.0]}, TypeError, "initial_states must be a dict"),
     ],
 )

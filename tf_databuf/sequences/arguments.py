@@ -28,7 +28,21 @@ def named_tensors(name: str, values: Any) -> dict[str, tf.Tensor]:
     """The values of a dict as tensors, in the order of their names."""
     if not isinstance(values, Mapping) or not all(isinstance(key, str) for key in values):
         raise TypeError(f"{name} must be a dict with strings as keys, but is {values!r}.")
-    return {key: tf.convert_to_tensor(values[key]) for key in sorted(values)}
+    tensors = {}
+    for key in sorted(values):
+        try:
+            tensors[key] = tf.convert_to_tensor(values[key])
+        except (TypeError, ValueError, tf.errors.InvalidArgumentError) as error:
+            raise TypeError(
+                f'{name}["{key}"] must be one dense tensor. Give each tensor a name of its own.'
+            ) from error
+    return tensors
+
+
+def static_rows(count: Any, allow_small_batch: bool) -> tf.TensorShape:
+    """What a graph knows of a batch's first axis. Reading a constant would forbid feeding it."""
+    unknown = allow_small_batch or tf.is_tensor(count) or count < 0
+    return tf.TensorShape([None if unknown else int(count)])
 
 
 def check_sequences(caller: str, dataset: Any) -> None:

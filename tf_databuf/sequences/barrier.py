@@ -138,7 +138,7 @@ class Barrier(tf.saved_model.experimental.TrackableResource):
             taken = _take_in_turns(take, int(count), timeout) if on_main_thread else take(timeout)
         else:
             taken = take(timeout)
-            rows = static_rows(num_elements, allow_small_batch)
+            rows = arguments.static_rows(num_elements, allow_small_batch)
             taken.indices.set_shape(rows)
             taken.keys.set_shape(rows)
             for values, spec in zip(taken.values, self._specs, strict=True):
@@ -186,12 +186,6 @@ class Barrier(tf.saved_model.experimental.TrackableResource):
             object_map[self] = Barrier.__new__(Barrier)
             object_map[self]._open(self._specs, **{**self._attributes, "shared_name": ""})
         object_map[self]._restore_from_tensors(self._serialize_to_tensors())
-
-
-def static_rows(count: Any, allow_small_batch: bool) -> tf.TensorShape:
-    """What a graph knows of a batch's first axis. Reading a constant would forbid feeding it."""
-    unknown = allow_small_batch or tf.is_tensor(count) or count < 0
-    return tf.TensorShape([None if unknown else int(count)])
 
 
 def _take_in_turns(take: Callable[..., Any], count: int, timeout_ms: int | None) -> Any:

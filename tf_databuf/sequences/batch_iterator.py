@@ -67,21 +67,22 @@ def batch_sequences_with_states(
         element = source.get_next_as_optional()
         return [tf.cond(element.has_value(), lambda: insert(*element.get_value()), lambda: False)]
 
-    def in_flight() -> tf.Tensor:
-        return barrier.ready_size() + barrier.incomplete_size()
-
-    @tf.function(autograph=False)
     def refill() -> tf.Tensor:
         tf.while_loop(
-            lambda more: more & (in_flight() < batch_size),
+            lambda more: more & (barrier.in_flight() < batch_size),
             insert_next,
             [True],
             parallel_iterations=1,
         )
-        return in_flight() >= (1 if allow_small_batch else batch_size)
+        return barrier.in_flight() >= (1 if allow_small_batch else batch_size)
 
+    # Calling the tf.function itself would warn of retracing in a loop that makes many iterators.
+    traced = tf.function(refill, autograph=False).get_concrete_function()
     return BatchIterator(
-        source, barrier, refill, lambda: barrier.take_segments(batch_size, allow_small_batch)
+        source,
+        barrier,
+        lambda: traced(),
+        lambda: barrier.take_segments(batch_size, allow_small_batch),
     )
 
 

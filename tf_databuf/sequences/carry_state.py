@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from tf_databuf import _tf_private
 from tf_databuf.checks import format_version, integer
+from tf_databuf.sequences import arguments
 
 # A Keras variable has a fixed shape, but the batch size may be unknown or vary. So there is room
 # for this many rows, or for as many as have this many state values.
@@ -44,13 +45,18 @@ class CarryState(keras.layers.Layer):
         self, layer: keras.layers.RNN, max_batch_size: int | None = None, **kwargs: Any
     ) -> None:
         if not isinstance(layer, keras.layers.RNN):
-            raise TypeError(f"CarryState wraps a keras.layers.RNN, but got {type(layer).__name__}.")
+            found = (
+                f"the class {layer.__name__}" if isinstance(layer, type) else type(layer).__name__
+            )
+            raise TypeError(
+                f"CarryState wraps a keras.layers.RNN, such as LSTM(64), but got {found}."
+            )
         if layer.stateful:
             raise ValueError("CarryState keeps the state itself. Give it stateful=False.")
         if layer.go_backwards:
             raise ValueError("CarryState needs go_backwards=False: segments come in time order.")
         if max_batch_size is not None:
-            max_batch_size = integer("max_batch_size", max_batch_size, 1, 2**31 - 1)
+            max_batch_size = integer("max_batch_size", max_batch_size, 1, arguments.INT32_MAX)
         kwargs.setdefault("dtype", layer.dtype_policy)
         super().__init__(**kwargs)
         self.layer = layer
@@ -58,12 +64,21 @@ class CarryState(keras.layers.Layer):
         self.supports_masking = True
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if len(args) < 2 and "start" not in kwargs:
+        """Checks here and not in `call`, which Keras skips while it builds a functional model."""
+        given = dict(zip(("sequences", "start", "mask"), args, strict=False), **kwargs)
+        if given.get("start") is None:
             raise ValueError(
                 'CarryState needs the "start" feature of tdb.segment, but got only the sequences. '
                 'Call it as layer(x, features["start"], mask=features["mask"]), in a functional '
                 "keras.Model or a subclass. keras.Sequential cannot pass a second input."
             )
+        for name, rank, expected in [("start", 1, "(batch,)"), ("mask", 2, "(batch, steps)")]:
+            shape = tf.TensorShape(getattr(given.get(name), "shape", None))
+            if shape.rank not in (None, rank) and shape[rank:] != [1]:
+                raise ValueError(
+                    f'CarryState: "{name}" has shape {shape}, but must have shape {expected}. '
+                    "Give it the feature of that name from tdb.segment."
+                )
         return super().__call__(*args, **kwargs)
 
     def build(self, sequences_shape: Any) -> None:

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from tf_databuf._native import load_ops
 from tf_databuf.sequences import arguments
-from tf_databuf.sequences.barrier import Barrier, static_rows
+from tf_databuf.sequences.barrier import Barrier
 from tf_databuf.sequences.segment_batch import SegmentBatch
 
 
@@ -77,7 +77,7 @@ class SegmentBarrier(Barrier):
             name="next_batch",
         )
         if not tf.executing_eagerly():
-            rows = static_rows(batch_size, allow_small_batch)
+            rows = arguments.static_rows(batch_size, allow_small_batch)
             size.set_shape([])
             for tensor in per_row:
                 tensor.set_shape(rows)
@@ -88,3 +88,7 @@ class SegmentBarrier(Barrier):
         groups = [{name: next(remaining) for name in names} for names in self._groups]
         fields = (size, *per_row, *groups, self.barrier_ref)
         return SegmentBatch(*fields)
+
+    def in_flight(self) -> tf.Tensor:
+        status = load_ops().databuf_barrier_status(self.barrier_ref)
+        return status.ready_size + status.incomplete_size

@@ -43,7 +43,9 @@ class SegmentBatch:
     def state(self, state_name: str) -> tf.Tensor:
         """For each row, the initial state, or the one that was saved for the previous segment."""
         if state_name not in self._states:
-            raise KeyError(f"state was not declared: {state_name}")
+            raise KeyError(
+                f"state was not declared: {state_name} (initial_states has {list(self._states)})"
+            )
         return self._states[state_name]
 
     def save_state(

@@ -72,7 +72,6 @@ class _SegmentDataset(_tf_private.UnaryDataset):
         return self._spec
 
 
-@tf.autograph.experimental.do_not_convert
 def _for_keras(segments: Any, start: tf.Tensor, end: tf.Tensor, mask: tf.Tensor) -> Any:
     x, *rest = segments if type(segments) is tuple else (segments,)
     if len(rest) > 2:
