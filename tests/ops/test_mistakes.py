@@ -27,7 +27,6 @@ HARMLESS = [
     r"InsertSequence components \[0\] twice as long",
     r"PythonTokens values (?!of ).*",  # It searches any variants for datasets.
     r"SnapshotDataset shard_func of nothing",  # TensorFlow drops the arguments that are left over.
-    # The kernels read these flat.
 ]
 
 
