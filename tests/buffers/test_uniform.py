@@ -363,6 +363,30 @@ def test_a_saved_model_keeps_its_buffer_between_the_runs_of_a_session(saved_mode
         assert [plain(session.run(fetches)) for _ in range(2)] == next_draws
 
 
+def test_an_array_may_be_reused_at_once_under_asynchronous_execution():
+    def add_from_one_array():
+        buffer, row = tdb.DataBuffer(tf.TensorSpec([4]), 300), np.zeros((1, 4), np.float32)
+        tf.config.experimental.set_synchronous_execution(False)
+        for number in range(300):
+            row[:] = number
+            buffer.add_batch(row)
+        return buffer.get_all().numpy()[:, 0].tolist()
+
+    assert in_new_process(add_from_one_array) == list(range(300))
+
+
+def test_arrays_are_taken_however_they_are_aligned():
+    def shifted(values, dtype):
+        whole = np.array([0, *values], dtype)
+        return whole[1:]
+
+    buffer = tdb.PrioritizedBuffer(tf.TensorSpec([], tf.float32), 4)
+    buffer.add_batch(shifted([5, 6, 7], np.float32), shifted([1, 1, 1], np.float32))
+    buffer.update_priorities(shifted([0, 2], np.int32), shifted([0, 0], np.float64))
+    assert buffer.get_batch_by_indices(shifted([2, 0], np.int64)).numpy().tolist() == [7, 5]
+    assert buffer.sample(3, beta=0.5)[0].numpy().tolist() == [6, 6, 6]
+
+
 def test_threads_never_see_a_row_from_two_adds():
     buffer, start = filled(16, capacity=16), threading.Barrier(6)
 

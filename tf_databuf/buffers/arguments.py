@@ -106,6 +106,7 @@ def _lent(values: Any) -> Any:
         and values.flags.carray
         and values.size
         and tf.executing_eagerly()
+        and tf.config.experimental.get_synchronous_execution()  # Or the op outlasts the call.
     ):
         return tf.experimental.dlpack.from_dlpack(values.__dlpack__())
     return values
