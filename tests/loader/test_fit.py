@@ -44,3 +44,30 @@ def test_fit_sees_each_batch_once_wherever_it_crashes(tmp_path, from_generator):
     model = fit(2)
     assert model.optimizer.iterations.numpy() == 9
     np.testing.assert_allclose(model.get_weights()[0], expected.get_weights()[0], rtol=1e-6)
+
+
+def test_a_validation_loader_that_is_not_tracked_draws_a_warning(tmp_path):
+    data, validation = (make_loader(from_generator=False, num_workers=0) for _ in range(2))
+    with pytest.warns(UserWarning, match="put the loader in track"):
+        tdb.fit(make_model(), data, tmp_path, 0, validation_data=validation.as_dataset(), verbose=0)
+
+
+@pytest.mark.filterwarnings("error:tdb.fit")
+def test_a_tracked_validation_loader_goes_on_with_its_epochs(tmp_path):
+    def fit(name, *callbacks):
+        validation = make_loader(from_generator=False, num_workers=0)
+        return tdb.fit(
+            make_model(),
+            make_loader(from_generator=False, num_workers=0),
+            tmp_path / name,
+            epochs=3,
+            save_every=1,
+            track={"validation": validation},
+            validation_data=validation.as_dataset(),
+            callbacks=list(callbacks),
+            verbose=0,
+        ).history
+
+    with pytest.raises(Crash):
+        fit("resumed", CrashAfter(5))
+    assert fit("resumed") == fit("unbroken")

@@ -11,6 +11,10 @@ UNSEEDED_ORDER = (
     "A shuffle with reshuffle_each_iteration=False has no seed, so a resumed run would get another "
     "order, and another split from take and skip. Give it a seed."
 )
+GENERATOR = (
+    "GeneratorDataset (from_generator) cannot save its position. Pass tdb.fit a tdb.DataLoader or "
+    "a bucket iterator itself, or store the data with tdb.materialize."
+)
 
 _READ_AHEAD = {"Prefetch", "ParallelMap", "ParallelBatch", "ParallelInterleave", "MapAndBatch"}
 _RANDOM = re.compile(
@@ -63,10 +67,7 @@ def _of_functions(ops: Iterable[str]) -> list[str]:
     ops = set(ops)
     hazards = of_random_ops(ops)
     if "GeneratorDataset" in ops:
-        hazards.append(
-            "GeneratorDataset (from_generator) cannot save its position. Pass tdb.fit a "
-            "tdb.DataLoader or a bucket iterator itself, or store the data with tdb.materialize."
-        )
+        hazards.append(GENERATOR)
         ops -= {"PyFunc", "EagerPyFunc"}
     for op in sorted(ops):
         if op in ("PyFunc", "EagerPyFunc"):

@@ -106,6 +106,8 @@ def fit(
     )
     run.report("this pipeline", feed.hazards(track))
     run.report("the validation data", run.validation.hazards)
+    if exact:
+        run.validation.warn_of_unsaved_epochs(track.values())
     with contextlib.closing(feed):
         if (checkpoint := run.load()) and verbose != 0:
             print(_greeting(checkpoint.path, run.progress, epochs), flush=True)

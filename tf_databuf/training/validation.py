@@ -1,10 +1,12 @@
 """The little state that validation data has: the epoch counters of a dataset that shuffles."""
 
+import warnings
+from collections.abc import Iterable
 from typing import Any
 
 import tensorflow as tf
 
-from tf_databuf.training import epoch_counters, pipeline
+from tf_databuf.training import epoch_counters, hazards, pipeline
 
 
 class Validation:
@@ -29,11 +31,24 @@ class Validation:
         self.hazards = [
             each.cause for each in facts.hazards if each.is_random and each.snapshot is None
         ]
+        self._has_generator = any(
+            each.cause == hazards.GENERATOR and each.snapshot is None for each in facts.hazards
+        )
         self._stages = facts.stages
         self._counters = epoch_counters.EpochCounters(facts.counters)
         self._stored_counters = epoch_counters.EpochCounters(facts.stored_counters)
         self._first_pass = self._stored_counters.read()
         self.note_pass()
+
+    def warn_of_unsaved_epochs(self, tracked: Iterable[Any]) -> None:
+        """Not a hazard, since most generators yield the same in every pass."""
+        if self._has_generator and not any(isinstance(each, Iterable) for each in tracked):
+            warnings.warn(
+                "tdb.fit: validation_data comes from Python. If its passes differ, as those of a "
+                "loader that shuffles or augments do, so will the results of a resumed run. Store "
+                "it with tdb.materialize or, without validation_steps, put the loader in track.",
+                stacklevel=3,
+            )
 
     def note_pass(self) -> None:
         """To be called after each validation."""
