@@ -365,7 +365,9 @@ def test_a_saved_model_keeps_its_buffer_between_the_runs_of_a_session(saved_mode
 
 def test_an_array_may_be_reused_at_once_under_asynchronous_execution():
     def add_from_one_array():
-        buffer, row = tdb.DataBuffer(tf.TensorSpec([4]), 300), np.zeros((1, 4), np.float32)
+        buffer, memory = tdb.DataBuffer(tf.TensorSpec([4]), 300), np.zeros(32, np.float32)
+        start = -memory.ctypes.data % 64 // memory.itemsize  # TensorFlow copies no aligned array.
+        row = memory[np.newaxis, start : start + 4]
         tf.config.experimental.set_synchronous_execution(False)
         for number in range(300):
             row[:] = number

@@ -100,14 +100,12 @@ def _lent(values: Any) -> Any:
 
     Stock ops abort on memory that is aligned as NumPy's is, so only the buffers' ops may get it.
     """
-    if (
-        type(values) is np.ndarray
-        and values.dtype in _LENDABLE_DTYPES
-        and values.flags.carray
-        and values.size
-        and tf.executing_eagerly()
-        and tf.config.experimental.get_synchronous_execution()  # Or the op outlasts the call.
-    ):
+    if type(values) is not np.ndarray or not tf.executing_eagerly():
+        return values
+    if not tf.config.experimental.get_synchronous_execution():
+        # The op outlasts the call, and TensorFlow too lends an array that happens to be aligned.
+        return values.copy()
+    if values.dtype in _LENDABLE_DTYPES and values.flags.carray and values.size:
         return tf.experimental.dlpack.from_dlpack(values.__dlpack__())
     return values
 
