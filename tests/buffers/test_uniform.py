@@ -364,17 +364,26 @@ def test_a_saved_model_keeps_its_buffer_between_the_runs_of_a_session(saved_mode
 
 
 def test_an_array_may_be_reused_at_once_under_asynchronous_execution():
-    def add_from_one_array():
-        buffer, memory = tdb.DataBuffer(tf.TensorSpec([4]), 300), np.zeros(32, np.float32)
-        start = -memory.ctypes.data % 64 // memory.itemsize  # TensorFlow copies no aligned array.
-        row = memory[np.newaxis, start : start + 4]
+    def aligned(dtype):  # TensorFlow copies no such array.
+        memory = np.zeros(128, dtype)
+        start = -memory.ctypes.data % 64 // memory.itemsize
+        return memory[start : start + 1]
+
+    def add_from_the_same_arrays():
+        spec, row, is_last = tf.TensorSpec([]), aligned(np.float32), aligned(bool)
+        alone, mixed = tdb.DataBuffer(spec, 300), tdb.TrajectoryBuffer((spec, spec), 1, 300)
         tf.config.experimental.set_synchronous_execution(False)
         for number in range(300):
-            row[:] = number
-            buffer.add_batch(row)
-        return buffer.get_all().numpy()[:, 0].tolist()
+            row[:], is_last[:] = number, number % 2
+            alone.add_batch(row)
+            mixed.add_step((row, tf.zeros([1])), is_last)
+        windows = mixed.get_windows(1000, 2)[0].numpy()
+        return alone.get_all().numpy().tolist(), windows, int(mixed.count_windows(2))
 
-    assert in_new_process(add_from_one_array) == list(range(300))
+    rows, windows, count = in_new_process(add_from_the_same_arrays)
+    assert rows == list(range(300))
+    assert count == 150
+    assert (windows[:, 0] % 2 == 0).all() and (windows[:, 1] == windows[:, 0] + 1).all()
 
 
 def test_arrays_are_taken_however_they_are_aligned():

@@ -25,7 +25,7 @@ def indices(values: Any, name: str) -> Any:
     """Integers of any shape, as an int32 or int64 input."""
     values, dtype = _with_dtype(values, name, tf.int64)
     if dtype is tf.int64 or dtype is tf.int32:
-        return _lent(values)
+        return lent(values)
     if not dtype.is_integer:
         raise TypeError(f"{name} must be integers, but have dtype {dtype.name}.")
     return tf.cast(values, tf.int64)
@@ -35,7 +35,7 @@ def priorities(values: Any) -> Any:
     """Real numbers of any shape, as a float32 or float64 input."""
     values, dtype = _with_dtype(values, "priorities", tf.float64)
     if dtype is tf.float32 or dtype is tf.float64:
-        return _lent(values)
+        return lent(values)
     if not (dtype.is_floating or dtype.is_integer):
         raise TypeError(f"priorities must be real numbers, but have dtype {dtype.name}.")
     return tf.cast(values, tf.float64)
@@ -46,14 +46,14 @@ def flags(values: Any, name: str) -> Any:
     values, dtype = _with_dtype(values, name, tf.bool)
     if dtype is not tf.bool:
         raise TypeError(f"{name} has dtype {dtype.name}, but must be bool.")
-    return values
+    return lent(values)
 
 
 def real(value: Any, name: str) -> Any:
     """A number or a tensor, as a float64 input that takes no gradient."""
     if isinstance(value, int | float | np.number):
         # TensorFlow caches a tensor for each Python float for ever, and a schedule makes many.
-        return _lent(np.array(value, np.float64))
+        return lent(np.array(value, np.float64))
     if value is None or isinstance(value, str):
         raise TypeError(f"{name} must be a number, not {value!r}.")
     return tf.stop_gradient(tf.cast(value, tf.float64))
@@ -63,10 +63,10 @@ def packed(arrays: list[np.ndarray]) -> list[Any]:
     """A batch's columns as inputs. Small ones go as one vector of bytes, which costs less."""
     if len(arrays) > 1 and sum([array.nbytes for array in arrays]) <= _MAX_PACKED_BYTES:
         try:
-            return [_lent(np.frombuffer(bytearray().join(arrays), np.uint8))]  # type: ignore[arg-type]
+            return [lent(np.frombuffer(bytearray().join(arrays), np.uint8))]  # type: ignore[arg-type]
         except TypeError:  # One is strided, or has a dtype that Python's buffers lack.
             pass
-    return [_lent(array) for array in arrays]
+    return [lent(array) for array in arrays]
 
 
 def column(values: Any, dtype: tf.DType) -> tf.Tensor:
@@ -85,17 +85,7 @@ def column(values: Any, dtype: tf.DType) -> tf.Tensor:
     return tf.convert_to_tensor(values, dtype)
 
 
-def _with_dtype(values: Any, name: str, hint: tf.DType) -> tuple[Any, tf.DType]:
-    """An array or a tensor, and its dtype."""
-    if not isinstance(values, tf.Tensor | np.ndarray):
-        try:
-            values = tf.convert_to_tensor(values, dtype_hint=hint)
-        except (TypeError, ValueError) as error:
-            raise TypeError(f"{name} must be a tensor, an array or a list: {error}") from None
-    return values, tf.as_dtype(values.dtype)
-
-
-def _lent(values: Any) -> Any:
+def lent(values: Any) -> Any:
     """Where it can, a tensor over an array's own memory: converting costs as much as an op.
 
     Stock ops abort on memory that is aligned as NumPy's is, so only the buffers' ops may get it.
@@ -108,6 +98,16 @@ def _lent(values: Any) -> Any:
     if values.dtype in _LENDABLE_DTYPES and values.flags.carray and values.size:
         return tf.experimental.dlpack.from_dlpack(values.__dlpack__())
     return values
+
+
+def _with_dtype(values: Any, name: str, hint: tf.DType) -> tuple[Any, tf.DType]:
+    """An array or a tensor, and its dtype."""
+    if not isinstance(values, tf.Tensor | np.ndarray):
+        try:
+            values = tf.convert_to_tensor(values, dtype_hint=hint)
+        except (TypeError, ValueError) as error:
+            raise TypeError(f"{name} must be a tensor, an array or a list: {error}") from None
+    return values, tf.as_dtype(values.dtype)
 
 
 def _are_arrays_of(rows: Sequence[Any], dtype: tf.DType) -> bool:

@@ -69,7 +69,7 @@ class Fields:
                     f'{caller}: "{self.names[i]}" has {shape[0]} rows, '
                     f'but "{self.names[counted]}" has {rows}.'
                 )
-        return arguments.packed(columns) if all_arrays else columns
+        return arguments.packed(columns) if all_arrays else list(map(arguments.lent, columns))
 
     def batch_of(self, columns: Sequence[tf.Tensor]) -> Nest:
         """An op's outputs in the spec's structure."""
