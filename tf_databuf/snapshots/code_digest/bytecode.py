@@ -39,6 +39,8 @@ def read(code: CodeType, outer: dict[str, int] | None = None) -> Program:
     places = {}
     for instruction in bytecode:
         places[instruction.offset] = len(instructions)
+        if instruction.opname == "MAKE_FUNCTION" and isinstance(instructions[-1].argval, str):
+            instructions.pop()  # Python 3.10 loads the function's name, and those around it.
         if instruction.opname not in _PADDING:
             instructions.append(instruction)
 
