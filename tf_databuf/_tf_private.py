@@ -209,6 +209,21 @@ def python_function(token: str) -> Any:
     return script_ops._py_funcs.get(token)
 
 
+def from_generator(generate: Callable[[], Any], element_spec: Any) -> tf.data.Dataset:
+    """A dataset that takes `generate` with it when it goes.
+
+    Older TensorFlow, such as 2.16, leaves each Python function with the default graph for good.
+    """
+    graph = tf.compat.v1.get_default_graph()
+    others = len(getattr(graph, "_py_funcs_used_in_graph", []))
+    dataset = tf.data.Dataset.from_generator(generate, output_signature=element_spec)
+    if tf.executing_eagerly():
+        kept = getattr(graph, "_py_funcs_used_in_graph", [])
+        dataset._python_functions = tuple(kept[others:])
+        del kept[others:]
+    return dataset
+
+
 def user_part(value: object) -> Any:
     """The user's callable in one of TensorFlow's holders, or None if `value` is no such holder."""
     if isinstance(value, script_ops.EagerFunc | structured_function.StructuredFunctionWrapper):

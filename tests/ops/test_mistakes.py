@@ -51,7 +51,9 @@ def use(definition, result, arguments):
 def call(definition, arguments):
     op = getattr(tdb.load_ops(), definition.name)
     if not definition.name.endswith("Dataset"):  # Their shape function is TensorFlow's own.
-        with contextlib.suppress(*REFUSALS), tf.__internal__.FuncGraph("shapes").as_default():
+        # TensorFlow 2.16 builds a graph's op from a wrong dtype with an AssertionError.
+        refused = contextlib.suppress(*REFUSALS, AssertionError)
+        with refused, tf.__internal__.FuncGraph("shapes").as_default():
             op(**arguments)  # Only a graph runs it.
     use(definition, op(**arguments), arguments)
 

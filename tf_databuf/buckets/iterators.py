@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tf_databuf._tf_private import PythonState
+from tf_databuf._tf_private import PythonState, from_generator
 from tf_databuf.buckets import batch, files, signature
 from tf_databuf.buckets.definitions import Bucket, BucketBatchSize, rows_per_batch, valid_buckets
 from tf_databuf.buckets.epoch_order import BatchRows, EpochOrder
@@ -99,7 +99,7 @@ class _BucketIterator(PythonState):
         batches = self.keras_batches if for_keras else self._rest_or_next_epoch
         options = tf.data.Options()
         options.experimental_optimization.inject_prefetch = False  # It would run ahead of the user.
-        return tf.data.Dataset.from_generator(batches, output_signature=spec).with_options(options)
+        return from_generator(batches, spec).with_options(options)
 
     def save_state(self, path: PathLike) -> None:
         """Writes the position to a small JSON file, atomically."""

@@ -6,6 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from tf_databuf import _tf_private
 from tf_databuf.loader.errors import Closed
 
 _REMEDY = "Pass as_dataset() an element_spec, with None for each size that varies."
@@ -47,7 +48,7 @@ def make_dataset(epoch: Callable[[], Iterable[Any]], element_spec: Any) -> tf.da
             if threading.main_thread().is_alive():  # TensorFlow would log it as Python exits.
                 raise
 
-    return tf.data.Dataset.from_generator(generate, output_signature=element_spec)
+    return _tf_private.from_generator(generate, element_spec)
 
 
 def _without_lists(nest: Any) -> Any:
