@@ -41,9 +41,11 @@ def time_and_growth(work: Callable[[], object]) -> tuple[float, float]:
 
     watcher = threading.Thread(target=watch)
     watcher.start()
-    elapsed = seconds(work)
-    done.set()
-    watcher.join()
+    try:
+        elapsed = seconds(work)
+    finally:
+        done.set()
+        watcher.join()
     return elapsed, max(*samples, megabytes()) - samples[0]
 
 
