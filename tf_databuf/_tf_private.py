@@ -145,7 +145,10 @@ def batching_of(batched: tf.data.Dataset) -> dict[str, Any]:
 
 
 def restart(iterator: tf.data.Iterator, dataset: tf.data.Dataset) -> None:
-    """Destroys what an iterator has begun, whoever still refers to it."""
+    """Destroys what an iterator has begun, whoever still refers to it.
+
+    TensorFlow never frees the 3.5 KB of metrics of the replaced iterator.
+    """
     tf.raw_ops.MakeIterator(dataset=variant_of(dataset), iterator=iterator._iterator_resource)
 
 

@@ -88,8 +88,10 @@ def _write(rows: SnapshotDataset, total: int | None, progress: bool | None) -> s
             if bar is None:
                 bar = tqdm(desc="Writing", total=total, initial=start, unit=" rows", disable=hidden)
             bar.update(int(written) - bar.n)
+    except BaseException:
+        _tf_private.restart(reports, writing)  # Or the traceback would keep the run locked.
+        raise
     finally:
-        _tf_private.restart(reports, writing)  # Or a traceback would keep the run locked.
         if bar is not None:
             bar.close()
     return _text(folder)
