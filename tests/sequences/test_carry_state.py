@@ -190,8 +190,10 @@ def test_a_batch_that_is_too_large_is_an_error():
     with pytest.raises(ValueError, match="larger max_batch_size"):
         carry(*batch)
     specs = [tf.TensorSpec([None, 1, 1]), tf.TensorSpec([None], tf.bool)]
-    with pytest.raises(tf.errors.InvalidArgumentError, match="larger max_batch_size"):
-        tf.function(lambda x, start: carry(x, start), input_signature=specs)(*batch)
+    traced = tf.function(lambda x, start: carry(x, start), input_signature=specs)
+    for _ in range(500):  # Ops that do not wait for the check would race it.
+        with pytest.raises(tf.errors.InvalidArgumentError, match="larger max_batch_size"):
+            traced(*batch)
 
 
 def test_layers_that_cannot_carry_state_are_refused():

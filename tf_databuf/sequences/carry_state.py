@@ -156,9 +156,11 @@ class CarryState(keras.layers.Layer):
             raise ValueError(problem)
         sizes = _from_all_replicas(tf.shape(sequences)[:1])
         total = tf.reduce_sum(sizes)
-        tf.debugging.Assert(total <= self._rows, [problem])
         replicas = tf.distribute.get_replica_context()
-        return tf.reduce_sum(sizes[: replicas.replica_id_in_sync_group if replicas else 0]), total
+        earlier = sizes[: replicas.replica_id_in_sync_group if replicas else 0]
+        # Otherwise a later op may fail first, with a message about shapes.
+        with tf.control_dependencies([tf.debugging.Assert(total <= self._rows, [problem])]):
+            return tf.reduce_sum(earlier), tf.identity(total)
 
     def _run(
         self,
