@@ -19,7 +19,8 @@ def build_program(main, flags, compiler=None):
         beside = {file.with_suffix(".cc") for file in files} - sources
         pending = [file for file in beside if (ROOT / file).exists()]
     objects = library.cache_folder() / "objects"
-    program = objects / f"{main.stem}-{toolchain.digest(ROOT, files, *flags)}"
+    rpath = f"-Wl,-rpath,{tf.sysconfig.get_lib()}"  # Environments share the cache, but not this.
+    program = objects / f"{main.stem}-{toolchain.digest(ROOT, files, *flags, rpath)}"
     tools = toolchain.Toolchain(ROOT, objects, flags, compiler)
-    tools.build(sorted(sources), program, [f"-Wl,-rpath,{tf.sysconfig.get_lib()}"])
+    tools.build(sorted(sources), program, [rpath])
     return program
