@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import tensorflow as tf
@@ -207,6 +207,41 @@ def op_definition(name: str) -> Any:
     return op_def_registry.get(name)
 
 
+@contextlib.contextmanager
+def watching_ops(note: Callable[[str, Any], None]) -> Iterator[None]:
+    """Calls `note(name, inputs)` after each op or function that this thread runs eagerly."""
+    from tensorflow.python.framework import op_callbacks
+
+    def callback(op: str | bytes, inputs: Any, *_: Any, graph: Any = None, **__: Any) -> None:
+        if graph is None:
+            note(tf.compat.as_str(op), inputs)
+
+    op_callbacks.add_op_callback(callback)
+    try:
+        yield
+    finally:
+        op_callbacks.remove_op_callback(callback)
+
+
+def eager_function_graph(name: str) -> tf.compat.v1.GraphDef:
+    """A graph whose library has the function that has just run, and those that it calls."""
+    graph, names = tf.compat.v1.GraphDef(), [name]
+    for each in names:
+        if context.context().has_function(each):
+            graph.library.function.append(context.get_function_def(each))
+            for node in graph.library.function[-1].node_def:
+                attributes = node.attr.values()
+                called = [f.name for a in attributes for f in (a.func, *a.list.func)]
+                names += {*called, node.op} - {*names, ""}
+    return graph
+
+
+def handles_of(variable: tf.Variable) -> list[tf.Tensor]:
+    """One for each copy of a distributed variable. It reads nothing, and so cannot fail."""
+    copies = vars(variable).get("_values", [variable])
+    return [vars(copy)["_handle"] for copy in copies if "_handle" in vars(copy)]
+
+
 def python_function(token: str) -> Any:
     """What a py_function or numpy_function op with this token calls, or None if it is gone."""
     return script_ops._py_funcs.get(token)
@@ -305,6 +340,65 @@ def class_weight_function(class_weight: Mapping[int, float]) -> Callable[..., An
 def layers_in(layer: keras.Layer) -> list[keras.Layer]:
     """A layer and the layers inside it, at any depth."""
     return list(layer._flatten_layers())
+
+
+def layers_by_path(model: keras.Model) -> dict[str, keras.Layer]:
+    """Each layer once, parents first, by a path that building the model does not change."""
+    import keras
+
+    found: dict[int, tuple[str, keras.Layer]] = {}
+
+    def visit(path: str, layer: keras.Layer) -> None:
+        if id(layer) not in found:
+            found[id(layer)] = path, layer
+            inner = (
+                each for each in layer._layers if not isinstance(each, keras.layers.InputLayer)
+            )
+            for number, each in enumerate(inner):
+                visit(f"{path}.layers[{number}]", each)
+
+    visit("model", model)
+    return dict(found.values())
+
+
+def own_trainable_weights(layer: keras.Layer) -> list[keras.Variable]:
+    """The weights of this very layer that its `trainable` sets, frozen or not."""
+    return list(layer._trainable_variables)
+
+
+def global_seed_generator(create: bool) -> Any:
+    """What `keras.random` draws from when it gets no seed. Keras makes it at its first use."""
+    from keras.src.backend.common import global_state
+    from keras.src.random import seed_generator
+
+    if create:
+        return seed_generator.global_seed_generator()
+    return global_state.get_global_attribute("global_seed_generator")
+
+
+def compilation_of(model: keras.Model) -> object:
+    """An object that each `compile` replaces."""
+    return getattr(model, "_compile_config", None)
+
+
+@contextlib.contextmanager
+def keeping_raw_weights(callbacks: Iterable[keras.callbacks.Callback]) -> Iterator[None]:
+    """Inside, SwapEMAWeights doesn't overwrite the raw weights at the end of the last epoch."""
+    swaps = [each for each in callbacks if hasattr(each, "_finalize_ema_values")]
+    for each in swaps:
+        each._finalize_ema_values = lambda: None
+    try:
+        yield
+    finally:
+        for each in swaps:
+            del each._finalize_ema_values
+
+
+def drop_raw_weights(callbacks: Iterable[keras.callbacks.Callback]) -> None:
+    """Makes up for what `keeping_raw_weights` has held back."""
+    for each in callbacks:
+        if hasattr(each, "_finalize_ema_values") and each._ema_weights_in_model:
+            each._finalize_ema_values()
 
 
 def build_for(model: keras.Model, batch: Any) -> None:
