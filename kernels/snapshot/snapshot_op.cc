@@ -41,6 +41,8 @@ REGISTER_OP("DatabufSnapshotDataset")
     .Attr("output_types: list(type) >= 1")
     .Attr("output_shapes: list(shape) >= 1")
     .Attr("metadata: string = ''")
+    .Attr("sources: list(string) = []")
+    .Attr("python_values: string = '{}'")
     .SetShapeFn(tf::shape_inference::ScalarShape)
     .Doc(R"doc(
 The rows of `input_dataset`, stored by the first pass and read by the later ones.
@@ -55,6 +57,8 @@ code: Each py_function token of the input, followed by the digest of its code.
 policy: JSON; see ParsePolicy(). It may also have a "write_path" that replaces `path` for writing,
   and the limits "reader_threads", "reader_blocks", "writer_threads" and "writer_blocks".
 element_spec: JSON that is stored for Snapshot.open().
+sources: Files, folders and patterns that count as source files, besides those that are found.
+python_values: JSON with the digests of the values behind `code`, by name. Only for messages.
 )doc");
 
 // A branch or a loop is such a call, and any other may hide one.

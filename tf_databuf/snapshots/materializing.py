@@ -11,6 +11,7 @@ from tf_databuf._native import load_ops
 from tf_databuf.checks import integer
 from tf_databuf.snapshots import arguments
 from tf_databuf.snapshots.listing import METADATA
+from tf_databuf.snapshots.sources import Sources
 from tf_databuf.snapshots.stored import Snapshot, open_as
 from tf_databuf.snapshots.transformation import SnapshotDataset, Storage, standard_policy
 
@@ -27,6 +28,7 @@ def materialize(
     num_parts: int = 1,
     check_sources: bool = True,
     progress: bool | None = None,
+    sources: Sources = None,
 ) -> Snapshot | None:
     """Writes `dataset` as a snapshot now, unless that has been done, and opens it.
 
@@ -45,6 +47,7 @@ def materialize(
         num_parts: how many calls, in any processes, write the snapshot together.
         check_sources: as for `snapshot`.
         progress: whether to show a progress bar; by default, on a terminal.
+        sources: as for `snapshot`.
 
     Returns:
         The snapshot, or None while other parts are missing.
@@ -57,7 +60,7 @@ def materialize(
     if not tf.executing_eagerly():
         raise RuntimeError("materialize runs eagerly. In a graph, use tdb.snapshot.")
     policy = standard_policy(part=part, parts=num_parts)
-    storage = Storage.checked(path, compression, policy, key, check_sources)
+    storage = Storage.checked(path, compression, policy, key, check_sources, sources)
     rows = SnapshotDataset.of(dataset, storage)
     total = int(rows.cardinality())
     if total == tf.data.INFINITE_CARDINALITY:

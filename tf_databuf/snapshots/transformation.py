@@ -14,6 +14,7 @@ from tf_databuf._native import load_ops
 from tf_databuf.snapshots import arguments, columns, spec_json
 from tf_databuf.snapshots.code_digest import code_digests
 from tf_databuf.snapshots.reader import Reader
+from tf_databuf.snapshots.sources import Sources, declared
 from tf_databuf.snapshots.unbuffered import Unbuffered
 
 Transformation = Callable[[tf.data.Dataset], tf.data.Dataset]
@@ -32,6 +33,7 @@ def snapshot(
     name: str | None = None,
     key: str | None = None,
     check_sources: bool = True,
+    sources: Sources = None,
 ) -> Transformation:
     """A transformation whose first pass stores its input, and whose later passes read that.
 
@@ -49,10 +51,12 @@ def snapshot(
         name: a name for the tf.data operation.
         key: a name to use in place of the computed key. Change it when the data changes.
         check_sources: whether a source file that has changed makes the snapshot stale.
+        sources: further files, folders or patterns that the rows are made from. Those that
+            TensorFlow's readers or Python's `open` read are found without it.
     """
     arguments.refuse_dataset("snapshot", path)
     policy = standard_policy(by_function=shard_func is not None)
-    storage = Storage.checked(path, compression, policy, key, check_sources)
+    storage = Storage.checked(path, compression, policy, key, check_sources, sources)
     for argument, function in (("reader_func", reader_func), ("shard_func", shard_func)):
         if function is not None and not callable(function):
             raise TypeError(f"{argument} must be a function or None, not {function!r}.")
@@ -73,10 +77,17 @@ class Storage:
     policy: dict[str, Any]
     key: str = ""
     check_sources: bool = True
+    sources: tuple[bytes, ...] = ()
 
     @classmethod
     def checked(
-        cls, path: Any, compression: Any, policy: dict[str, Any], key: Any, check_sources: Any
+        cls,
+        path: Any,
+        compression: Any,
+        policy: dict[str, Any],
+        key: Any,
+        check_sources: Any,
+        sources: Sources = None,
     ) -> "Storage":
         """From the arguments of `snapshot` or `materialize`."""
         return cls(
@@ -85,6 +96,7 @@ class Storage:
             policy,
             "" if key is None else arguments.folder_name("key", key),
             bool(check_sources),
+            declared(sources),
         )
 
 
