@@ -25,11 +25,12 @@ _MIXED_INPUT_KEY = re.compile(rb"(Iterator::Root[\w:\[\]]*Interleave):data_input
 
 
 def state_of(iterator: tf.data.Iterator) -> State:
-    items = _tf_private.iterator_state(iterator)
-    return [
-        tf.io.serialize_tensor(items[start : start + _ITEMS_PER_CHUNK]).numpy()
-        for start in range(0, len(items), _ITEMS_PER_CHUNK)
-    ]
+    with tf.device("CPU"):
+        items = _tf_private.iterator_state(iterator)
+        return [
+            tf.io.serialize_tensor(items[start : start + _ITEMS_PER_CHUNK]).numpy()
+            for start in range(0, len(items), _ITEMS_PER_CHUNK)
+        ]
 
 
 def has_spent_input(state: State) -> bool:
@@ -44,8 +45,10 @@ def has_spent_input(state: State) -> bool:
 
 def iterator_at(dataset: tf.data.Dataset, state: State) -> tf.data.Iterator:
     iterator = iter(dataset)
-    items = tf.concat([tf.io.parse_tensor(chunk, tf.variant) for chunk in state], axis=0)
-    _tf_private.set_iterator_state(iterator, items)
+    with tf.device("CPU"):  # The items cannot be copied to a device, and cannot be concatenated.
+        chunks = (tf.io.parse_tensor(chunk, tf.variant) for chunk in state)
+        items = tf.stack([item for chunk in chunks for item in tf.unstack(chunk)])
+        _tf_private.set_iterator_state(iterator, items)
     return iterator
 
 
