@@ -51,7 +51,8 @@ class FolderLock {
 
 enum class LockMode { kShared, kExclusive, kExclusiveOrFail };
 
-// Thread-safe. A missing path is NotFound, unless a method says otherwise. Errors name the path.
+// Thread-safe. A missing path is NotFound, unless a method says otherwise. Errors name the path,
+// and come from errors.h.
 class FileSystem {
  public:
   virtual ~FileSystem() = default;
@@ -65,7 +66,7 @@ class FileSystem {
   // The sorted names in `folder`; none if it is missing.
   virtual absl::StatusOr<std::vector<std::string>> List(const std::string& folder) = 0;
 
-  // Fills `out`, or gives OutOfRange if the file ends first.
+  // Fills `out`, or gives EndsEarlyError() if the file ends first.
   virtual absl::Status Read(const std::string& path, int64_t offset, absl::Span<char> out) = 0;
 
   // Null where the file has to be read with Read() instead.
@@ -89,7 +90,7 @@ class FileSystem {
   virtual absl::Status Remove(const std::string& path) = 0;
 
   // Null where a lock would not be seen by every machine that can reach the folder.
-  // kExclusiveOrFail gives Aborted where the others wait.
+  // kExclusiveOrFail gives InUseError() where the others wait.
   virtual absl::StatusOr<std::unique_ptr<FolderLock>> Lock(const std::string& folder,
                                                            LockMode mode) = 0;
 };

@@ -12,6 +12,7 @@
 #include <cerrno>
 #include <cstdio>
 
+#include "kernels/core/errors.h"
 #include "kernels/core/mapping.h"
 #include "kernels/core/status.h"
 
@@ -20,8 +21,12 @@ namespace {
 
 absl::Status LastError(absl::string_view action, const std::string& path) {
   const int error = errno;
-  return absl::ErrnoToStatus(error, absl::StrCat("Cannot ", action, " ", path));
+  return ErrnoError(error, absl::StrCat("Cannot ", action, " ", path));
 }
+
+// Whether the last call failed because the file system has no such thing, as mounted buckets may
+// not.
+bool IsUnsupported() { return errno == ENOSYS || errno == EOPNOTSUPP || errno == EINVAL; }
 
 class Descriptor {
  public:
@@ -84,7 +89,7 @@ class LocalLock : public FolderLock {
 };
 
 // On network and FUSE file systems, a folder's lock is seen by one machine only.
-bool LocksReachEveryUser(int descriptor) {
+absl::StatusOr<bool> LocksReachEveryUser(int descriptor, const std::string& folder) {
   constexpr int64_t kZfs = 0x2fc12fc1;
   constexpr int64_t kOwnDisks[] = {EXT4_SUPER_MAGIC,
                                    XFS_SUPER_MAGIC,
@@ -94,8 +99,11 @@ bool LocksReachEveryUser(int descriptor) {
                                    TMPFS_MAGIC,
                                    kZfs};
   struct statfs info;
-  return fstatfs(descriptor, &info) == 0 &&
-         std::count(std::begin(kOwnDisks), std::end(kOwnDisks), info.f_type) > 0;
+  if (fstatfs(descriptor, &info) != 0) {
+    if (IsUnsupported()) return false;
+    return LastError("lock", folder);
+  }
+  return std::count(std::begin(kOwnDisks), std::end(kOwnDisks), info.f_type) > 0;
 }
 
 class Local : public FileSystem {
@@ -119,11 +127,15 @@ class Local : public FileSystem {
       if (errno == ENOENT || errno == ENOTDIR) return names;
       return LastError("list", folder);
     }
-    while (const dirent* entry = readdir(entries)) {
+    for (const dirent* entry; errno = 0, (entry = readdir(entries)) != nullptr;) {
       const absl::string_view name = entry->d_name;
       if (name != "." && name != "..") names.emplace_back(name);
     }
+    // ENOENT: the folder was removed meanwhile.
+    const absl::Status status =
+        errno == 0 || errno == ENOENT ? absl::OkStatus() : LastError("list", folder);
     closedir(entries);
+    TDB_RETURN_IF_ERROR(status);
     std::sort(names.begin(), names.end());
     return names;
   }
@@ -134,7 +146,7 @@ class Local : public FileSystem {
     while (!out.empty()) {
       const ssize_t got = TEMP_FAILURE_RETRY(pread(file.number(), out.data(), out.size(), offset));
       if (got < 0) return LastError("read", path);
-      if (got == 0) return absl::OutOfRangeError(absl::StrCat(path, " ends too early."));
+      if (got == 0) return EndsEarlyError(path);
       out.remove_prefix(got);
       offset += got;
     }
@@ -149,7 +161,9 @@ class Local : public FileSystem {
   }
 
   absl::StatusOr<std::unique_ptr<WritableFile>> Create(const std::string& path) override {
-    unlink(path.c_str());
+    absl::StatusOr<std::unique_ptr<WritableFile>> file = OpenForWriting(path, O_CREAT | O_EXCL);
+    if (!absl::IsAlreadyExists(file.status())) return file;
+    TDB_RETURN_IF_ERROR(Remove(path));
     return OpenForWriting(path, O_CREAT | O_EXCL);
   }
 
@@ -163,8 +177,9 @@ class Local : public FileSystem {
       if (!file.is_open()) return LastError("sync", path);
       // One journal commit for all leaves each fsync() with nothing to do but report errors.
       if (paths.size() > 256 && &path == paths.data()) syncfs(file.number());
-      // Some file systems cannot sync a folder, and have no need to.
-      if (fsync(file.number()) != 0 && errno != EINVAL) return LastError("sync", path);
+      // Some file systems cannot sync, and store a file when it is closed.
+      if (TEMP_FAILURE_RETRY(fsync(file.number())) != 0 && !IsUnsupported())
+        return LastError("sync", path);
     }
     return absl::OkStatus();
   }
@@ -183,7 +198,8 @@ class Local : public FileSystem {
     if (!replace) {
       // Unlike rename(), link() refuses to replace, over NFS too.
       if (link(from.c_str(), to.c_str()) == 0) return Remove(from);
-      if (errno == EEXIST || access(to.c_str(), F_OK) == 0) return absl::AlreadyExistsError(to);
+      TDB_ASSIGN_OR_RETURN(const bool taken, errno == EEXIST ? true : Exists(*this, to));
+      if (taken) return absl::AlreadyExistsError(to);
     }
     return rename(from.c_str(), to.c_str()) == 0 ? absl::OkStatus() : LastError("create", to);
   }
@@ -197,12 +213,13 @@ class Local : public FileSystem {
                                                    LockMode mode) override {
     Descriptor file(folder, O_RDONLY | O_DIRECTORY);
     if (!file.is_open()) return LastError("open", folder);
-    if (!LocksReachEveryUser(file.number())) return nullptr;
+    TDB_ASSIGN_OR_RETURN(const bool lockable, LocksReachEveryUser(file.number(), folder));
+    if (!lockable) return nullptr;
     const int operation = mode == LockMode::kShared      ? LOCK_SH
                           : mode == LockMode::kExclusive ? LOCK_EX
                                                          : LOCK_EX | LOCK_NB;
     if (TEMP_FAILURE_RETRY(flock(file.number(), operation)) != 0) {
-      if (errno == EWOULDBLOCK) return absl::AbortedError(absl::StrCat(folder, " is in use."));
+      if (errno == EWOULDBLOCK) return InUseError(folder);
       return LastError("lock", folder);
     }
     // Whoever held the lock before may have removed the folder.

@@ -2,6 +2,7 @@
 
 #include <signal.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <atomic>
 
@@ -39,9 +40,20 @@ bool InstallHandler() {
   return sigaction(SIGBUS, &action, &previous_action) == 0;
 }
 
+// The last byte of the last page that is not zero, or else the first of that page.
+const volatile char* FindSentinel(absl::string_view bytes) {
+  const size_t last_page = (bytes.size() - 1) / getpagesize() * getpagesize();
+  const size_t found = bytes.substr(last_page).find_last_not_of('\0');
+  return bytes.data() + last_page + (found == bytes.npos ? 0 : found);
+}
+
 class Mapping : public MappedFile {
  public:
-  explicit Mapping(Slot& slot) : slot_(slot), bytes_(slot.start, slot.size) {}
+  explicit Mapping(Slot& slot)
+      : slot_(slot),
+        bytes_(slot.start, slot.size),
+        sentinel_(FindSentinel(bytes_)),
+        expected_(*sentinel_) {}
   ~Mapping() override {
     slot_.size = 0;
     slot_.faulted = false;
@@ -49,11 +61,16 @@ class Mapping : public MappedFile {
   }
 
   absl::string_view bytes() const override { return bytes_; }
-  bool faulted() const override { return slot_.faulted; }
+  bool faulted() const override {
+    if (*sentinel_ != expected_) slot_.faulted = true;
+    return slot_.faulted;
+  }
 
  private:
   Slot& slot_;
   const absl::string_view bytes_;
+  const volatile char* const sentinel_;
+  const char expected_;
 };
 
 }  // namespace

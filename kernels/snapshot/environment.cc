@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
-#include "absl/strings/match.h"
 #include "absl/strings/strip.h"
+#include "kernels/core/errors.h"
 #include "kernels/core/local_file_system.h"
 #include "kernels/core/status.h"
 #include "tensorflow/core/platform/cpu_info.h"
@@ -23,8 +23,8 @@ bool IsUrl(absl::string_view path) {
 
 // Not every file system's messages say which file they are about.
 absl::Status Naming(const std::string& path, const absl::Status& status) {
-  if (status.ok() || absl::StrContains(status.message(), path)) return status;
-  return absl::Status(status.code(), absl::StrCat(path, ": ", status.message()));
+  if (status.ok()) return status;
+  return FileSystemError(status.code(), absl::StrCat(path, ": ", status.message()));
 }
 
 class EnvFile : public WritableFile {
@@ -76,7 +76,13 @@ class EnvFileSystem : public FileSystem {
     const absl::Status status = file->Read(offset, out.size(), &got, out.data());
 #pragma GCC diagnostic pop
     if (got.size() != out.size()) {
-      return Naming(path, status.ok() ? absl::OutOfRangeError("it ends too early") : status);
+      if (!status.ok() && !absl::IsOutOfRange(status)) return Naming(path, status);
+      // OutOfRange is also what some errors of the system become.
+      TDB_ASSIGN_OR_RETURN(const FileStat info, Stat(path));
+      const bool ends_early = info.size - offset < static_cast<int64_t>(out.size());
+      return ends_early ? EndsEarlyError(path)
+                        : Naming(path, absl::UnknownError(
+                                           absl::StrCat("a read came short. ", status.message())));
     }
     if (got.data() != out.data()) std::memcpy(out.data(), got.data(), got.size());
     return absl::OkStatus();
@@ -109,6 +115,7 @@ class EnvFileSystem : public FileSystem {
   absl::Status Rename(const std::string& from, const std::string& to, bool replace) override {
     // ram:// takes any name that another begins with, as `from` may, for a folder.
     const absl::StatusOr<FileStat> old = Stat(to);
+    if (!replace && MayPass(old.status())) return old.status();
     if (!replace && old.ok() && !old->is_folder) return absl::AlreadyExistsError(to);
     return Naming(to, env_.RenameFile(from, to));
   }

@@ -3,11 +3,13 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "kernels/core/errors.h"
 #include "kernels/core/file_system.h"
 #include "kernels/core/mutex.h"
 #include "kernels/core/shared_by_name.h"
 #include "kernels/core/status.h"
 #include "kernels/snapshot/iterator_state.h"
+#include "kernels/snapshot/retries.h"
 #include "tensorflow/core/framework/node_def_util.h"
 #include "tensorflow/core/platform/logging.h"
 
@@ -135,6 +137,7 @@ class EpochDataset::Iterator : public data::DatasetIterator<EpochDataset> {
     state.Put("epochs_done", epochs_done_);
     state.Put("position", position_);
     state.Put("counter", dataset()->counter_->next);
+    if (holds_split_) state.Put("holds_split", 1);
     if (splits_ != nullptr) TDB_RETURN_IF_ERROR(splits_->Save(SplitNames(), writer));
     return state.status();
   }
@@ -147,6 +150,7 @@ class EpochDataset::Iterator : public data::DatasetIterator<EpochDataset> {
     const bool buffered = state.Integer("buffered");
     const int64_t epoch = state.Integer("epoch"), epochs_done = state.Integer("epochs_done");
     const int64_t position = state.Integer("position"), counter = state.Integer("counter");
+    const bool holds_split = state.IntegerOrZero("holds_split");
     TDB_RETURN_IF_ERROR(state.status());
 
     const Steps& steps = dataset()->steps_;
@@ -167,6 +171,9 @@ class EpochDataset::Iterator : public data::DatasetIterator<EpochDataset> {
     std::tie(epoch_, epochs_done_, position_) = std::tie(epoch, epochs_done, position);
     dataset()->counter_->next = counter;
     dataset()->counter_->awaits_restore = false;
+    holds_split_ = holds_split;
+    failed_ = false;
+    retries_.Reset();
     pass_.reset();
     return splits_ != nullptr ? splits_->Restore(SplitNames(), reader) : absl::OkStatus();
   }
@@ -190,29 +197,40 @@ class EpochDataset::Iterator : public data::DatasetIterator<EpochDataset> {
 
   absl::StatusOr<bool> NextSplit(data::IteratorContext* ctx, std::vector<tf::Tensor>* out)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
-    tf::Tensor split;
-    bool end = failed_;
-    if (!end) TDB_RETURN_IF_ERROR(splits_->GetNext(&split, &end));
-    if (end) return false;
-    if (split.dtype() != tf::DT_INT64 || split.NumElements() != 2) {
-      return absl::InvalidArgumentError(absl::StrCat(prefix(), " got another source's split."));
+    if (!holds_split_) {
+      tf::Tensor split;
+      bool end = failed_;
+      if (!end) TDB_RETURN_IF_ERROR(splits_->GetNext(&split, &end));
+      if (end) return false;
+      if (split.dtype() != tf::DT_INT64 || split.NumElements() != 2) {
+        return absl::InvalidArgumentError(absl::StrCat(prefix(), " got another source's split."));
+      }
+      const auto place = split.flat<int64_t>();
+      if (std::exchange(epoch_, place(0)) != place(0)) pass_.reset();
+      position_ = place(1);
     }
-    if (std::exchange(epoch_, split.flat<int64_t>()(0)) != split.flat<int64_t>()(0)) pass_.reset();
-    position_ = split.flat<int64_t>()(1);
-    return Step(ctx, out);
+    absl::StatusOr<bool> produced = Step(ctx, out);
+    holds_split_ = retries_.retrying();
+    return produced;
   }
 
   absl::StatusOr<bool> Step(data::IteratorContext* ctx, std::vector<tf::Tensor>* out)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
-    if (pass_ == nullptr) {
+    // A retry opens the snapshot anew: a mapping that has failed stays so.
+    if (pass_ == nullptr || retries_.retrying()) {
       absl::StatusOr<std::unique_ptr<Pass>> pass = dataset()->StartPass(epoch_);
-      failed_ = !pass.ok() && !IsTransient(pass.status());
-      TDB_ASSIGN_OR_RETURN(pass_, std::move(pass));
+      if (pass.ok()) {
+        pass_ = *std::move(pass);
+      } else if (pass_ == nullptr) {
+        failed_ = !retries_.TryAgain(pass.status());
+        return failed_ ? pass.status() : WithMeaning(Meaning::kPositionKept, pass.status());
+      }
     }
     const int64_t before = position_;
     absl::StatusOr<bool> produced = pass_->Next(ctx->allocator({}), &position_, out);
-    if (IsTransient(produced.status())) position_ = before;
-    return produced;
+    if (!retries_.TryAgain(produced.status())) return produced;
+    position_ = before;
+    return WithMeaning(Meaning::kPositionKept, produced.status());
   }
 
   std::function<std::string(std::string)> SplitNames() const {
@@ -225,7 +243,10 @@ class EpochDataset::Iterator : public data::DatasetIterator<EpochDataset> {
   int64_t epoch_ ABSL_GUARDED_BY(mutex_) = -1;  // Taken at the first element.
   int64_t epochs_done_ ABSL_GUARDED_BY(mutex_) = 0;
   int64_t position_ ABSL_GUARDED_BY(mutex_) = 0;
-  bool failed_ ABSL_GUARDED_BY(mutex_) = false;
+  Retries retries_ ABSL_GUARDED_BY(mutex_){prefix()};
+  bool holds_split_ ABSL_GUARDED_BY(mutex_) =
+      false;                                     // The position is that of a split that failed.
+  bool failed_ ABSL_GUARDED_BY(mutex_) = false;  // The pass could not start, and was given up.
 };
 
 absl::Status EpochDataset::ConfigureEpochs(tf::OpKernelContext* ctx, Steps steps) {

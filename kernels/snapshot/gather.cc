@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "kernels/core/errors.h"
 #include "kernels/core/status.h"
 #include "kernels/snapshot/cells.h"
 #include "kernels/snapshot/environment.h"
@@ -133,17 +134,21 @@ class Gatherer::Assembly {
     for (int64_t i = 0; i < shapes_.size(); ++i) {
       const absl::Span<const int64_t> row = shapes_[i];
       if (row.size() != slot.size() || (output_.form == Form::kStacked && row != slot)) {
-        return absl::InvalidArgumentError(
-            absl::StrCat("Cannot batch column \"", output_.declared.name, "\": a row of shape ",
-                         FormatShape(row), " does not go with ", FormatShape(slot), ".",
-                         row.size() == slot.size() ? " Use padded_batch or ragged_batch." : ""));
+        return WithMeaning(
+            Meaning::kUnfitRows,
+            absl::InvalidArgumentError(absl::StrCat(
+                "Cannot batch column \"", output_.declared.name, "\": a row of shape ",
+                FormatShape(row), " does not go with ", FormatShape(slot), ".",
+                row.size() == slot.size() ? " Use padded_batch or ragged_batch." : "")));
       }
       for (size_t d = 0; d < slot.size(); ++d) {
         // DataLoss is what tf.data's padded_batch raises.
         if (wanted[d] >= 0 && row[d] > wanted[d]) {
-          return absl::DataLossError(absl::StrCat("Cannot pad column \"", output_.declared.name,
-                                                  "\": a row of shape ", FormatShape(row),
-                                                  " is larger than ", FormatShape(wanted), "."));
+          return WithMeaning(
+              Meaning::kUnfitRows,
+              absl::DataLossError(absl::StrCat("Cannot pad column \"", output_.declared.name,
+                                               "\": a row of shape ", FormatShape(row),
+                                               " is larger than ", FormatShape(wanted), ".")));
         }
         slot[d] = std::max(slot[d], row[d]);
       }

@@ -28,6 +28,9 @@ class StateWriter {
   void Put(absl::string_view name, const std::string& value) {
     status_.Update(writer_->WriteScalar(prefix_, name, tensorflow::tstring(value)));
   }
+  void Put(absl::string_view name, const tensorflow::Tensor& value) {
+    status_.Update(writer_->WriteTensor(prefix_, name, value));
+  }
 
   const absl::Status& status() const { return status_; }
 
@@ -53,6 +56,16 @@ class StateReader {
 
   int64_t Integer(absl::string_view name) { return Read<int64_t>(name); }
   std::string Text(absl::string_view name) { return Read<tensorflow::tstring>(name); }
+  tensorflow::Tensor Tensor(absl::string_view name) {
+    tensorflow::Tensor value;
+    if (status_.ok()) status_ = reader_->ReadTensor(prefix_, name, &value);
+    return value;
+  }
+
+  // For a value that not every checkpoint has.
+  int64_t IntegerOrZero(absl::string_view name) {
+    return reader_->Contains(prefix_, name) ? Integer(name) : 0;
+  }
 
   const absl::Status& status() const { return status_; }
 
@@ -68,13 +81,6 @@ class StateReader {
   const std::string& prefix_;
   absl::Status status_;
 };
-
-// Whether asking again may help. After any other error an iterator moves on, or ignore_errors()
-// would ask for ever.
-inline bool IsTransient(const absl::Status& status) {
-  return absl::IsUnavailable(status) || absl::IsDeadlineExceeded(status) ||
-         absl::IsCancelled(status);
-}
 
 }  // namespace tf_databuf
 

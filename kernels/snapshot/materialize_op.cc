@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "absl/strings/strip.h"
+#include "kernels/core/errors.h"
 #include "kernels/core/mutex.h"
 #include "kernels/core/snapshot/runs.h"
 #include "kernels/core/status.h"
@@ -89,7 +90,7 @@ class MaterializeDataset : public RecipeDataset {
       *end = !first && (recorder_ == nullptr || recorder_->draft() == nullptr);
       if (*end) return absl::OkStatus();
       const absl::Status status = first ? Start(ctx) : WriteForAWhile(ctx);
-      if (!absl::IsAborted(status)) TDB_RETURN_IF_ERROR(status);
+      if (!Means(Meaning::kSuperseded, status)) TDB_RETURN_IF_ERROR(status);
       *out = {tf::Tensor(tf::tstring(location_.folder)), tf::Tensor(rows_),
               tf::Tensor(tf::tstring(std::exchange(notice_, "")))};
       return absl::OkStatus();
@@ -124,8 +125,8 @@ class MaterializeDataset : public RecipeDataset {
         if (!absl::ConsumeSuffix(&run, kProgressNote) || !IsRunName(run)) continue;
         const absl::Status resumed = TryToContinue(ctx, files, std::string(run));
         if (resumed.ok()) continue;
-        if (IsTransient(resumed)) return resumed;
         recorder_.reset();
+        if (MayPass(resumed)) return resumed;
         notice_ = absl::StrCat("An earlier call was stopped, and this one starts over: ",
                                resumed.message());
         RemoveRunIf(files, location_.folder, std::string(run), [](RunState state) {
@@ -145,12 +146,13 @@ class MaterializeDataset : public RecipeDataset {
     absl::Status TryToContinue(data::IteratorContext* ctx, FileSystem& files,
                                const std::string& run) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
       const std::string path = JoinPath(location_.folder, run);
-      if (absl::IsAborted(files.Lock(path, LockMode::kExclusiveOrFail).status())) {
-        return absl::OkStatus();
-      }
+      const absl::Status locked = files.Lock(path, LockMode::kExclusiveOrFail).status();
+      if (Means(Meaning::kInUse, locked)) return absl::OkStatus();
+      if (MayPass(locked)) return locked;
       const absl::StatusOr<std::string> bytes =
           ReadFile(files, path + kProgressNote, std::numeric_limits<int>::max());
-      if (!bytes.ok()) return absl::OkStatus();
+      if (!bytes.ok())
+        return Means(Meaning::kFault, bytes.status()) ? bytes.status() : absl::OkStatus();
       ProgressNote note;
       if (const absl::Status parsed = note.Parse(*bytes); !parsed.ok()) {
         notice_ = absl::StrCat("The stopped run ", path, " is left alone. ", parsed.message());
@@ -204,6 +206,7 @@ class MaterializeDataset : public RecipeDataset {
       const Site site = recorder_->draft()->site();
       absl::StatusOr<std::string> bytes = SerializeProgress();
       if (recorder_->draft() == nullptr) return absl::OkStatus();
+      if (MayPass(bytes.status())) return bytes.status();
       if (!bytes.ok()) {
         savable_ = false;
         const std::string obstacle =

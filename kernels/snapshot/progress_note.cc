@@ -29,7 +29,7 @@ absl::Status ReadAs(const ProgressNote& note, absl::string_view key, T* value) {
 
 absl::StatusOr<std::string> ProgressNote::Serialize() const {
   if (values_.ByteSizeLong() > std::numeric_limits<int>::max()) {
-    return absl::ResourceExhaustedError("its state is larger than 2 GiB");
+    return absl::UnimplementedError("its state is larger than 2 GiB");
   }
   std::string checksum, contents;
   AppendBytes(kVersion, &contents);

@@ -1,5 +1,6 @@
 #include "kernels/snapshot/recorder.h"
 
+#include "kernels/core/errors.h"
 #include "kernels/core/status.h"
 #include "tensorflow/core/framework/cancellation.h"
 #include "tensorflow/core/platform/logging.h"
@@ -86,7 +87,7 @@ absl::Status Recorder::Commit(data::IteratorContext* ctx) {
   // An input that is being torn down may report an end that is none.
   tf::CancellationManager* cancellation = ctx->cancellation_manager();
   if (cancellation != nullptr && (cancellation->IsCancelling() || cancellation->IsCancelled())) {
-    return absl::AbortedError("its iterator was cancelled");
+    return SupersededError("its iterator was cancelled");
   }
   TDB_RETURN_IF_ERROR(dataset_.Commit(ctx, *draft_));
   draft_.reset();

@@ -36,7 +36,7 @@ class Recorder {
   // The draft's state; empty if there is no draft, or if saving it has just failed.
   std::string SaveDraft();
 
-  // Why the draft was given up, once. See Draft for the meaning of Aborted.
+  // Why the draft was given up, once. It is no fault if it means kSuperseded.
   absl::Status TakeFailure() { return std::exchange(failure_, absl::OkStatus()); }
 
   // Null once it has been committed or given up.

@@ -3,11 +3,13 @@
 #include <algorithm>
 #include <optional>
 
+#include "kernels/core/errors.h"
 #include "kernels/core/mutex.h"
 #include "kernels/core/snapshot/epoch_order.h"
 #include "kernels/core/status.h"
 #include "kernels/snapshot/iterator_state.h"
 #include "kernels/snapshot/recorder.h"
+#include "kernels/snapshot/retries.h"
 #include "tensorflow/core/platform/logging.h"
 
 namespace tf_databuf {
@@ -60,6 +62,8 @@ class SnapshotIterator : public data::DatasetIterator<SnapshotDataset> {
     if (phase == kReading) {
       state.Put("identity", table_->metadata().Identity());
       state.Put("position", order_ ? position_ : -1);
+      TDB_RETURN_IF_ERROR(lost_shard_);
+      SaveHeldRows(state);
       if (custom_reader_ != nullptr) TDB_RETURN_IF_ERROR(SaveInput(ctx, writer, custom_reader_));
     } else if (phase == kRunningInput) {
       if (ctx->symbolic_checkpoint() && recorder_->draft() != nullptr) {
@@ -107,23 +111,28 @@ class SnapshotIterator : public data::DatasetIterator<SnapshotDataset> {
   }
 
   absl::Status Decide(data::IteratorContext* ctx) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
-    const absl::Status status = StartPass(ctx);
-    if (status.ok() || IsTransient(status)) return status;
+    bool writes = false;
+    const absl::Status status = StartPass(ctx, &writes);
+    // There may be stored rows, which the input need not give again.
+    if (status.ok() || (!writes && MayPass(status))) {
+      if (retries_.TryAgain(status) || status.ok()) return status;
+    }
     // A consumer that asks on after the error still gets the right rows, from the input.
     Reset(kEnded);
     StartInput(ctx, nullptr).IgnoreError();
     return status;
   }
 
-  absl::Status StartPass(data::IteratorContext* ctx) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+  absl::Status StartPass(data::IteratorContext* ctx, bool* writes)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     TDB_ASSIGN_OR_RETURN(const SnapshotDataset::Location location, dataset()->Locate(ctx));
     key_ = location.key.name;
     std::shared_ptr<Table> table;
     TDB_ASSIGN_OR_RETURN(const Policy::Action action, dataset()->Decide(location, &table));
     if (action == Policy::Action::kRead && table != nullptr) return StartReading(ctx, table);
-    return StartInput(ctx, action == Policy::Action::kWrite
-                               ? dataset()->BeginDraft(location)
-                               : absl::AbortedError("another writer's run is pending"));
+    *writes = action == Policy::Action::kWrite;
+    return StartInput(ctx, *writes ? dataset()->BeginDraft(location)
+                                   : SupersededError("another writer's run is pending"));
   }
 
   absl::Status StartReading(data::IteratorContext* ctx, std::shared_ptr<Table> table)
@@ -148,7 +157,7 @@ class SnapshotIterator : public data::DatasetIterator<SnapshotDataset> {
 
   absl::Status StartInput(data::IteratorContext* ctx, absl::StatusOr<std::unique_ptr<Draft>> draft)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
-    if (absl::IsAborted(draft.status())) {
+    if (Means(Meaning::kSuperseded, draft.status())) {
       LOG(WARNING) << "This pass hands the input of snapshot " << key_
                    << " through without writing: " << draft.status().message() << ".";
       draft = nullptr;
@@ -161,6 +170,7 @@ class SnapshotIterator : public data::DatasetIterator<SnapshotDataset> {
 
   absl::Status NextFromTable(data::IteratorContext* ctx, std::vector<tf::Tensor>* out, bool* end)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    if (retries_.retrying()) Reopen();
     const int64_t before = position_;
     order_->LookAhead(position_, table_->prefetch_bytes(),
                       [&table = *table_](RowRange rows) { table.Prefetch(rows); });
@@ -168,24 +178,43 @@ class SnapshotIterator : public data::DatasetIterator<SnapshotDataset> {
     if (*end) return absl::OkStatus();
     const absl::Status status =
         dataset()->gatherer().Gather(*table_, rows_, ctx->allocator({}), out);
-    if (IsTransient(status)) position_ = before;
+    if (retries_.TryAgain(status)) position_ = before;
     return status;
+  }
+
+  // A mapping that has failed stays so. If this fails, reading the old table tells why.
+  void Reopen() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    const std::shared_ptr<Table> table = dataset()->FindFinished({{key_}}).value_or(nullptr);
+    if (table != nullptr && table->metadata().Identity() == table_->metadata().Identity()) {
+      table_ = table;
+    }
   }
 
   absl::Status NextRow(data::IteratorContext* ctx, std::vector<tf::Tensor>* row, bool* end)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
-    return recorder_ != nullptr ? recorder_->Next(ctx, row, end)
-                                : custom_reader_->GetNext(ctx, row, end);
+    if (recorder_ != nullptr) return recorder_->Next(ctx, row, end);
+    TDB_RETURN_IF_ERROR(lost_shard_);
+    const absl::Status status = custom_reader_->GetNext(ctx, row, end);
+    if (Means(Meaning::kFault, status) && !Means(Meaning::kPositionKept, status) &&
+        !retries_.errors_are_ignored()) {
+      lost_shard_ = absl::FailedPreconditionError(absl::StrCat(
+          "Snapshot ", table_->folder(), ": reader_func has dropped a shard that could not be ",
+          "opened (", status.message(), "). Make a new iterator, or restore a checkpoint."));
+    }
+    return status;
   }
 
   absl::Status NextBatchOfRows(data::IteratorContext* ctx, std::vector<tf::Tensor>* out, bool* end)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     const size_t size = dataset()->batch_size();
-    std::vector<std::vector<tf::Tensor>> rows;
+    std::vector<std::vector<tf::Tensor>> rows = std::exchange(held_rows_, {});
     rows.reserve(std::min<size_t>(size, 1 << 16));
     while (rows.size() < size && !*end) {
-      TDB_RETURN_IF_ERROR(NextRow(ctx, &rows.emplace_back(), end));
-      if (*end) rows.pop_back();
+      const absl::Status status = NextRow(ctx, &rows.emplace_back(), end);
+      if (*end || !status.ok()) rows.pop_back();
+      if (Means(Meaning::kPositionKept, status) && recorder_ == nullptr)
+        held_rows_ = std::move(rows);
+      TDB_RETURN_IF_ERROR(status);
     }
     if (recorder_ != nullptr && dataset()->drop_remainder()) {
       recorder_->FinishIfFewerThan(ctx, size);
@@ -194,11 +223,28 @@ class SnapshotIterator : public data::DatasetIterator<SnapshotDataset> {
     return *end ? absl::OkStatus() : dataset()->gatherer().Stack(rows, ctx->allocator({}), out);
   }
 
+  void SaveHeldRows(StateWriter& state) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    int64_t cells = 0;
+    for (const std::vector<tf::Tensor>& row : held_rows_) {
+      for (const tf::Tensor& cell : row) state.Put(absl::StrCat("held_", cells++), cell);
+    }
+    // A symbolic checkpoint keeps what an earlier save wrote, unless it is written over.
+    if (custom_reader_ != nullptr) state.Put("held_cells", cells);
+  }
+
+  void RestoreHeldRows(StateReader& state) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    const int64_t cells = state.IntegerOrZero("held_cells");
+    for (int64_t i = 0; i < cells && state.status().ok(); ++i) {
+      if (i % dataset()->row_dtypes().size() == 0) held_rows_.emplace_back();
+      held_rows_.back().push_back(state.Tensor(absl::StrCat("held_", i)));
+    }
+  }
+
   // Losing a race is no error.
   absl::Status TakeWriteError() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     if (recorder_ == nullptr) return absl::OkStatus();
     const absl::Status failure = recorder_->TakeFailure();
-    return absl::IsAborted(failure) ? absl::OkStatus() : failure;
+    return Means(Meaning::kSuperseded, failure) ? absl::OkStatus() : failure;
   }
 
   absl::Status RestoreReading(data::IteratorContext* ctx, StateReader& state,
@@ -206,8 +252,10 @@ class SnapshotIterator : public data::DatasetIterator<SnapshotDataset> {
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     const std::string identity = state.Text("identity");
     position_ = state.Integer("position");
+    RestoreHeldRows(state);
     TDB_RETURN_IF_ERROR(state.status());
     TDB_ASSIGN_OR_RETURN(const SnapshotDataset::Location location, dataset()->Locate(ctx));
+    key_ = location.key.name;
     TDB_ASSIGN_OR_RETURN(const std::shared_ptr<Table> table, dataset()->FindFinished(location));
     if (table == nullptr || table->metadata().Identity() != identity) {
       return absl::FailedPreconditionError(absl::StrCat(
@@ -236,7 +284,8 @@ class SnapshotIterator : public data::DatasetIterator<SnapshotDataset> {
           absl::StrCat("The checkpoint is of other data: its snapshot has the key ", key_,
                        ", and this pipeline's has ", location.key.name, "."));
     }
-    if (ReadOnIfFinished(ctx, location, draft)) return absl::OkStatus();
+    TDB_ASSIGN_OR_RETURN(const bool reads, ReadOnIfFinished(ctx, location, draft));
+    if (reads) return absl::OkStatus();
     TDB_RETURN_IF_ERROR(
         StartInput(ctx, draft.empty() ? nullptr : dataset()->ResumeDraft(location, draft)));
     return recorder_->input().Restore(ctx, reader);
@@ -244,12 +293,16 @@ class SnapshotIterator : public data::DatasetIterator<SnapshotDataset> {
 
   // If the saved writer went on to finish, the rest of its pass is stored. The input may be slow,
   // gone, or unable to give the same rows again.
-  bool ReadOnIfFinished(data::IteratorContext* ctx, const SnapshotDataset::Location& location,
-                        absl::string_view draft) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+  absl::StatusOr<bool> ReadOnIfFinished(data::IteratorContext* ctx,
+                                        const SnapshotDataset::Location& location,
+                                        absl::string_view draft)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     const absl::StatusOr<Metadata> saved = ParseMetadata(draft);
     if (!saved.ok() || dataset()->reader_func() != nullptr) return false;
     if (dataset()->policy().shows_pending_runs()) return false;  // Its runs' names are reused.
-    const std::shared_ptr<Table> table = dataset()->FindFinished(location).value_or(nullptr);
+    const absl::StatusOr<std::shared_ptr<Table>> found = dataset()->FindFinished(location);
+    if (MayPass(found.status())) return found.status();
+    const std::shared_ptr<Table> table = found.value_or(nullptr);
     if (table == nullptr || !table->metadata().Keeps(saved->runs[0]) ||
         !Continues(table->metadata().contents, saved->contents)) {
       return false;
@@ -265,10 +318,15 @@ class SnapshotIterator : public data::DatasetIterator<SnapshotDataset> {
     order_.reset();
     table_.reset();
     position_ = 0;
+    held_rows_.clear();
+    lost_shard_ = absl::OkStatus();
+    retries_.Reset();
   }
 
   Mutex mutex_;
   Phase phase_ ABSL_GUARDED_BY(mutex_) = kUndecided;
+  std::string key_ ABSL_GUARDED_BY(mutex_);
+  Retries retries_ ABSL_GUARDED_BY(mutex_){prefix()};
 
   // While reading: either the order, or what reader_func made of the shards.
   std::shared_ptr<Table> table_ ABSL_GUARDED_BY(mutex_);
@@ -277,9 +335,10 @@ class SnapshotIterator : public data::DatasetIterator<SnapshotDataset> {
   std::vector<int64_t> rows_ ABSL_GUARDED_BY(mutex_);
   std::unique_ptr<data::InstantiatedCapturedFunction> reader_func_ ABSL_GUARDED_BY(mutex_);
   std::unique_ptr<data::IteratorBase> custom_reader_ ABSL_GUARDED_BY(mutex_);
+  std::vector<std::vector<tf::Tensor>> held_rows_ ABSL_GUARDED_BY(mutex_);  // Of a failed batch.
+  absl::Status lost_shard_ ABSL_GUARDED_BY(mutex_);
 
   // While running the input.
-  std::string key_ ABSL_GUARDED_BY(mutex_);
   std::unique_ptr<Recorder> recorder_ ABSL_GUARDED_BY(mutex_);
 };
 

@@ -1,10 +1,33 @@
 #include "kernels/core/snapshot/draft.h"
 
+#include "kernels/core/errors.h"
 #include "kernels/core/snapshot/runs.h"
 #include "kernels/core/snapshot/segment_reader.h"
 #include "kernels/core/status.h"
 
 namespace tf_databuf {
+namespace {
+
+// Some mounted buckets cannot rename, which a commit would find out only after the whole pass.
+absl::Status CheckRenames(const Site& site) {
+  if (site.files.is_object_store()) return absl::OkStatus();
+  // They begin like a note, and so go with the run if this process dies.
+  const std::string from = site.run_path() + kOwnerNote + "-trial", to = from + "-renamed";
+  TDB_ASSIGN_OR_RETURN(const std::unique_ptr<WritableFile> file, site.files.Create(from));
+  TDB_RETURN_IF_ERROR(file->Close());
+  const absl::Status renamed = site.files.Rename(from, to, /*replace=*/true);
+  if (absl::IsUnimplemented(renamed) || absl::IsPermissionDenied(renamed)) {
+    return absl::Status(
+        renamed.code(),
+        absl::StrCat("Snapshot ", site.folder, " needs a folder in which files can be renamed (",
+                     renamed.message(), "). Write it on a disk and copy it, or name the bucket by ",
+                     "its URL instead of a mount."));
+  }
+  // Another writer's commit removes all notes.
+  return renamed.ok() || absl::IsNotFound(renamed) ? site.files.Remove(to) : renamed;
+}
+
+}  // namespace
 
 Draft::Draft(const DraftOptions& options, Site site, Metadata metadata)
     : options_(options), site_(std::move(site)), metadata_(std::move(metadata)) {}
@@ -18,8 +41,9 @@ absl::StatusOr<std::unique_ptr<Draft>> Draft::Begin(const DraftOptions& options,
   std::unique_ptr<Draft> draft(
       new Draft(options, {options.files, options.folder, run}, std::move(description)));
   TDB_ASSIGN_OR_RETURN(draft->lock_, ClaimRun(options.files, options.folder, run));
+  TDB_RETURN_IF_ERROR(CheckRenames(draft->site_));
   const absl::Status begun = options.policy.Begin(draft->site_, draft->metadata_);
-  if (absl::IsAlreadyExists(begun)) return absl::AbortedError("another writer has just begun it");
+  if (absl::IsAlreadyExists(begun)) return SupersededError("another writer has just begun it");
   TDB_RETURN_IF_ERROR(begun);
   draft->StartWriter();
   if (options.policy.shows_pending_runs()) {
@@ -40,11 +64,11 @@ absl::StatusOr<std::unique_ptr<Draft>> Draft::Resume(const DraftOptions& options
 
   absl::StatusOr<std::unique_ptr<FolderLock>> lock =
       options.files.Lock(site.run_path(), LockMode::kShared);
-  if (absl::IsNotFound(lock.status())) return absl::AbortedError("its saved run is gone");
+  if (absl::IsNotFound(lock.status())) return SupersededError("its saved run is gone");
   TDB_ASSIGN_OR_RETURN(draft->lock_, std::move(lock));
   const absl::Status intact = draft->CheckFiles();
-  if (absl::IsDataLoss(intact)) {
-    return absl::AbortedError("files of its saved run are gone or changed");
+  if (absl::IsDataLoss(intact) && !MayPass(intact)) {
+    return SupersededError("files of its saved run are gone or changed");
   }
   TDB_RETURN_IF_ERROR(intact);
   TDB_RETURN_IF_ERROR(options.policy.TakeOver(site, draft->metadata_));
@@ -107,7 +131,7 @@ absl::Status Draft::CheckFiles() const {
 absl::Status Draft::Explain(const absl::Status& status) const {
   if (status.ok() || absl::IsInvalidArgument(status)) return status;
   const absl::Status wanted = options_.policy.CheckStillWanted(site_);
-  return absl::IsAborted(wanted) ? wanted : status;
+  return Means(Meaning::kSuperseded, wanted) ? wanted : status;
 }
 
 }  // namespace tf_databuf

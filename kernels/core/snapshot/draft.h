@@ -23,8 +23,8 @@ struct DraftOptions {
   int64_t expected_rows = -1;
 };
 
-// Not thread-safe. After an error it is of no more use. Aborted means that there is no point in
-// writing on, which is no fault; its message says why. What the options refer to must outlive it.
+// Not thread-safe. After an error it is of no more use. One that means kSuperseded is no fault;
+// its message says why there is no point in writing on. What the options refer to must outlive it.
 class Draft {
  public:
   // `description` gives the schema, the element spec and the ingredients.

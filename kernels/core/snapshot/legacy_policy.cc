@@ -7,6 +7,7 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "kernels/core/errors.h"
 #include "kernels/core/snapshot/runs.h"
 #include "kernels/core/status.h"
 
@@ -88,13 +89,13 @@ absl::Status CheckRunIsOurs(const Site& site) {
   TDB_ASSIGN_OR_RETURN(const bool erased, WasErased(site));
   if (erased) {
     if (IsStaged(site.run)) EraseRun(site.files, site.folder, site.run).IgnoreError();
-    return absl::AbortedError("its run was replaced");
+    return SupersededError("its run was replaced");
   }
   const absl::StatusOr<std::string> owner = ReadFile(site.files, site.run_path() + kOwnerNote, 64);
   if (absl::IsNotFound(owner.status())) return absl::OkStatus();
   TDB_RETURN_IF_ERROR(owner.status());
   return *owner == site.restorer ? absl::OkStatus()
-                                 : absl::AbortedError("a restored writer has taken its run over");
+                                 : SupersededError("a restored writer has taken its run over");
 }
 
 }  // namespace
@@ -132,12 +133,12 @@ absl::Status LegacyPolicy::Begin(const Site& site, Metadata& metadata) const {
   metadata.contents.shards = {0};
   TDB_ASSIGN_OR_RETURN(const auto lock, site.files.Lock(site.folder, LockMode::kExclusive));
   absl::StatusOr<std::optional<Metadata>> latest = ReadLatest(site.files, site.folder);
-  if (absl::IsDataLoss(latest.status())) {
+  if (absl::IsDataLoss(latest.status()) && !MayPass(latest.status())) {
     TDB_RETURN_IF_ERROR(site.files.Remove(JoinPath(site.folder, kMetadataName)));
     latest = std::optional<Metadata>();
   }
   TDB_RETURN_IF_ERROR(latest.status());
-  if (Blocks(*latest)) return absl::AbortedError("another writer has just begun it");
+  if (Blocks(*latest)) return SupersededError("another writer has just begun it");
   if (*latest && (*latest)->finished) return absl::OkStatus();
   return PublishMetadata(site, metadata);
 }
@@ -154,7 +155,7 @@ absl::Status LegacyPolicy::CheckUnfinished(const Site& site) const {
   } else if (IsStaged(site.run) && !now->Keeps(site.run)) {
     EraseRun(site.files, site.folder, site.run).IgnoreError();
   }
-  return absl::AbortedError("it is finished");
+  return SupersededError("it is finished");
 }
 
 absl::Status LegacyPolicy::CheckStillWanted(const Site& site) const {

@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "kernels/core/errors.h"
 #include "kernels/core/snapshot/runs.h"
 #include "kernels/core/status.h"
 
@@ -11,7 +12,7 @@ absl::Status PublishFinished(FileSystem& files, const std::string& folder, const
                              bool replace) {
   TDB_ASSIGN_OR_RETURN(const std::unique_ptr<FolderLock> lock,
                        files.Lock(folder, LockMode::kExclusive));
-  const absl::Status lost = absl::AbortedError("another writer finished it first");
+  const absl::Status lost = SupersededError("another writer finished it first");
   if (!replace) {
     TDB_ASSIGN_OR_RETURN(const std::optional<Metadata> old, ReadMetadata(files, folder));
     if (old && old->finished) return lost;

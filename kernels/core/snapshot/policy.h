@@ -25,7 +25,7 @@ struct Site {
   std::string run_path() const { return JoinPath(folder, run); }
 };
 
-// Immutable. Aborted from any method means that the writer should stop, and that this is no fault:
+// Immutable. An error that means kSuperseded, from any method, tells the writer to stop:
 // the snapshot is somebody else's to finish.
 class Policy {
  public:
@@ -66,7 +66,7 @@ class Policy {
 };
 
 // Makes `metadata` the finished snapshot of `folder`. Without `replace`, one that is already
-// finished stays, and the result is Aborted.
+// finished stays, and the result means kSuperseded.
 absl::Status PublishFinished(FileSystem& files, const std::string& folder, const Metadata& metadata,
                              bool replace);
 

@@ -6,6 +6,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/strip.h"
+#include "kernels/core/errors.h"
 #include "kernels/core/snapshot/metadata.h"
 #include "kernels/core/status.h"
 
@@ -46,21 +47,27 @@ absl::StatusOr<RunFiles> ListFiles(FileSystem& files, const std::string& run_pat
   return found;
 }
 
+absl::StatusOr<FileStat> StatOrEmpty(FileSystem& files, const std::string& path) {
+  const absl::StatusOr<FileStat> stat = files.Stat(path);
+  return absl::IsNotFound(stat.status()) ? FileStat() : stat;
+}
+
 // Unless the run is live, it stays locked for as long as the caller keeps `lock`.
 absl::StatusOr<RunInfo> Inspect(FileSystem& files, const std::string& folder,
                                 const std::string& run, std::unique_ptr<FolderLock>* lock) {
   RunInfo info{run};
   const std::string path = JoinPath(folder, run);
   TDB_ASSIGN_OR_RETURN(const RunFiles found, ListFiles(files, path));
-  info.modified_nanos = files.Stat(path).value_or(FileStat()).modified_nanos;
+  TDB_ASSIGN_OR_RETURN(const FileStat own, StatOrEmpty(files, path));
+  info.modified_nanos = own.modified_nanos;
   for (const std::string& name : found.data) {
-    const FileStat stat = files.Stat(JoinPath(path, name)).value_or(FileStat());
+    TDB_ASSIGN_OR_RETURN(const FileStat stat, StatOrEmpty(files, JoinPath(path, name)));
     info.bytes += stat.size;
     info.modified_nanos = std::max(info.modified_nanos, stat.modified_nanos);
   }
 
   absl::StatusOr<std::unique_ptr<FolderLock>> locked = files.Lock(path, LockMode::kExclusiveOrFail);
-  if (!locked.ok() && !absl::IsAborted(locked.status())) return locked.status();
+  if (!locked.ok() && !Means(Meaning::kInUse, locked.status())) return locked.status();
   const bool recent = NowMicros() - info.modified_nanos / 1000 < kUnlockedRunLifeMicros;
   const bool live = !locked.ok() || (*locked == nullptr && recent);
   if (locked.ok()) *lock = *std::move(locked);

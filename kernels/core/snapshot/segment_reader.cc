@@ -1,9 +1,21 @@
 #include "kernels/core/snapshot/segment_reader.h"
 
 #include "kernels/core/crc32c.h"
+#include "kernels/core/errors.h"
 #include "kernels/core/status.h"
 
 namespace tf_databuf {
+namespace {
+
+// A mapping that has failed shows zeros, which look like damage. A plain read tells what is wrong.
+template <typename Read>
+auto ReadAroundFaults(const MappedFile* mapping, Read read) {
+  auto result = read(mapping);
+  if (mapping != nullptr && mapping->faulted()) result = read(nullptr);
+  return result;
+}
+
+}  // namespace
 
 std::atomic<int64_t>& BytesLoaded() {
   static std::atomic<int64_t> bytes{0};
@@ -24,31 +36,44 @@ absl::StatusOr<std::unique_ptr<SegmentReader>> SegmentReader::Open(FileSystem& f
                                                                    const Segment& segment) {
   std::unique_ptr<SegmentReader> reader(new SegmentReader(files, folder, schema, segment));
   TDB_ASSIGN_OR_RETURN(const File* file, reader->OpenFile(0));
-  TDB_ASSIGN_OR_RETURN(const char* start,
-                       reader->Fetch(*file, file->stat.size - segment.index_size,
-                                     segment.index_size, &reader->index_buffers_));
-  const absl::string_view bytes(start, segment.index_size);
-  absl::StatusOr<Index> index = Crc32c(bytes) == segment.index_crc
-                                    ? Index::Parse(bytes, schema, segment)
-                                    : absl::DataLossError("fails its checksum");
-  if (!index.ok()) {
-    return DamageError(folder,
-                       absl::StrCat("the index of ", file->name, " ", index.status().message()));
-  }
-  reader->index_ = *std::move(index);
-  reader->index_mapping_ = file->mapping.get();
-  if (!reader->index_->reorders()) reader->index_buffers_.clear();
+  TDB_RETURN_IF_ERROR(ReadAroundFaults(file->mapping.get(), [&](const MappedFile* mapping) {
+    return reader->ReadIndex(*file, mapping);
+  }));
   return reader;
 }
 
+absl::Status SegmentReader::ReadIndex(const File& file, const MappedFile* mapping) {
+  TDB_ASSIGN_OR_RETURN(const char* start, Fetch(file, mapping, file.stat.size - segment_.index_size,
+                                                segment_.index_size, &index_buffers_));
+  const absl::string_view bytes(start, segment_.index_size);
+  absl::StatusOr<Index> index = Crc32c(bytes) == segment_.index_crc
+                                    ? Index::Parse(bytes, schema_, segment_)
+                                    : absl::DataLossError("fails its checksum");
+  if (!index.ok()) {
+    return DamageError(folder_,
+                       absl::StrCat("the index of ", file.name, " ", index.status().message()));
+  }
+  index_ = *std::move(index);
+  index_mapping_ = mapping;
+  if (!index_->reorders()) index_buffers_.clear();
+  return absl::OkStatus();
+}
+
 BlockCache::Loaded SegmentReader::Load(int number, const std::vector<bool>& wanted) {
+  TDB_ASSIGN_OR_RETURN(const File* file, OpenFile(index_->block(number).file));
+  return ReadAroundFaults(file->mapping.get(), [&](const MappedFile* mapping) {
+    return ReadBlock(*file, mapping, number, wanted);
+  });
+}
+
+BlockCache::Loaded SegmentReader::ReadBlock(const File& file, const MappedFile* mapping, int number,
+                                            const std::vector<bool>& wanted) {
   const Index::Block& where = index_->block(number);
-  TDB_ASSIGN_OR_RETURN(const File* file, OpenFile(where.file));
   auto block = std::make_shared<LoadedBlock>();
   block->rows = where.rows;
   block->chunks.resize(schema_.num_chunks());
-  block->mapping = file->mapping.get();
-  block->file = &file->name;
+  block->mapping = mapping;
+  block->file = &file.name;
 
   const char* stored = nullptr;
   int64_t offset = where.offset;
@@ -60,7 +85,7 @@ BlockCache::Loaded SegmentReader::Load(int number, const std::vector<bool>& want
       for (int j = i; j < schema_.num_chunks() && wanted[j]; ++j) {
         size += index_->chunk(number, j).size;
       }
-      TDB_ASSIGN_OR_RETURN(stored, Fetch(*file, offset, size, &block->buffers));
+      TDB_ASSIGN_OR_RETURN(stored, Fetch(file, mapping, offset, size, &block->buffers));
     }
     const ChunkInfo info = index_->chunk(number, i);
     std::string& uncompressed = block->buffers.emplace_back();
@@ -68,7 +93,7 @@ BlockCache::Loaded SegmentReader::Load(int number, const std::vector<bool>& want
                                             ? Chunk::Open(info, stored, where.rows, &uncompressed)
                                             : absl::DataLossError("fails its checksum");
     if (!chunk.ok()) {
-      return DamageError(folder_, absl::StrCat("block ", number, " of ", file->name, " ",
+      return DamageError(folder_, absl::StrCat("block ", number, " of ", file.name, " ",
                                                chunk.status().message(), " (offset ", offset, ")"));
     }
     if (uncompressed.empty()) block->buffers.pop_back();
@@ -122,10 +147,11 @@ absl::StatusOr<const SegmentReader::File*> SegmentReader::OpenFile(int number) {
   return opened_[number].get();
 }
 
-absl::StatusOr<const char*> SegmentReader::Fetch(const File& file, int64_t offset, int64_t size,
+absl::StatusOr<const char*> SegmentReader::Fetch(const File& file, const MappedFile* mapping,
+                                                 int64_t offset, int64_t size,
                                                  std::list<std::string>* buffers) {
   BytesLoaded() += size;
-  if (file.mapping != nullptr) return file.mapping->bytes().data() + offset;
+  if (mapping != nullptr) return mapping->bytes().data() + offset;
   std::string& buffer = buffers->emplace_back(size, '\0');
   const absl::Status status =
       files_.Read(JoinPath(folder_, file.name), offset, absl::MakeSpan(buffer));
@@ -135,7 +161,8 @@ absl::StatusOr<const char*> SegmentReader::Fetch(const File& file, int64_t offse
 
 absl::Status SegmentReader::Explain(const absl::Status& status, const std::string& name) const {
   if (absl::IsNotFound(status)) return DamageError(folder_, absl::StrCat(name, " is missing"));
-  if (absl::IsOutOfRange(status)) return DamageError(folder_, absl::StrCat(name, " is cut short"));
+  if (Means(Meaning::kEndsEarly, status))
+    return DamageError(folder_, absl::StrCat(name, " is cut short"));
   return status;
 }
 

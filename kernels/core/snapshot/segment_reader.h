@@ -55,8 +55,14 @@ class SegmentReader {
 
   absl::StatusOr<FileStat> StatFile(int number) const;
   absl::StatusOr<const File*> OpenFile(int number);
-  absl::StatusOr<const char*> Fetch(const File& file, int64_t offset, int64_t size,
-                                    std::list<std::string>* buffers);
+
+  // These three read through `mapping`, or from the file if it is null.
+  absl::Status ReadIndex(const File& file, const MappedFile* mapping);
+  BlockCache::Loaded ReadBlock(const File& file, const MappedFile* mapping, int number,
+                               const std::vector<bool>& wanted);
+  absl::StatusOr<const char*> Fetch(const File& file, const MappedFile* mapping, int64_t offset,
+                                    int64_t size, std::list<std::string>* buffers);
+
   absl::Status Explain(const absl::Status& status, const std::string& name) const;
 
   FileSystem& files_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "kernels/core/snapshot/metadata.h"
 #include "kernels/core/status.h"
@@ -107,8 +108,10 @@ absl::StatusOr<SelectedColumn> Selection::Open(int column, bool shapes_only) con
 }
 
 absl::Status Selection::CheckFiles() const {
+  const MappedFile* last = nullptr;
   for (const Run& run : runs_) {
-    if (run.block->mapping != nullptr && run.block->mapping->faulted()) {
+    const MappedFile* mapping = run.block->mapping;
+    if (mapping != nullptr && std::exchange(last, mapping) != mapping && mapping->faulted()) {
       return DamageError(
           *folder_,
           absl::StrCat(*run.block->file, " was cut short, or its disk failed, while it was read"));

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "kernels/core/crc32c.h"
+#include "kernels/core/errors.h"
 #include "kernels/core/snapshot/runs.h"
 #include "kernels/core/status.h"
 
@@ -74,7 +75,7 @@ absl::Status StandardPolicy::Begin(const Site& site, Metadata& metadata) const {
 
 absl::Status StandardPolicy::TakeOver(const Site& site, const Metadata& saved) const {
   TDB_ASSIGN_OR_RETURN(const std::optional<Metadata> now, ReadMetadata(site.files, site.folder));
-  return now && now->finished ? absl::AbortedError("it is finished") : absl::OkStatus();
+  return now && now->finished ? SupersededError("it is finished") : absl::OkStatus();
 }
 
 Layout StandardPolicy::LayoutAt(const Site& site, const Metadata& metadata,
@@ -98,7 +99,7 @@ absl::Status StandardPolicy::CheckStillWanted(const Site& site) const {
   if (!now || !now->finished) return absl::OkStatus();
   // If it was a restored copy of this writer, the files of this one are strays in its run.
   if (now->Keeps(site.run)) Tidy(site.files, site.folder, *now);
-  return absl::AbortedError("another writer finished it first");
+  return SupersededError("another writer finished it first");
 }
 
 absl::Status StandardPolicy::Commit(const Site& site, Metadata metadata) const {
@@ -128,7 +129,7 @@ absl::StatusOr<Policy::Action> PartPolicy::Decide(FileSystem& files, const std::
 absl::Status PartPolicy::CheckStillWanted(const Site& site) const {
   TDB_RETURN_IF_ERROR(StandardPolicy::CheckStillWanted(site));
   TDB_ASSIGN_OR_RETURN(const bool done, Exists(site.files, JoinPath(site.folder, part())));
-  return done ? absl::AbortedError("another writer finished this part first") : absl::OkStatus();
+  return done ? SupersededError("another writer finished this part first") : absl::OkStatus();
 }
 
 absl::Status PartPolicy::Commit(const Site& site, Metadata metadata) const {
@@ -173,7 +174,7 @@ absl::StatusOr<bool> PartPolicy::JoinIfComplete(FileSystem& files,
     return now && now->finished;
   }
   const absl::Status published = PublishFinished(files, folder, whole, /*replace=*/false);
-  if (absl::IsAborted(published)) return true;
+  if (Means(Meaning::kSuperseded, published)) return true;
   TDB_RETURN_IF_ERROR(published);
   Tidy(files, folder, whole);
   for (int part = 0; part < num_parts_; ++part) {

@@ -1,6 +1,7 @@
 #include "tests/kernels/core/snapshot/memory_file_system.h"
 
 #include "absl/strings/str_split.h"
+#include "kernels/core/errors.h"
 #include "kernels/core/snapshot/metadata.h"
 #include "kernels/core/status.h"
 
@@ -120,7 +121,7 @@ absl::StatusOr<std::vector<std::string>> MemoryFileSystem::List(const std::strin
 absl::Status MemoryFileSystem::Read(const std::string& path, int64_t offset, absl::Span<char> out) {
   const std::lock_guard lock(mutex_);
   TDB_ASSIGN_OR_RETURN(const NodePointer node, CountAndFind(path));
-  if (offset + out.size() > node->bytes.size()) return absl::OutOfRangeError(path);
+  if (offset + out.size() > node->bytes.size()) return EndsEarlyError(path);
   node->bytes.copy(out.data(), out.size(), offset);
   return absl::OkStatus();
 }
@@ -191,7 +192,7 @@ absl::StatusOr<std::unique_ptr<FolderLock>> MemoryFileSystem::Lock(const std::st
                                                                    LockMode mode) {
   const std::lock_guard lock(mutex_);
   TDB_ASSIGN_OR_RETURN(const NodePointer node, CountAndFind(folder));
-  if (mode == LockMode::kExclusiveOrFail && node->locks > 0) return absl::AbortedError(folder);
+  if (mode == LockMode::kExclusiveOrFail && node->locks > 0) return InUseError(folder);
   return std::make_unique<HeldLock>(*this, node);
 }
 
