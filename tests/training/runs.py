@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import warnings
 
 import keras
 import numpy as np
@@ -141,6 +142,12 @@ class CrashAfter(keras.callbacks.Callback):
         if self.left < 0:
             raise Crash
 
+    def get_state(self):
+        """Nothing: each call counts anew."""
+
+    def set_state(self, state):
+        pass
+
 
 def signal_before_step(step, *numbers):
     """Counts the steps of this call, from 1."""
@@ -198,9 +205,11 @@ def assert_resumes_from_every_save(model, make_data, folder, more=dict, **argume
     left = []
     for copy in copier.copies:
         scramble(model)
-        resumed, taken = train(
-            model, make_data(), copy, **more(), **{**arguments, "save_every": 99}
-        )
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".* has the learning rate 3,")  # The scrambled one.
+            resumed, taken = train(
+                model, make_data(), copy, **more(), **{**arguments, "save_every": 99}
+            )
         assert resumed == unbroken, f"the run resumed from {copy} differs"
         left.append(taken)
     assert left == sorted(left, reverse=True)

@@ -153,10 +153,10 @@ def test_other_tracked_objects_and_other_checkpoints_are_refused(saved, tmp_path
 
 def test_a_run_of_a_newer_release_is_refused_and_left_whole(saved, tmp_path):
     metadata = next(tdb.Checkpointer(saved).checkpoints()).metadata
-    assert metadata["fit_version"] == 1
-    tdb.Checkpointer(tmp_path).save(1, metadata | {"fit_version": 2})
+    assert metadata["fit_version"] == 2
+    tdb.Checkpointer(tmp_path).save(1, metadata | {"fit_version": 3})
     files = contents(tmp_path)
-    with pytest.raises(ValueError, match=r"format version 2, so a newer .* Upgrade"):
+    with pytest.raises(ValueError, match=r"format version 3, so a newer .* Upgrade"):
         train(Listener(), shuffled(), tmp_path)
     assert contents(tmp_path) == files
 

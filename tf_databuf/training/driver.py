@@ -2,20 +2,32 @@
 
 import contextlib
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import keras
 import tensorflow as tf
 
 from tf_databuf import _tf_private
-from tf_databuf.training import callback_state
 from tf_databuf.training.feed import END
 from tf_databuf.training.run import Run
 from tf_databuf.training.signals import DeferredSignals
 from tf_databuf.training.step import Logs, multi_worker_test_function
 
 _SECONDS_BETWEEN_SAVES = 60.0
+
+
+class _NotTheEndError(Exception):
+    """Carries an error past Keras's loops, which would take it for the end of the data."""
+
+
+@contextlib.contextmanager
+def _past_keras(*kinds: type[Exception]) -> Iterator[None]:
+    """A full disk, for one, is an OutOfRangeError."""
+    try:
+        yield
+    except (tf.errors.OutOfRangeError, *kinds) as error:
+        raise _NotTheEndError(error) from None
 
 
 class Driver(keras.callbacks.CallbackList):
@@ -29,7 +41,6 @@ class Driver(keras.callbacks.CallbackList):
     def __init__(
         self,
         run: Run,
-        callbacks: callback_state.Callbacks,
         *,
         epochs: int,
         steps_per_epoch: int | None,
@@ -37,7 +48,7 @@ class Driver(keras.callbacks.CallbackList):
         verbose: Any,
     ) -> None:
         super().__init__(
-            list(callbacks),
+            list(run.callbacks),
             add_history=True,
             add_progbar=verbose != 0,
             model=run.model,
@@ -46,6 +57,7 @@ class Driver(keras.callbacks.CallbackList):
             steps=steps_per_epoch or run.feed.length,
         )
         self._run = run
+        run.callback_states.callbacks = self.callbacks  # Keras has added its own.
         self._epochs = epochs
         self._steps_per_epoch = steps_per_epoch
         self._save_every = save_every
@@ -54,6 +66,7 @@ class Driver(keras.callbacks.CallbackList):
         self._is_idle_turn = False
         self._saved_step, self._saved_time = run.progress.step, time.monotonic()
         self._agreed = (False, 0)
+        self._is_validating = self._has_validated = False
 
     def fit(self, **arguments: Any) -> keras.callbacks.History:
         progress, model = self._run.progress, self._run.model
@@ -62,26 +75,32 @@ class Driver(keras.callbacks.CallbackList):
         options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
         stand_in = tf.data.Dataset.from_tensors(tf.zeros(self._run.workers.replicas)).repeat()
         with self._signals, self._in_charge_of(model), _tf_private.without_building(model):
-            return model.fit(
-                stand_in.with_options(options),
-                epochs=self._epochs,
-                initial_epoch=first_epoch,
-                callbacks=self,
-                validation_data=self._run.validation.data,
-                verbose=self.params["verbose"],
-                **arguments,
-            )
+            try:
+                return model.fit(
+                    stand_in.with_options(options),
+                    epochs=self._epochs,
+                    initial_epoch=first_epoch,
+                    callbacks=self,
+                    validation_data=self._run.validation.data,
+                    verbose=self.params["verbose"],
+                    **arguments,
+                )
+            except _NotTheEndError as carrier:
+                (error,) = carrier.args
+            raise error
 
     def on_train_begin(self, logs: Logs | None = None) -> None:
-        with callback_state.continuing_logs(self.callbacks, self._run.loaded_callback_states):
+        with self._run.callback_states.beginning(self._run.loaded_callback_states):
             super().on_train_begin(logs)
         if not self._run.progress.batch or self._run.progress.epoch >= self._epochs:
-            self._run.finish_loading(self.callbacks)
+            self._finish_loading()
+        self._finish_averages()
 
     def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
         super().on_epoch_begin(epoch, logs)
-        self._run.finish_loading(self.callbacks)
+        self._finish_loading()
 
+    @_past_keras(StopIteration)
     def on_train_batch_begin(self, batch: int, logs: Logs | None = None) -> None:
         progress = self._run.progress
         if self._steps_per_epoch:
@@ -93,12 +112,13 @@ class Driver(keras.callbacks.CallbackList):
             self._is_idle_turn = self._drawn is END
         if not self._is_idle_turn:
             super().on_train_batch_begin(progress.batch, logs)
-        if self._run.model.train_function != self._train:
+        if not self._stay_in_charge():
             raise RuntimeError(
                 "tdb.fit: a callback has compiled the model again, which a checkpoint cannot "
                 "repeat. Call tdb.fit once for each phase, with a checkpoint_dir for each."
             )
 
+    @_past_keras(StopIteration)
     def on_train_batch_end(self, batch: int, logs: Logs | None = None) -> None:
         if self._is_idle_turn:
             self._run.model.stop_training = True
@@ -112,19 +132,33 @@ class Driver(keras.callbacks.CallbackList):
     def on_test_begin(self, logs: Logs | None = None) -> None:
         self._end_idle_turn()
         super().on_test_begin(logs)
+        self._stay_in_charge()
+        self._is_validating = True
+
+    @_past_keras(StopIteration)
+    def on_test_batch_begin(self, batch: int, logs: Logs | None = None) -> None:
+        super().on_test_batch_begin(batch, logs)
+
+    @_past_keras(StopIteration)
+    def on_test_batch_end(self, batch: int, logs: Logs | None = None) -> None:
+        super().on_test_batch_end(batch, logs)
 
     def on_test_end(self, logs: Logs | None = None) -> None:
+        self._is_validating = False
         super().on_test_end(logs)
         _tf_private.restart_validation(self._run.model)
-        self._run.validation.note_pass()
+        self._run.note_validation()
+        self._has_validated = True
 
     def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
         self._end_idle_turn()
-        super().on_epoch_end(epoch, logs)
+        with _tf_private.keeping_raw_weights(self.callbacks):
+            super().on_epoch_end(epoch, logs)
         progress = self._run.progress
         progress.epoch, progress.batch, progress.has_run_out = epoch + 1, 0, False
         progress.stopped = bool(self._run.model.stop_training)
         self._save()
+        self._finish_averages()
 
     def on_train_end(self, logs: Logs | None = None) -> None:
         history = self._run.model.history.history
@@ -133,23 +167,70 @@ class Driver(keras.callbacks.CallbackList):
     @contextlib.contextmanager
     def _in_charge_of(self, model: keras.Model) -> Iterator[None]:
         model.make_test_function()  # Or its traces would be thrown away with every call.
-        functions = model.train_function, model.test_function
-        model.train_function = self._train
-        if self._run.workers.count > 1:
-            model.test_function = multi_worker_test_function(model)
+        self._compilation = _tf_private.compilation_of(model)
+        self._train_function, self._test_function = model.train_function, model.test_function
+        model.train_function, model.test_function = self._train, self._test
+        self._test_step = self._test_step_of(model)
         try:
             yield
         finally:
             if model.train_function == self._train:
-                model.train_function, model.test_function = functions
+                model.train_function = self._train_function
+            if model.test_function == self._test:
+                model.test_function = self._test_function
 
+    def _stay_in_charge(self) -> bool:
+        """Takes over the functions that a callback has had made anew. False after a `compile`."""
+        model = self._run.model
+        if _tf_private.compilation_of(model) is not self._compilation:
+            return False
+        if model.train_function != self._train:
+            model.make_train_function()
+            self._run.step.discard_traces()
+            self._train_function, model.train_function = model.train_function, self._train
+        if model.test_function != self._test:
+            model.make_test_function()
+            self._run.step.traced_with.pop("test", None)
+            self._test_function, model.test_function = model.test_function, self._test
+            self._test_step, self._has_validated = self._test_step_of(model), False
+        return True
+
+    def _test_step_of(self, model: keras.Model) -> Callable[[Any], Logs]:
+        is_alone = self._run.workers.count == 1
+        return self._test_function if is_alone else multi_worker_test_function(model)
+
+    def _test(self, iterator: Any) -> Logs:
+        """Stands in for the model's test function, also where a callback evaluates."""
+        run, model = self._run, self._run.model
+        if not self._is_validating:
+            return self._test_step(iterator)
+        with contextlib.ExitStack() as stack:
+            if type(model).make_test_function is keras.Model.make_test_function:
+                # Early versions of Keras 3 end the data with the very error that a step may raise.
+                if model.steps_per_execution == 1:
+                    iterator = iter([next(iterator)])
+                stack.enter_context(_past_keras())
+            if not self._has_validated and not model.run_eagerly:
+                stack.enter_context(run.step.tracing("test"))
+            return run.watched(self._test_step)(iterator)
+
+    def _finish_loading(self) -> None:
+        self._stay_in_charge()
+        self._run.finish_loading()
+
+    def _finish_averages(self) -> None:
+        """Comes after the last save, so that the run can go on when `epochs` is raised."""
+        if self._run.progress.epoch >= self._epochs:
+            _tf_private.drop_raw_weights(self.callbacks)
+
+    @_past_keras(StopIteration)
     def _train(self, _: Any) -> Logs:
         """Takes `steps_per_execution` steps, or those that the epoch has left."""
         run = self._run
         wanted = 0 if self._is_idle_turn else run.model.steps_per_execution
         if self._steps_per_epoch:
             wanted = min(wanted, self._steps_per_epoch - run.progress.batch)
-        while wanted:
+        while wanted > 0:
             batch, self._drawn = self._draw() if self._drawn is END else self._drawn, END
             if batch is END:
                 run.progress.has_run_out = True
@@ -204,7 +285,8 @@ class Driver(keras.callbacks.CallbackList):
 
     def _save(self) -> None:
         _tf_private.wait_for(self)
-        self._run.save(self.callbacks)
+        self._stay_in_charge()
+        self._run.save()
         self._saved_step, self._saved_time = self._run.progress.step, time.monotonic()
         self._signals.pending = self._signals.pending or self._agreed[1]
         self._agreed = (False, 0)

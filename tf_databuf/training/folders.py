@@ -13,7 +13,7 @@ from tf_databuf.training.workers import Workers
 KEPT = 3
 
 # Of all that `Run.save` stores: the metadata, the `Values` and the `Variables`.
-_FORMAT_VERSION = 1
+_FORMAT_VERSION = 2
 _FIRST_WORKER = re.compile(r"worker-0-of-(\d+)/?")
 
 

@@ -21,6 +21,7 @@ from tf_databuf.training.feed import Feed
 from tf_databuf.training.iterable_feed import IterableFeed
 from tf_databuf.training.run import Progress, Run
 from tf_databuf.training.step import Step
+from tf_databuf.training.switches import Switches
 from tf_databuf.training.validation import Validation
 from tf_databuf.training.workers import Workers
 
@@ -62,8 +63,8 @@ def fit(
             saved too.
         track: other trackable objects to save with the model, by name.
         exact: whether to refuse a pipeline or a model that cannot be resumed exactly.
-        **keras_fit_arguments: as for `model.fit`. A callback's state is saved if it is one of
-            Keras's, or has the methods `get_state()` and `set_state(state)`.
+        **keras_fit_arguments: as for `model.fit`. Of a callback, the attributes that the run has
+            changed are saved, or else what its `get_state()` gives and `set_state(state)` takes.
 
     Returns:
         The history of all epochs, including those of earlier calls.
@@ -93,27 +94,28 @@ def fit(
     workers = Workers(model.distribute_strategy)
     feed = _feed_of(data, steps_per_epoch)
     pieces = workers.replicas if _is_unsharded(feed, workers) else workers.local_replicas
+    directory = checked_directory("tdb.fit: checkpoint_dir", checkpoint_dir)
     run = Run(
-        directory=checked_directory("tdb.fit: checkpoint_dir", checkpoint_dir),
+        directory=directory,
         model=model,
         feed=feed,
-        step=Step(model, arguments.pop("class_weight", None), pieces),
+        step=Step(model, arguments.pop("class_weight", None), pieces, Switches(model, directory)),
         validation=Validation(arguments.pop("validation_data", None)),
         track=track,
         workers=workers,
         exact=exact,
         progress=Progress(epoch=initial_epoch),
+        callbacks=callbacks,
     )
     run.report("this pipeline", feed.hazards(track))
     run.report("the validation data", run.validation.hazards)
     if exact:
         run.validation.warn_of_unsaved_epochs(track.values())
-    with contextlib.closing(feed):
+    with contextlib.closing(run):
         if (checkpoint := run.load()) and verbose != 0:
-            print(_greeting(checkpoint.path, run.progress, epochs), flush=True)
+            print(_greeting(checkpoint.path, run.progress, epochs), *run.news, flush=True)
         driver = Driver(
             run,
-            callbacks,
             epochs=epochs,
             steps_per_epoch=steps_per_epoch,
             save_every=save_every,

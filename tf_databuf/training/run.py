@@ -2,21 +2,27 @@
 
 import dataclasses
 import itertools
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import keras
 import tensorflow as tf
 
-from tf_databuf.training import callback_state, folders, hazards
+from tf_databuf import _tf_private
+from tf_databuf.training import folders, hazards, notices
+from tf_databuf.training.callback_state import Callbacks, CallbackStates
 from tf_databuf.training.checkpointer import Checkpointer
 from tf_databuf.training.contents import nodes_of
+from tf_databuf.training.divergence import Divergence
 from tf_databuf.training.feed import END, Feed
+from tf_databuf.training.global_generators import GlobalGenerators
 from tf_databuf.training.manifest import SavedCheckpoint
+from tf_databuf.training.rates import Rates
 from tf_databuf.training.step import Step
+from tf_databuf.training.usage import Usage, Watch
 from tf_databuf.training.validation import Validation
 from tf_databuf.training.values import Values
-from tf_databuf.training.variables import Variables
+from tf_databuf.training.variables import Variables, optimizers_of
 from tf_databuf.training.workers import Workers
 
 
@@ -49,6 +55,7 @@ class Run:
 
     Attributes:
         logs: what the latest step returned.
+        news: lines on the script's changes that this run takes up.
     """
 
     directory: str
@@ -60,14 +67,24 @@ class Run:
     workers: Workers
     exact: bool
     progress: Progress
+    callbacks: Callbacks
 
     def __post_init__(self) -> None:
         self.logs: dict[str, Any] = {}
+        self.news: list[str] = []
         self._values = Values()
+        self._initial_epoch = self.progress.epoch
+        self._rates = Rates(self.model, self.directory)
+        self._generators = GlobalGenerators()
+        self.callback_states = CallbackStates(
+            self.callbacks, self.directory, self._saved_objects, is_loud=self.exact
+        )
+        self._test_watch: Watch | None = None
         self._loaded: SavedCheckpoint | None = None
         self._has_saved = False
         self._objects: dict[str, Any] = {}
         self._folder = folders.folder_of(self.directory, self.workers.index, self.workers.count)
+        self._divergence = Divergence(self.model, self.callbacks, self.workers, self._folder)
 
     def load(self) -> SavedCheckpoint | None:
         """Restores and gives the newest checkpoint, if there is one."""
@@ -95,70 +112,152 @@ class Run:
         if example is END or len(tf.nest.flatten(example)) != len(saved["shapes"]["first"]):
             raise _refusal(checkpoint, "other data", "its batches had other fields")
         self.step.shapes = saved["shapes"]
-        self.build(example)
+        self.step.traced_with = dict(saved.get("traced_with", {}))
+        self.step.switches.rewind()
+        self.build(example, saved)
         if difference := _first_difference(saved["model"], self._description):
             raise _refusal(checkpoint, "another model", difference)
         self._checkpointer.load(checkpoint)
         self.progress = Progress(**saved["progress"])
-        self._loaded, self._has_saved = checkpoint, True
+        self.logs = self._values.value["logs"]
+        # Format 1 saved on after the loss had stopped being finite.
+        if (
+            saved["fit_version"] == 1
+            and self._has_diverged()
+            and self._divergence.withdraw(checkpoint)
+        ):
+            return self.load()
+        self.step.switches.resume(saved.get("switches", {}))
+        self.news = self._rates.resume(saved.get("rates"))
+        self.callback_states.rewind()
+        self._warn_of_settings_that_hold(saved)
+        self._loaded = self._divergence.resumed_from = checkpoint
+        self._has_saved = True
         return checkpoint
 
     @property
     def loaded_callback_states(self) -> dict[str, Any]:
         return self._values.value["callbacks"] if self._loaded else {}
 
-    def finish_loading(self, callbacks: callback_state.Callbacks) -> None:
-        checkpoint, self._loaded = self._loaded, None
-        if checkpoint is None:
+    def finish_loading(self) -> None:
+        if self._loaded is None:
             return
+        changed = self.callback_states.changed_settings(self.loaded_callback_states)
+        if changed and self._rates.have_moved():
+            notices.warn(
+                f"{', '.join(changed)} has changed in the script, but the checkpoint's learning "
+                "rate holds until a callback sets it after a batch or in a later epoch. To change "
+                "it at once, compile the model with the new rate."
+            )
+        checkpoint, self._loaded = self._loaded, None
         tf.train.Checkpoint(**self._objects).read(checkpoint.path).expect_partial()
         values, self._values.value = self._values.value, None
         saved = checkpoint.metadata
+        self._variables.accept_others(values.get("other_variables", {}))
         if (saved["workers"], saved["replicas"]) != (self.workers.count, self.workers.replicas):
             self._variables.set_metric_totals(values["metrics"], self.workers.index == 0)
-        self.logs = values["logs"]
-        callback_state.put(callbacks, values["callbacks"])
+        self._rates.put_back()
+        if "switches" in saved:
+            self.step.switches.put(saved["switches"])
+            self.step.traced_with = dict(saved["traced_with"])
+        self.callback_states.put(values["callbacks"])
         self.validation.seek(values["validation"])
         self.feed.seek(values["position"])
+        if saved["workers"] == self.workers.count:
+            self._generators.put(values.get("generators", {}))
 
     def train(self, batch: Any) -> None:
         """Takes one step."""
-        if not self._objects and not self.model.run_eagerly:
-            self.build(batch)
-        self.logs = self.step(batch)
-        if not self._objects:
-            self._collect(None)
+        if self._objects:
+            self.logs = self.step(batch)
+        else:
+            logs = self.build(batch)
+            self.logs = logs if self.model.run_eagerly else self.step(batch)
 
-    def build(self, example: Any) -> None:
-        function = self.step.build(example)
-        if function is not None:
-            nodes = nodes_of(function.graph.as_graph_def())
-            self.report("the model", hazards.of_random_ops(node.op for node in nodes))
-        self._collect(function)
+    def build(self, example: Any, saved: dict[str, Any] | None = None) -> dict[str, Any]:
+        """Finds all that the steps use. A model that runs eagerly takes a step, and gives its logs.
 
-    def save(self, callbacks: callback_state.Callbacks) -> None:
+        Args:
+            example: a batch or, where the model is traced, its specs.
+            saved: the metadata of the checkpoint that is about to be restored.
+        """
+        train, logs = self.step.build(example)
+        self._variables = Variables(self.model, [] if self.model.run_eagerly else train.variables)
+        if saved and "rate_numbers" in saved:
+            self._variables.number_rates_as(saved["rate_numbers"])
+        self._description = self._variables.description()
+        self._take_in("train_step", train)
+        if (data := self.validation.data) is not None:
+            specs = data.element_spec if isinstance(data, tf.data.Dataset) else example
+            if test := self.step.usage_of_test(specs):
+                self._take_in("test_step", test)
+            elif saved and saved.get("has_test_variables"):
+                watch = Watch()
+                self.step.try_test(next(iter(data)) if specs is not example else example, watch)
+                self._take_in("test_step", watch.usage(), is_late=True)
+            else:
+                self._test_watch = Watch()
+        self._objects = {
+            "variables": self._variables,
+            "values": self._values,
+            "track": tf.train.Checkpoint(**self.track),
+            **self.feed.objects,
+        }
+        self._checkpointer = Checkpointer(self._folder, max_to_keep=folders.KEPT, **self._objects)
+        return logs
+
+    def watched(self, test_function: Callable[[Any], Any]) -> Callable[[Any], Any]:
+        """What a `test_step` that could not be traced beforehand uses, its first pass shows."""
+        return self._test_watch.around(test_function) if self._test_watch else test_function
+
+    def note_validation(self) -> None:
+        self.validation.note_pass()
+        if self._test_watch:
+            self._take_in("test_step", self._test_watch.usage(), is_late=True)
+            self._test_watch = None
+
+    def save(self) -> None:
+        """Writes a checkpoint, unless the run has diverged."""
+        if self._has_diverged():
+            self._divergence.skip_save(self.logs, self.progress.step)
+            return
         self._values.value = {
             "position": self.feed.position(),
             "validation": self.validation.position(),
-            "callbacks": callback_state.get(callbacks),
+            "callbacks": self.callback_states.get(),
             "metrics": self._variables.metric_totals(),
+            "other_variables": self._variables.export_others(),
+            "generators": self._generators.state(),
             "logs": self.logs,
         }
-        progress = self.progress
+        progress, switches = self.progress, self.step.switches.changes()
+        self.step.warn_of_stale_traces(switches)
         metadata = {
             **folders.header(
                 step=progress.step, epoch=progress.epoch, is_first=not self._has_saved
             ),
             "progress": dataclasses.asdict(progress),
+            "initial_epoch": self._initial_epoch,
             "workers": self.workers.count,
             "replicas": self.workers.replicas,
             "data": self.feed.description(),
             "shapes": self.step.shapes,
+            "switches": switches,
+            "traced_with": self.step.traced_with,
+            "rates": self._rates.state(),
+            "rate_numbers": self._variables.rate_numbers(),
+            "has_test_variables": self._variables.has_any_of("test_step"),
             "track": sorted(self.track),
             "model": self._description,
         }
         self._checkpointer.save(progress.step, metadata)
-        self._values.value, self._has_saved = None, True
+        self._values.value, self._has_saved, self._divergence.resumed_from = None, True, None
+
+    def close(self) -> None:
+        self.feed.close()
+        if self._objects and not self._loaded:
+            for part in (self._rates, self.step.switches, self.callback_states):
+                part.close()
 
     def report(self, what: str, causes: Iterable[str]) -> None:
         if self.exact and (lines := "".join(f"- {each}\n" for each in dict.fromkeys(causes))):
@@ -167,16 +266,51 @@ class Run:
                 "Or pass exact=False to accept an inexact resume."
             )
 
-    def _collect(self, function: Any) -> None:
-        self._variables = Variables(self.model, function)
-        self._description = self._variables.description()
-        self._objects = {
-            "variables": self._variables,
-            "values": self._values,
-            "track": tf.train.Checkpoint(**self.track),
-            **self.feed.objects,
-        }
-        self._checkpointer = Checkpointer(self._folder, max_to_keep=folders.KEPT, **self._objects)
+    def _take_in(self, step: str, usage: Usage, is_late: bool = False) -> None:
+        """The one place that sees the graph of `train_step` and that of `test_step`."""
+        causes = hazards.of_random_ops(node.op for node in nodes_of(usage.graph))
+        if not is_late:
+            self.report("the model" if step == "train_step" else f"the model's {step}", causes)
+        elif self.exact and causes:  # A refusal would throw away an epoch.
+            notices.warn(f"the model's {step} cannot be resumed exactly. {' '.join(causes)}")
+        self._variables.add(step, usage.variables)
+
+    def _has_diverged(self) -> bool:
+        return self._divergence.has_happened(self.logs, self.progress.stopped)
+
+    def _saved_objects(self) -> set[int]:
+        """The ids of what is saved even if a callback holds it too."""
+        optimizers = [self.model.optimizer, *optimizers_of(self.model).values()]
+        variables = [
+            *self.model.variables,
+            *self.model.metrics_variables,
+            *(each for optimizer in optimizers if optimizer for each in optimizer.variables),
+        ]
+        objects = [
+            *_tf_private.layers_in(self.model),
+            *self.model.metrics,
+            *optimizers,
+            *variables,
+            *(each.value for each in variables),
+            *self.track.values(),
+            *self.feed.objects.values(),
+        ]
+        return set(map(id, objects))
+
+    def _warn_of_settings_that_hold(self, saved: dict[str, Any]) -> None:
+        remedy = "Use another checkpoint_dir to start anew."
+        if self._initial_epoch not in (
+            saved.get("initial_epoch", self._initial_epoch),
+            self.progress.epoch,
+        ):
+            notices.saved_holds("initial_epoch", remedy)
+        self._initial_epoch = saved.get("initial_epoch", self._initial_epoch)
+        changed = self.callback_states.changed_settings(self._values.value["callbacks"])
+        if changed and self.progress.stopped:
+            notices.warn(
+                f"{', '.join(changed)} has changed in the script, but a callback has stopped this "
+                f"run, and it stays stopped. {remedy}"
+            )
 
 
 def _first_difference(saved: dict[str, list[str]], now: dict[str, list[str]]) -> str | None:

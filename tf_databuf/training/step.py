@@ -1,5 +1,6 @@
 """The model's `train_step` as a function of a batch, so that the iterator can stay outside."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -8,6 +9,9 @@ import keras
 import tensorflow as tf
 
 from tf_databuf import _tf_private
+from tf_databuf.training import notices, usage
+from tf_databuf.training.switches import Changes, Switches, frozen_in
+from tf_databuf.training.usage import Usage, Watch
 
 Shapes = list[list[int | None] | None]
 Logs = dict[str, Any]
@@ -18,12 +22,14 @@ class Step:
 
     Like Keras, it traces once for the first batch's shapes, and again with unknown dimensions for
     batches that differ. Two traces may round differently, so which one a batch gets depends only on
-    `shapes`, which is saved with the run.
+    `shapes`, which is saved with the run. A trace also keeps the switches that it was made with,
+    such as `trainable`, so a resumed run makes it with those in `traced_with`.
 
     Args:
         model: a compiled model.
         class_weight: as for `model.fit`.
         pieces: among how many replicas a batch is split: this worker's, or those of all.
+        switches: the model's.
     """
 
     def __init__(
@@ -31,16 +37,27 @@ class Step:
         model: keras.Model,
         class_weight: Mapping[int, float] | None,
         pieces: int,
+        switches: Switches,
     ) -> None:
+        self.switches = switches
+        self.traced_with: dict[str, Changes] = {}
         self.shapes: dict[str, Shapes] = {}
         self._model = model
         self._weigh = _tf_private.class_weight_function(class_weight) if class_weight else None
         self._pieces = pieces
-        self._trace_for_shapes: dict[str, Any] = {}
-        # Kept on Keras's own function, so that `compile` discards them with it.
+        self._options = repr((class_weight, pieces))
+        self._has_warned = False
         model.make_train_function()
-        options = repr((class_weight, self._pieces))
-        self._traces = vars(model.train_function).setdefault("tdb", {}).setdefault(options, {})
+        self.discard_traces()
+
+    def discard_traces(self) -> None:
+        """Follows the model's `make_train_function(force=True)`."""
+        # Kept on Keras's own function, so that `compile` discards them with it.
+        self._traces = (
+            vars(self._model.train_function).setdefault("tdb", {}).setdefault(self._options, {})
+        )
+        self._in_use: dict[str, Any] = {}
+        self.traced_with = {k: v for k, v in self.traced_with.items() if k in ("build", "test")}
 
     def __call__(self, batch: Any) -> Logs:
         shapes = _shapes_of(batch)
@@ -49,55 +66,116 @@ class Step:
             shapes = self.shapes["general"] = list(map(_covering, general, shapes))
         return (self._run if self._model.run_eagerly else self._trace(batch, shapes))(batch)
 
-    def build(self, example: Any) -> Any:
-        """Creates every variable of training, and returns the step's concrete function.
+    def build(self, example: Any) -> tuple[Usage, Logs]:
+        """Creates every variable of training.
 
-        A model that runs eagerly has none, and has to take a step on `example` instead.
+        A model that runs eagerly has to take a step on `example` for that, and gives its logs.
         """
         if not self.shapes:
             self.shapes["first"] = _shapes_of(example)
-        if self._model.run_eagerly:
-            self._run(example)
+        if not self._model.run_eagerly:
+            specs = _specs(example, self.shapes["first"])
+            function = self._cached("build", repr(specs), lambda: self._concrete(specs))
+            return usage.of_function(function), {}
+        self.switches.put(self.traced_with.setdefault("build", self.switches.changes()))
+        watch = Watch()
+        logs = self._run(example, watch.around(self._model.train_step))
+        self.switches.changes()  # Takes note of the attributes that building has added.
+        return watch.usage(), logs
+
+    def usage_of_test(self, specs: Any) -> Usage | None:
+        """That of `test_step` for such batches, or None where only running it can tell."""
+        model = self._model
+        if model.run_eagerly:
             return None
-        return self._trace(example, self.shapes["first"])
+        # Keras traces for the shapes that it meets, which a model may rely on.
+        leaves, like = tf.nest.flatten(specs), self.shapes["first"]
+        known = (getattr(leaf, "shape", None) for leaf in leaves)
+        shapes = [shape.as_list() if shape else None for shape in known]
+        specs = _specs(specs, list(map(_filled, shapes, like + [None] * len(shapes))))
+
+        def trace() -> Usage | None:
+            run = tf.autograph.experimental.do_not_convert(
+                lambda batch: self._on_replicas(model.test_step, batch)
+            )
+            # These shapes are a guess. A fault of the model comes up again when Keras validates.
+            with contextlib.suppress(Exception):
+                return usage.of_function(tf.function(run).get_concrete_function(specs))
+            return None
+
+        return self._cached("build", f"test {specs}", trace)
+
+    def try_test(self, batch: Any, watch: Watch) -> None:
+        """Runs `test_step` on a batch, for the sake of `watch`. It may be no batch for it."""
+        with contextlib.suppress(Exception):
+            self._on_replicas(watch.around(self._model.test_step), batch)
+
+    def tracing(self, name: str) -> contextlib.AbstractContextManager[None]:
+        """Inside, the switches are as they were when the run first made the trace of this name."""
+        return self.switches.tracing_with(
+            self.traced_with.setdefault(name, self.switches.changes())
+        )
+
+    def warn_of_stale_traces(self, changes: Changes) -> None:
+        traces = (each for name, each in self.traced_with.items() if name not in ("build", "test"))
+        if not self._has_warned and any(frozen_in(each) != frozen_in(changes) for each in traces):
+            self._has_warned = True
+            notices.warn(
+                "a callback has changed trainable. As in model.fit, the steps that are already "
+                "traced ignore that, until it calls model.make_train_function(force=True)."
+            )
 
     def run_from(self, iterator: tf.data.Iterator, steps: int, logs: Logs) -> tuple[int, Logs]:
         """Takes up to `steps` steps in one call. Gives their number and the last logs."""
-        if "loop" not in self._traces:
-            self._traces["loop"] = tf.function(
-                functools.partial(_loop, self._compile()), autograph=False
-            )
-        taken, logs = self._traces["loop"](iterator, tf.constant(steps), logs)
+        arguments = iterator, tf.constant(steps), logs
+        if "loop" not in self._in_use:
+
+            def trace() -> Any:
+                loop = tf.function(functools.partial(_loop, self._compile()), autograph=False)
+                loop.get_concrete_function(*arguments)
+                return loop
+
+            self._in_use["loop"] = self._cached("loop", "loop", trace)
+        taken, logs = self._in_use["loop"](*arguments)
         return int(taken), logs
 
     def _trace(self, batch: Any, shapes: Shapes) -> Any:
-        key = repr(shapes)
-        if key not in self._trace_for_shapes:
-            specs = tf.nest.pack_sequence_as(
-                batch, list(map(_spec, tf.nest.flatten(batch), shapes))
-            )
-            if repr(specs) not in self._traces:
-                strategy = self._model.distribute_strategy
-                if strategy.num_replicas_in_sync > 1:
-                    with strategy.scope():  # Replicas must not race to create the variables.
-                        _tf_private.build_for(self._model, specs)
-                self._traces[repr(specs)] = self._compile().get_concrete_function(specs)
-            self._trace_for_shapes[key] = self._traces[repr(specs)]
-        return self._trace_for_shapes[key]
+        name = repr(shapes)
+        if name not in self._in_use:
+            specs = _specs(batch, shapes)
+            self._in_use[name] = self._cached(name, repr(specs), lambda: self._concrete(specs))
+        return self._in_use[name]
+
+    def _cached(self, name: str, signature: str, trace: Callable[[], Any]) -> Any:
+        with self.tracing(name):
+            key = signature, repr(self.switches.read())
+            if key not in self._traces:
+                # Under both keys, since a layer's `build` may set switches.
+                self._traces[key] = self._traces[signature, repr(self.switches.read())] = trace()
+            return self._traces[key]
+
+    def _concrete(self, specs: Any) -> Any:
+        strategy = self._model.distribute_strategy
+        if strategy.num_replicas_in_sync > 1:
+            with strategy.scope():  # Replicas must not race to create the variables.
+                _tf_private.build_for(self._model, specs)
+        return self._compile().get_concrete_function(specs)
 
     def _compile(self) -> Any:
         run = tf.autograph.experimental.do_not_convert(lambda batch: self._run(batch))  # As Keras.
         return tf.function(run, jit_compile=self._model.jit_compile)
 
-    def _run(self, batch: Any) -> Logs:
+    def _run(self, batch: Any, step: Callable[[Any], Logs] | None = None) -> Logs:
+        batch = self._weigh(*batch) if self._weigh else batch
+        return self._on_replicas(step or self._model.train_step, batch)
+
+    def _on_replicas(self, step: Callable[[Any], Logs], batch: Any) -> Logs:
         strategy = self._model.distribute_strategy
-        if self._weigh:
-            batch = self._weigh(*batch)
         if self._pieces > 1:
             batch = strategy.experimental_distribute_values_from_function(
                 functools.partial(_piece, batch, self._pieces)
             )
-        return _mean_of_replicas(strategy, strategy.run(self._model.train_step, args=(batch,)))
+        return _mean_of_replicas(strategy, strategy.run(step, args=(batch,)))
 
 
 def multi_worker_test_function(model: keras.Model) -> Callable[[Any], Logs]:
@@ -162,6 +240,16 @@ def _covering(one: list[int | None] | None, other: list[int | None] | None) -> A
     if one is None or other is None or len(one) != len(other):
         return None
     return [a if a == b else None for a, b in zip(one, other, strict=True)]
+
+
+def _filled(shape: list[int | None] | None, like: list[int | None] | None) -> Any:
+    if shape is None or like is None or len(shape) != len(like):
+        return shape
+    return [other if size is None else size for size, other in zip(shape, like, strict=True)]
+
+
+def _specs(batch: Any, shapes: Shapes) -> Any:
+    return tf.nest.pack_sequence_as(batch, list(map(_spec, tf.nest.flatten(batch), shapes)))
 
 
 def _spec(leaf: Any, shape: list[int | None] | None) -> tf.TypeSpec | None:

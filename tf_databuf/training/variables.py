@@ -1,11 +1,15 @@
 """Every variable that training changes, on every replica."""
 
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import keras
 import tensorflow as tf
 
 from tf_databuf import _tf_private
+from tf_databuf.training import notices
+
+Copies = tuple[tf.Variable, ...]
 
 
 class Variables(_tf_private.SavedTensors):
@@ -14,12 +18,15 @@ class Variables(_tf_private.SavedTensors):
     `tf.train.Checkpoint(model=model)` would miss dropout's seeds, and would merge what each replica
     keeps for itself, such as its share of a metric.
 
+    Those that exist from the first step on are saved by their numbers, and say which model this
+    is. The `others` are saved by name, since they come and go with the validation data.
+
     Args:
         model: a model whose variables exist.
-        step: the concrete function of a training step, if there is one.
+        traced: the variables that the trace of a training step uses.
     """
 
-    def __init__(self, model: keras.Model, step: Any) -> None:
+    def __init__(self, model: keras.Model, traced: Sequence[tf.Variable]) -> None:
         self._model = model
         self._optimizers = [
             value
@@ -31,25 +38,68 @@ class Variables(_tf_private.SavedTensors):
             *(variable.value for variable in model.variables),
             *(variable.value for optimizer in self._optimizers for variable in optimizer.variables),
             *self._metrics,
-            *(self._used_by(step) if step is not None else ()),
+            *traced,
         ]
         copies = map(self._copies_of, variables)
         self._copies = list({id(local[0]): local for local in copies}.values())
+        self._used: dict[str, tf.Variable] = {}
+        self._stand_ins: dict[str, int] = {}
+
+    def add(self, step: str, variables: Sequence[tf.Variable]) -> None:
+        """Takes those that the step of this name was seen to use among the others."""
+        known = {id(local[0]) for local in [*self._copies, *self._others().values()]}
+        new = {id(self._copies_of(each)[0]): each for each in variables}
+        for number, each in enumerate(each for key, each in new.items() if key not in known):
+            self._used[f"variable {number} of {step}"] = each
+
+    def has_any_of(self, step: str) -> bool:
+        return any(name.endswith(step) for name in self._used)
 
     def export(self) -> dict[str, tf.Tensor]:
         """A row per replica, or one row where they agree."""
-        tensors = {}
-        for number, copies in enumerate(self._copies):
-            first, *others = (copy.read_value() for copy in copies)
-            agree = all(tf.reduce_all(first == other) for other in others)
-            tensors[str(number)] = tf.expand_dims(first, 0) if agree else tf.stack([first, *others])
-        return tensors
+        return {str(number): _rows(copies) for number, copies in enumerate(self._copies)}
 
     def accept(self, tensors: dict[str, tf.Tensor]) -> None:
         for number, copies in enumerate(self._copies):
-            rows = tf.unstack(tensors[str(number)])
-            for replica, copy in enumerate(copies):
-                copy.assign(rows[replica if len(rows) == len(copies) else 0])
+            _assign(copies, tensors[str(number)])
+
+    def export_others(self) -> dict[str, tf.Tensor]:
+        return {name: _rows(copies) for name, copies in self._others().items()}
+
+    def accept_others(self, tensors: dict[str, tf.Tensor]) -> None:
+        others = self._others()
+        for name, rows in tensors.items():
+            first = others[name][0] if name in others else None
+            if (
+                first is not None
+                and first.dtype == rows.dtype
+                and first.shape.is_compatible_with(rows.shape[1:])
+            ):
+                _assign(others[name], rows)
+            else:
+                notices.warn(
+                    f"the checkpoint holds {name}, which this run lacks or has in another shape, "
+                    "so it is not restored. Create it before fit, as it was."
+                )
+
+    def rate_numbers(self) -> dict[str, int]:
+        """Where each optimizer's learning rate is among the numbered variables."""
+        numbers = {id(local[0]): number for number, local in enumerate(self._copies)}
+        rates = {name: rate_variable(each) for name, each in optimizers_of(self._model).items()}
+        return {
+            name: numbers[key]
+            for name, rate in rates.items()
+            if rate is not None and (key := id(self._copies_of(rate.value)[0])) in numbers
+        } | self._stand_ins
+
+    def number_rates_as(self, saved: dict[str, int]) -> None:
+        """Keeps a checkpoint's numbers where a rate has become a schedule, or the reverse."""
+        own = self.rate_numbers()
+        for name in sorted(own.keys() - saved.keys(), key=own.__getitem__, reverse=True):
+            del self._copies[own[name]]
+        for name in sorted(saved.keys() - own.keys(), key=saved.__getitem__):
+            self._copies.insert(saved[name], (tf.Variable(0.0, dtype=keras.config.floatx()),))
+            self._stand_ins[name] = saved[name]
 
     def metric_totals(self) -> list[tf.Tensor]:
         """The metrics' variables, summed over all workers, which must all call this."""
@@ -71,13 +121,82 @@ class Variables(_tf_private.SavedTensors):
             "variable": [f"{local[0].dtype.name}{list(local[0].shape)}" for local in self._copies],
         }
 
-    def _copies_of(self, variable: tf.Variable) -> tuple[tf.Variable, ...]:
+    def _copies_of(self, variable: tf.Variable) -> Copies:
         return self._model.distribute_strategy.experimental_local_results(variable)
 
-    def _used_by(self, step: Any) -> list[tf.Variable]:
-        """In the order of first use; that of `step.variables` differs between processes."""
-        owners = {id(copy.handle): v for v in step.variables for copy in self._copies_of(v)}
-        return [owners[id(tensor)] for tensor in step.captured_inputs if id(tensor) in owners]
+    def _others(self) -> dict[str, Copies]:
+        seen = {id(local[0]) for local in self._copies}
+        others = {}
+        for name, variable in [*_held_by_layers(self._model), *self._used.items()]:
+            copies = self._copies_of(variable)
+            if id(copies[0]) not in seen:
+                seen.add(id(copies[0]))
+                others[name] = copies
+        return others
+
+
+def optimizers_of(model: keras.Model) -> dict[str, keras.optimizers.Optimizer]:
+    """Those that apply gradients, and so have a rate of their own, by their paths."""
+
+    def unwrap(path: str, optimizer: Any) -> Iterator[tuple[str, keras.optimizers.Optimizer]]:
+        if hasattr(optimizer, "inner_optimizer"):
+            yield from unwrap(path, optimizer.inner_optimizer)
+        elif hasattr(optimizer, "optimizers"):
+            for number, each in enumerate(optimizer.optimizers):
+                yield from unwrap(f"{path}.optimizers[{number}]", each)
+        else:
+            yield path, optimizer
+
+    return {
+        path: optimizer
+        for name, value in sorted(vars(model).items())
+        if isinstance(value, keras.optimizers.Optimizer)
+        for path, optimizer in unwrap(f"model.{name}", value)
+    }
+
+
+def rate_variable(optimizer: keras.optimizers.Optimizer) -> keras.Variable | None:
+    """None where the optimizer has a schedule."""
+    rate = optimizer.learning_rate
+    return rate if isinstance(rate, keras.Variable) else None
+
+
+def variables_in(holder: Any) -> list[tf.Variable] | None:
+    """Those of a variable, a generator, a layer, a module and the like. Otherwise None."""
+    if isinstance(holder, keras.random.SeedGenerator | tf.random.Generator):
+        found = [holder.state]
+    elif isinstance(holder, keras.Variable | tf.Variable):
+        found = [holder]
+    elif isinstance(holder, keras.Layer | keras.Metric | keras.Optimizer | tf.Module):
+        found = holder.variables
+    else:
+        return None
+    return [each.value if isinstance(each, keras.Variable) else each for each in found]
+
+
+def _held_by_layers(model: keras.Model) -> Iterator[tuple[str, tf.Variable]]:
+    """Keras's lists miss some, such as a stateful RNN's, and an eager step may use them late."""
+    for path, layer in _tf_private.layers_by_path(model).items():
+        for name, value in sorted(vars(layer).items()):
+            items = value.values() if isinstance(value, dict) else value
+            for number, item in enumerate(
+                items if isinstance(value, dict | list | tuple) else [value]
+            ):
+                if not isinstance(item, keras.Layer | keras.Optimizer):
+                    for index, variable in enumerate(variables_in(item) or ()):
+                        yield f"{path}.{name}[{number}][{index}]", variable
+
+
+def _rows(copies: Copies) -> tf.Tensor:
+    first, *others = (copy.read_value() for copy in copies)
+    agree = all(tf.reduce_all(first == other) for other in others)
+    return tf.expand_dims(first, 0) if agree else tf.stack([first, *others])
+
+
+def _assign(copies: Copies, tensor: tf.Tensor) -> None:
+    rows = tf.unstack(tensor)
+    for replica, copy in enumerate(copies):
+        copy.assign(rows[replica if len(rows) == len(copies) else 0])
 
 
 def _describe(layer: keras.Layer) -> str:

@@ -1,0 +1,76 @@
+"""What a step runs and which variables it uses, whether it is traced or runs eagerly."""
+
+import dataclasses
+import gc
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from tf_databuf import _tf_private
+
+
+@dataclasses.dataclass
+class Usage:
+    """The ops and variables of a step.
+
+    Attributes:
+        graph: its ops. Of an eager step, just a node for each kind of op that ran.
+        variables: in the order of first use, which is the same in every process.
+    """
+
+    graph: tf.compat.v1.GraphDef
+    variables: list[tf.Variable]
+
+
+def of_function(function: Any) -> Usage:
+    """That of a concrete function."""
+    variables = _owners(function.captured_inputs, function.variables)
+    return Usage(function.graph.as_graph_def(), variables)
+
+
+class Watch:
+    """Notes what functions do while they run, in whichever thread. Untaken branches stay unseen."""
+
+    def __init__(self) -> None:
+        self._ops: set[str] = set()
+        self._handles: dict[int, tf.Tensor] = {}
+        self._functions: dict[str, tf.compat.v1.GraphDef] = {}
+        self._lock = threading.Lock()
+
+    def around(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        def watched(*arguments: Any) -> Any:
+            with _tf_private.watching_ops(self._note):
+                return function(*arguments)
+
+        return watched
+
+    def usage(self) -> Usage:
+        graph = tf.compat.v1.GraphDef()
+        for op in sorted(self._ops):
+            graph.node.add(name=op, op=op)
+        for each in self._functions.values():
+            graph.library.MergeFrom(each.library)
+        # A handle doesn't know its variable, which may be anywhere: in a closure, or in a module.
+        kinds = {kind: issubclass(kind, tf.Variable) for kind in set(map(type, gc.get_objects()))}
+        everywhere = [each for each in gc.get_objects() if kinds.get(type(each))]
+        return Usage(graph, _owners(list(self._handles.values()), everywhere))
+
+    def _note(self, op: str, inputs: Sequence[Any]) -> None:
+        with self._lock:
+            if _tf_private.op_definition(op) is not None:
+                self._ops.add(op)
+            elif op not in self._functions:
+                self._functions[op] = _tf_private.eager_function_graph(op)
+            for each in inputs:
+                if isinstance(each, tf.Tensor) and each.dtype == tf.resource:
+                    self._handles.setdefault(id(each), each)
+
+
+def _owners(handles: Sequence[tf.Tensor], variables: Sequence[tf.Variable]) -> list[tf.Variable]:
+    owners: dict[int, tf.Variable] = {}
+    # A distributed variable comes last, and so stands for its copies.
+    for variable in sorted(variables, key=lambda each: len(_tf_private.handles_of(each))):
+        owners.update((id(handle), variable) for handle in _tf_private.handles_of(variable))
+    return [owners[id(handle)] for handle in handles if id(handle) in owners]
