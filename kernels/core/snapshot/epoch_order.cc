@@ -61,15 +61,18 @@ bool EpochOrder::Next(int64_t* position, std::vector<int64_t>* rows) {
 void EpochOrder::LookAhead(int64_t position, int64_t bytes,
                            absl::FunctionRef<void(RowRange)> upcoming) {
   if (permutation_ || position >= rows_) return;
-  horizon_ = std::max(horizon_, position);
   if (windowed_) {
-    const int64_t limit = std::min(rows_, position + windowed_->window_rows());
-    while (horizon_ < limit) {
-      horizon_ = windowed_->VisitWindow(horizon_, position + options_.shard_index,
-                                        options_.num_shards, upcoming);
+    // A window has at least eight rows. If they are that large, two windows fit in no cache.
+    if (position < horizon_ || window_size() > std::max(2.0 * options_.window_bytes, 4.0 * bytes)) {
+      return;
     }
+    // Naming this window again leaves the one before it as the oldest, to make room for the next.
+    const int64_t first = position + options_.shard_index, stride = options_.num_shards;
+    horizon_ = windowed_->VisitWindow(position, first, stride, upcoming);
+    if (horizon_ < rows_) windowed_->VisitWindow(horizon_, first, stride, upcoming);
     return;
   }
+  horizon_ = std::max(horizon_, position);
   // Where a batch fills blocks, the other shards' batches can be left out.
   const bool own_only = options_.num_shards > 1 && options_.batch_size >= rows_per_block_;
   const int64_t ahead = bytes / row_bytes_ * (own_only ? options_.num_shards : 1);
@@ -79,6 +82,16 @@ void EpochOrder::LookAhead(int64_t position, int64_t bytes,
     const int64_t count = own_only ? options_.batch_size : rows_per_block_;
     if (first < rows_) upcoming({first, std::min(count, rows_ - first)});
   }
+}
+
+int64_t EpochOrder::CacheBytes() const {
+  if (!options_.shuffle) return 0;
+  const double window = std::min(options_.window_bytes, int64_t{1} << 50);
+  if (!windowed_) return 4 * window;
+  // Each span may straddle two blocks.
+  const double windows =
+      2.0 * windowed_->RowsOfTwoWindows(options_.num_shards) / windowed_->window_rows();
+  return std::min(4 * window, windows * std::max(window, window_size()));
 }
 
 int64_t EpochOrder::SeedOf(int64_t row, int half) const {

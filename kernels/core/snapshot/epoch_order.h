@@ -44,14 +44,20 @@ class EpochOrder {
   // Gives this shard's rows of the step at `*position` and moves past it; false at the end.
   bool Next(int64_t* position, std::vector<int64_t>* rows);
 
-  // Names rows that this shard takes soon after `position` and that it has not named before: the
-  // next window of a windowed shuffle, or about `bytes` of rows that come in order.
+  // Names rows that this shard takes soon after `position`: about `bytes` of rows that come in
+  // order, each once, or on entering a window of a windowed shuffle that window and the next.
   void LookAhead(int64_t position, int64_t bytes, absl::FunctionRef<void(RowRange)> upcoming);
+
+  // The size of a cache of the most recently used or named blocks in which this shard loads no
+  // window's block twice. At most four times `window_bytes`.
+  int64_t CacheBytes() const;
 
   // One of a row's two seeds for stateless random ops.
   int64_t SeedOf(int64_t row, int half) const;
 
  private:
+  double window_size() const { return static_cast<double>(row_bytes_) * windowed_->window_rows(); }
+
   const ReadOptions options_;
   const int64_t rows_;
   const int64_t row_bytes_;

@@ -38,6 +38,11 @@ WindowedShuffle::WindowedShuffle(int64_t rows, int64_t bytes, int64_t window_byt
       remainder_start_(Below(Mix(key_), full_windows_ + 1) * window_rows()),
       spans_(rows / span_rows_, seed, epoch) {}
 
+int64_t WindowedShuffle::RowsOfTwoWindows(int64_t stride) const {
+  const int64_t share = window_rows() / std::gcd(window_spans_, stride);
+  return share + std::max(share, rows_ % window_rows());
+}
+
 WindowedShuffle::Window WindowedShuffle::WindowAt(int64_t position) const {
   const int64_t remainder = rows_ % window_rows();
   const int64_t shift = position < remainder_start_ ? 0 : remainder;

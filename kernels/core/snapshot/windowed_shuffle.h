@@ -28,6 +28,9 @@ class WindowedShuffle {
 
   int64_t window_rows() const { return window_spans_ * span_rows_; }
 
+  // The most rows in the spans that every `stride`th position takes from two windows in a row.
+  int64_t RowsOfTwoWindows(int64_t stride) const;
+
   // Requires 0 <= position < rows.
   int64_t operator()(int64_t position);
 

@@ -1,6 +1,9 @@
 #include "kernels/core/snapshot/epoch_order.h"
 
+#include <algorithm>
+#include <map>
 #include <set>
+#include <vector>
 
 #include "kernels/core/random.h"
 #include "tests/kernels/testing.h"
@@ -42,15 +45,70 @@ TEST(AWorkerKeepsToItsShareOfAWindowsBlocksAndNamesThemBeforehand) {
   for (const int64_t workers : {1, 2, 3, 8}) {
     const ReadOptions options{5, false, true, 0, 24 * kBlockBytes, workers - 1, workers};
     EpochOrder order(options, kRows, kRows * kRowBytes, 0);
-    std::set<int64_t> named, used;
+    std::map<int64_t, int> named;  // Once as the next window's, and once as the current one's.
+    std::set<int64_t> used;
     std::vector<int64_t> rows;
     for (int64_t position = 0; position < kRows;) {
-      order.LookAhead(position, 0,
-                      [&](RowRange range) { EXPECT(named.insert(range.first / 4).second); });
+      order.LookAhead(position, 0, [&](RowRange range) { EXPECT(++named[range.first / 4] <= 2); });
       order.Next(&position, &rows);
       for (const int64_t row : rows) EXPECT(named.count(*used.insert(row / 4).first) == 1);
     }
     EXPECT_EQ(static_cast<int64_t>(named.size()), kBlocks / workers);
+  }
+}
+
+// The blocks that a worker loads in an epoch into a cache of the size that its order asks for.
+// The first block lacks `short_by` rows, so that every span straddles two blocks.
+int64_t Loads(const ReadOptions& options, int64_t blocks, int64_t block_rows, int64_t short_by) {
+  const int64_t rows = blocks * block_rows;
+  EpochOrder order(options, rows, blocks * kBlockBytes, 0);
+  EXPECT(order.CacheBytes() <= 4 * options.window_bytes);
+  std::vector<int64_t> oldest_first, step;
+  int64_t loads = 0;
+  const auto use = [&](int64_t row) {
+    const int64_t block = (row + short_by) / block_rows;
+    const auto found = std::find(oldest_first.begin(), oldest_first.end(), block);
+    if (found == oldest_first.end()) {
+      ++loads;
+    } else {
+      oldest_first.erase(found);
+    }
+    oldest_first.push_back(block);
+    if (static_cast<int64_t>(oldest_first.size()) * kBlockBytes > order.CacheBytes()) {
+      oldest_first.erase(oldest_first.begin());
+    }
+  };
+  for (int64_t position = 0; position < rows;) {
+    order.LookAhead(position, 0, [&](RowRange span) {
+      for (const int64_t row : {span.first, span.first + span.count - 1}) use(row);
+    });
+    order.Next(&position, &step);
+    for (const int64_t row : step) use(row);
+  }
+  return loads;
+}
+
+TEST(AnyNumberOfWorkersLoadsEachSpanAtMostOnce) {
+  for (uint64_t seed = 0; seed < 300; ++seed) {
+    const auto random = [seed](int i, int bound) {
+      return static_cast<int64_t>(Derive(seed, i) % bound);
+    };
+    const int64_t blocks = 20 + random(0, 300), workers = 1 + random(1, 16);
+    const ReadOptions options{
+        1 + random(2, 3),   false,  true, random(3, 100), (8 + random(4, 60)) * kBlockBytes,
+        random(5, workers), workers};
+    EXPECT(Loads(options, blocks, 32, 0) <= blocks);
+    EXPECT(Loads(options, blocks, 32, 11) <= 2 * blocks);
+  }
+}
+
+TEST(RowsTooLargeForTwoWindowsToFitAreNotLoadedAhead) {
+  for (const int64_t row_blocks : {1, 3}) {
+    const ReadOptions options{1, false, true, 0, 8 * kBlockBytes};
+    EpochOrder order(options, 100, 100 * row_blocks * kBlockBytes, 0);
+    int named = 0;
+    order.LookAhead(0, 0, [&](RowRange) { ++named; });
+    EXPECT_EQ(named > 0, row_blocks == 1);
   }
 }
 
