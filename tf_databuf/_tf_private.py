@@ -11,7 +11,7 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped,u
 from tensorflow.core.protobuf import snapshot_pb2, struct_pb2
 from tensorflow.python.autograph.core import config, function_wrappers
 from tensorflow.python.autograph.operators import control_flow
-from tensorflow.python.data.ops import dataset_ops, structured_function
+from tensorflow.python.data.ops import dataset_ops, iterator_ops, map_op, structured_function
 from tensorflow.python.data.util import nest, structure
 from tensorflow.python.eager import context
 from tensorflow.python.framework import op_def_registry
@@ -36,6 +36,7 @@ LookupInterface = lookup_ops.LookupInterface
 
 DatasetSource = dataset_ops.DatasetSource
 UnaryDataset = dataset_ops.UnaryDataset
+MapDataset = map_op._MapDataset
 
 # tf.data's idea of a nest, in which a list is a leaf.
 data_nest = nest
@@ -61,6 +62,34 @@ class DatasetWithFunctions(dataset_ops.UnaryDataset):
 
     def _functions(self) -> list[Any]:
         return self.functions
+
+
+class AdaptingIterator(iterator_ops.OwnedIterator):
+    """An iterator that restores the states of several datasets with the same elements.
+
+    `dataset_for` is given a saved state as bytes, and returns the dataset whose stages it fits.
+    """
+
+    def __init__(
+        self, dataset: tf.data.Dataset, dataset_for: Callable[[bytes], tf.data.Dataset]
+    ) -> None:
+        super().__init__(dataset)
+        self._dataset, self._dataset_for = dataset, dataset_for
+
+    def _restore_from_tensors(self, tensors: dict[str, tf.Tensor]) -> Any:
+        with tf.device("CPU"):
+            state = tf.io.serialize_tensor(tensors["_STATE"])
+            # With `experimental_io_device`, a checkpoint restores within a graph.
+            eager = tf.executing_eagerly()
+            adapted = self._adapt(state) if eager else tf.py_function(self._adapt, [state], [])
+        with tf.control_dependencies([] if eager else [adapted]):
+            return super()._restore_from_tensors(tensors)
+
+    def _adapt(self, state: tf.Tensor) -> Any:
+        dataset = self._dataset_for(state.numpy())
+        if dataset is not self._dataset:
+            restart(self, dataset)
+            self._dataset = dataset
 
 
 class SavedTensors(Trackable):
@@ -117,6 +146,10 @@ def op_attributes(dataset: tf.data.Dataset, name: str | None) -> dict[str, Any]:
     """Those of `flat_structure`, and the `metadata` that carries `name`."""
     dataset._name = name
     return dataset._common_args
+
+
+def is_batchable(spec: tf.TypeSpec) -> bool:
+    return hasattr(spec, "_batch")
 
 
 def batched_spec(spec: tf.TypeSpec, size: int | None) -> tf.TypeSpec:

@@ -15,6 +15,7 @@
 #include "kernels/core/shared_by_name.h"
 #include "kernels/core/snapshot/shelf.h"
 #include "kernels/core/status.h"
+#include "kernels/snapshot/empty_batch.h"
 #include "kernels/snapshot/environment.h"
 #include "kernels/snapshot/epoch_dataset.h"
 #include "kernels/snapshot/gather.h"
@@ -46,6 +47,7 @@ REGISTER_OP("DatabufBucketedDataset")
     .Attr("output_types: list(type) >= 1")
     .Attr("output_shapes: list(shape) >= 1")
     .Attr("metadata: string = ''")
+    .Attr("empty_variants: list(string) = []")
     .SetDoNotOptimize()  // Each has an epoch counter of its own.
     .SetShapeFn(tf::shape_inference::ScalarShape)
     .Doc(R"doc(
@@ -54,6 +56,7 @@ Padded batches of a finished snapshot's rows of similar length.
 identity: What the snapshot has to hold; empty for anything.
 by: The columns whose first dimensions count towards `batch_tokens`.
 boundaries: For each boundary, a width for each of `by`. May be empty.
+empty_variants: As for DatabufReaderDataset.
 )doc");
 
 // tf.data builds a dataset again for every iterator. They all share one plan.
@@ -73,6 +76,7 @@ class BucketedDataset : public EpochDataset {
     identity_ = table->metadata().Identity();
     TDB_ASSIGN_OR_RETURN(gatherer_, Gatherer::Create(table->schema(), outputs_));
     TDB_RETURN_IF_ERROR(ExpectOutputs(gatherer_.dtypes()));
+    TDB_ASSIGN_OR_RETURN(empty_batch_, EmptyBatch::Of(ctx->op_kernel().def()));
     TDB_RETURN_IF_ERROR(CheckLengthColumns(table->schema()));
     TDB_RETURN_IF_ERROR(FindOrMakePlan(*table));
     return ConfigureEpochs(
@@ -100,6 +104,7 @@ class BucketedDataset : public EpochDataset {
           dataset_.seed_, epoch_, *position, dataset_.shard_index_, dataset_.num_shards_);
       *position = step.next_position;
       TDB_RETURN_IF_ERROR(dataset_.Gather(*table_, step, allocator, out));
+      if (step.rows.empty()) dataset_.empty_batch_.Complete(out);
       return true;
     }
 
@@ -206,6 +211,7 @@ class BucketedDataset : public EpochDataset {
   TableOptions table_options_;
   std::shared_ptr<Shelf> shelf_;
   Gatherer gatherer_;
+  EmptyBatch empty_batch_;
   std::shared_ptr<SharedPlan> shared_;
   const BucketPlan* plan_ = nullptr;  // In `shared_`.
 };

@@ -22,7 +22,7 @@ REGISTER_OP("DatabufOpenSnapshot")
     .Output("summary: string")
     .SetIsStateful()
     .SetShapeFn(tf::shape_inference::ScalarShape)
-    .Doc("JSON with a finished snapshot's identity, rows, element_spec and segment_bytes.");
+    .Doc("JSON with a finished snapshot's identity, rows, parts, element_spec and segment_bytes.");
 
 REGISTER_OP("DatabufVerifySegment")
     .Input("folder: string")
@@ -64,6 +64,7 @@ absl::StatusOr<Json::Value> Summarize(tf::OpKernelContext* ctx, const std::strin
   Json::Value summary;
   summary["identity"] = metadata->Identity();
   summary["rows"] = metadata->contents.rows;
+  summary["parts"] = static_cast<int64_t>(metadata->runs.size());
   summary["element_spec"] = metadata->element_spec;
   Json::Value& sizes = summary["segment_bytes"] = Json::Value(Json::arrayValue);
   for (const Segment& segment : metadata->contents.segments) {

@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <numeric>
+#include <set>
 
 #include "kernels/core/snapshot/epoch_order.h"
 #include "kernels/core/snapshot/shelf.h"
 #include "kernels/core/status.h"
+#include "kernels/snapshot/empty_batch.h"
 #include "kernels/snapshot/environment.h"
 #include "kernels/snapshot/epoch_dataset.h"
 #include "kernels/snapshot/gather.h"
@@ -41,6 +43,7 @@ REGISTER_OP("DatabufReaderDataset")
     .Attr("output_types: list(type) >= 1")
     .Attr("output_shapes: list(shape) >= 1")
     .Attr("metadata: string = ''")
+    .Attr("empty_variants: list(string) = []")
     .SetDoNotOptimize()  // Each has an epoch counter of its own.
     .SetShapeFn(tf::shape_inference::ScalarShape)
     .Doc(R"doc(
@@ -50,6 +53,7 @@ stored_shard: -1, or the rank of the one shard on disk to read.
 batch_size: 0 yields single rows.
 identity: What the snapshot has to hold; empty for anything.
 flat_columns: Those of `columns` that come as flat values and shapes instead of padded.
+empty_variants: For each variant output, a serialized tensor that is its batch of no rows, or "".
 )doc");
 
 REGISTER_OP("DatabufGather")
@@ -74,9 +78,12 @@ class ReaderDataset : public EpochDataset {
     tf::DataTypeVector dtypes = gatherer_.dtypes();
     if (with_seeds_) dtypes.push_back(tf::DT_INT64);
     TDB_RETURN_IF_ERROR(ExpectOutputs(dtypes));
+    TDB_ASSIGN_OR_RETURN(empty_batch_, EmptyBatch::Of(ctx->op_kernel().def()));
 
     rows_ = table->rows();
     if (stored_shard_ != -1) TDB_RETURN_IF_ERROR(FindStoredShard(*table));
+    const EpochOrder order(options_, rows_, table->metadata().contents.bytes, /*epoch=*/0);
+    table_options_.cache_bytes = std::max(table_options_.cache_bytes, order.CacheBytes());
     return ConfigureEpochs(ctx, {options_.StepsIn(rows_), options_.step_size(), DescribeOrder(),
                                  absl::StrCat("batch_size=", batched_ ? options_.batch_size : 0,
                                               " and num_shards=", options_.num_shards)});
@@ -85,7 +92,7 @@ class ReaderDataset : public EpochDataset {
   absl::Status Gather(absl::Span<const int64_t> rows, tf::Allocator* allocator,
                       std::vector<tf::Tensor>* out) const {
     TDB_ASSIGN_OR_RETURN(const std::shared_ptr<Table> table, OpenTable(Shelf::Check::kSomeFiles));
-    return gatherer_.Gather(*table, rows, allocator, out);
+    return Gather(*table, rows, allocator, out, Table::Numbering::kWritten);
   }
 
  protected:
@@ -115,9 +122,9 @@ class ReaderDataset : public EpochDataset {
       if (!whole) {
         for (int64_t& row : rows_) row = dataset_.PlaceInStoredShard(row);
       }
-      TDB_RETURN_IF_ERROR(dataset_.gatherer_.Gather(
-          *table_, rows_, allocator, out,
-          whole ? Table::Numbering::kWritten : Table::Numbering::kStored));
+      TDB_RETURN_IF_ERROR(
+          dataset_.Gather(*table_, rows_, allocator, out,
+                          whole ? Table::Numbering::kWritten : Table::Numbering::kStored));
       if (dataset_.with_seeds_) TDB_RETURN_IF_ERROR(AppendSeeds(allocator, out));
       return true;
     }
@@ -139,6 +146,13 @@ class ReaderDataset : public EpochDataset {
     EpochOrder order_;
     std::vector<int64_t> rows_;
   };
+
+  absl::Status Gather(Table& table, absl::Span<const int64_t> rows, tf::Allocator* allocator,
+                      std::vector<tf::Tensor>* out, Table::Numbering numbering) const {
+    TDB_RETURN_IF_ERROR(gatherer_.Gather(table, rows, allocator, out, numbering));
+    if (rows.empty()) empty_batch_.Complete(out);
+    return absl::OkStatus();
+  }
 
   absl::Status ParseArguments(tf::OpKernelContext* ctx) {
     tf::tstring folder;
@@ -164,17 +178,14 @@ class ReaderDataset : public EpochDataset {
     TDB_RETURN_IF_ERROR(tf::GetNodeAttr(node, "with_seeds", &with_seeds_));
     TDB_RETURN_IF_ERROR(tf::GetNodeAttr(node, "flat_columns", &flat));
     TDB_RETURN_IF_ERROR(tf::GetNodeAttr(node, "columns", &table_options_.columns.emplace()));
+    const std::set<int> flat_set(flat.begin(), flat.end());
     for (const int column : *table_options_.columns) {
       using Form = OutputColumn::Form;
-      const bool is_flat = std::count(flat.begin(), flat.end(), column) > 0;
+      const bool is_flat = flat_set.count(column) > 0;
       outputs_.push_back({column, !batched_ ? Form::kSingle
                                   : is_flat ? Form::kFlat
                                             : Form::kPadded});
     }
-    // This window and the next, each of whose spans may straddle two blocks.
-    const int64_t window = std::min(options_.window_bytes, int64_t{1} << 50);
-    table_options_.cache_bytes =
-        std::max(table_options_.cache_bytes, 4 * window / options_.num_shards);
     return absl::OkStatus();
   }
 
@@ -224,6 +235,7 @@ class ReaderDataset : public EpochDataset {
   TableOptions table_options_;
   std::shared_ptr<Shelf> shelf_;
   Gatherer gatherer_;
+  EmptyBatch empty_batch_;
   int64_t rows_ = 0;
 
   int64_t stored_shard_ = -1;

@@ -4,6 +4,7 @@ import contextlib
 import os
 import signal
 import time
+from pathlib import Path
 
 import pytest
 import tensorflow as tf
@@ -107,6 +108,23 @@ def test_parts_of_another_count_are_not_mixed_in(tmp_path):
     write(tmp_path, 1, 3)
     assert write(tmp_path, 0, 2)[1] is None
     assert write(tmp_path, 1, 2) == (list(range(100, 200)), list(range(200)))
+
+
+@pytest.mark.parametrize(("written", "asked"), [(2, 3), (3, 2), (1, 2)])
+def test_a_finished_key_refuses_another_number_of_parts(tmp_path, written, asked):
+    for part in range(written):
+        write(tmp_path, part, written)
+    for part in range(asked):
+        with pytest.raises(ValueError, match=f"finished with num_parts={written}"):
+            write(tmp_path, part, asked)
+    assert write(tmp_path, 0, written) == write(tmp_path, 0, 1) == ([], [*range(100 * written)])
+    assert_only_the_snapshot_remains(tmp_path / "name", runs=written)
+
+
+def test_a_released_snapshot_knows_its_number_of_parts():
+    stored = Path(__file__).parents[1] / "released/0.1/files/snapshots"
+    counts = [tdb.Snapshot.open(stored / key).num_parts for key in ("parts", "shards", "GZIP")]
+    assert counts == [2, 1, 1]
 
 
 def test_a_part_of_another_spec_is_refused_and_can_be_redone(tmp_path):

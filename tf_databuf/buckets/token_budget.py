@@ -8,9 +8,10 @@ import tensorflow as tf
 
 from tf_databuf import _tf_private
 from tf_databuf._native import load_ops
-from tf_databuf.checks import integer
+from tf_databuf.checks import boolean, integer
 from tf_databuf.snapshots import arguments
-from tf_databuf.snapshots.columns import Leaf, leaves_of, nest, select
+from tf_databuf.snapshots.columns import Leaf, leaves_of, names_in, nest, select
+from tf_databuf.snapshots.empty_batch import empty_variants
 from tf_databuf.snapshots.stored import Columns, Snapshot
 from tf_databuf.snapshots.unbuffered import Unbuffered
 
@@ -72,19 +73,18 @@ def bucketed(
         by=[leaf.columns[0] for leaf in measured],
         batch_tokens=integer("batch_tokens", batch_tokens, 1),
         boundaries=[] if boundaries is None else _widths(boundaries, len(measured)),
-        drop_long=bool(drop_long),
+        drop_long=boolean("drop_long", drop_long),
         **inputs,
     )
 
 
 class _BucketedDataset(Unbuffered, _tf_private.DatasetSource):
     def __init__(self, leaves: Any, **op_arguments: Any) -> None:
-        self._spec = nest.map_structure(
-            lambda leaf: _tf_private.batched_spec(leaf.spec, None), leaves
-        )
+        self._spec = nest.map_structure(lambda leaf: leaf.batched_spec(None), leaves)
         super().__init__(
             load_ops().databuf_bucketed_dataset(
                 columns=[column for leaf in nest.flatten(leaves) for column in leaf.columns],
+                empty_variants=empty_variants(self._spec),
                 **op_arguments,
                 **_tf_private.flat_structure(self),
             )
@@ -105,10 +105,7 @@ def _measured(leaves: Any, by: str | int | Iterable[str | int] | None) -> list[L
             "first dimension of its value there."
         )
     else:
-        names = [by] if isinstance(by, str | int) else by
-        if isinstance(names, set | frozenset):  # Workers would see other orders, and so plans.
-            names = sorted(names, key=str)
-        measured = [leaf for name in names for leaf in nest.flatten(select(leaves, name))]
+        measured = [leaf for name in names_in(by) for leaf in nest.flatten(select(leaves, name))]
     if not measured or len({leaf.name for leaf in measured}) < len(measured):
         found = [leaf.name for leaf in measured]
         raise ValueError(f"`by` must name at least one column, and each once, but gives {found}.")
@@ -138,7 +135,7 @@ def _check_shapes_can_be_fixed(wanted: list[Leaf], measured: list[Leaf]) -> None
 
 def _widths(boundaries: Iterable[int | Sequence[int]], count: int) -> list[int]:
     """A width for each boundary and each of `count` columns."""
-    if not isinstance(boundaries, Iterable):
+    if isinstance(boundaries, bytes) or not isinstance(boundaries, Iterable):
         raise TypeError(f"boundaries must be a list of lengths to pad to, not {boundaries!r}.")
     widths = []
     for boundary in boundaries:

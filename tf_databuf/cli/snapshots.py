@@ -124,6 +124,12 @@ def _only(path: str) -> Entry:
     return entries[0]
 
 
+def _count(text: str) -> int:
+    if text.isdecimal():
+        return int(text)
+    raise argparse.ArgumentTypeError(f"{text!r} is not a count such as 0 or 10")
+
+
 def _duration(text: str) -> float:
     if match := re.fullmatch(r"(\d{1,12}(?:\.\d+)?)([smhdw])", text):
         return float(match[1]) * SECONDS_IN[match[2]]
@@ -136,7 +142,9 @@ def _path_argument(parser: argparse.ArgumentParser) -> None:
 
 def _info_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("path", metavar="PATH", help=_ONE_PATH)
-    parser.add_argument("--rows", type=int, default=3, metavar="N", help="rows to show (default 3)")
+    parser.add_argument(
+        "--rows", type=_count, default=3, metavar="N", help="rows to show (default 3)"
+    )
 
 
 def _why_arguments(parser: argparse.ArgumentParser) -> None:

@@ -4,7 +4,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_databuf.checks import integer
+from tf_databuf.checks import boolean, integer
 
 _COMPRESSIONS = ("AUTO", "SNAPPY", "GZIP", None)
 _MAX_KEY_BYTES = 200
@@ -31,6 +31,11 @@ def compression(value: Any) -> str:
     if not isinstance(value, str | None) or value not in _COMPRESSIONS:
         raise ValueError(f'compression must be "AUTO", "SNAPPY", "GZIP" or None, not {value!r}.')
     return value or "NONE"
+
+
+def hides_bar(progress: Any) -> bool | None:
+    """tqdm's `disable`, for which None means "unless on a terminal"."""
+    return None if progress is None else not boolean("progress", progress)
 
 
 def folder_name(name: str, value: Any) -> str:

@@ -1,6 +1,8 @@
 """How the leaves of an element map to a snapshot's columns."""
 
 import dataclasses
+import itertools
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -25,6 +27,14 @@ class Leaf:
         """Whether it is a plain tensor whose shape differs from row to row."""
         return isinstance(self.spec, tf.TensorSpec) and not self.spec.shape.is_fully_defined()
 
+    def batched_spec(self, size: int | None) -> tf.TypeSpec:
+        if not _tf_private.is_batchable(self.spec):
+            raise TypeError(
+                f'Column "{self.name}" has the spec {self.spec}, which tf.data cannot '
+                "batch. Read single rows, or leave it out of `columns`."
+            )
+        return _tf_private.batched_spec(self.spec, size)
+
 
 def leaves_of(element_spec: Any) -> Any:
     """The same nest with a `Leaf` for each spec."""
@@ -36,34 +46,53 @@ def leaves_of(element_spec: Any) -> Any:
     return nest.pack_sequence_as(element_spec, leaves)
 
 
-def select(leaves: Any, names: Iterable[str | int] | str | int) -> Any:
-    """The part of a nest of leaves that lies at or below `names`."""
-    wanted = [str(name) for name in ([names] if isinstance(names, str | int) else names)]
+def names_in(columns: Any) -> tuple[str, ...]:
+    """One name or several, as the names of leaves spell them."""
+    if isinstance(columns, str | bytes) or not isinstance(columns, Iterable):
+        return (str(columns),)
+    names = map(str, columns)
+    if isinstance(columns, set | frozenset):  # Its order differs from one process to the next.
+        return tuple(sorted(names))
+    return tuple(names)
 
-    def covers(name: str, leaf: Leaf) -> bool:
-        return leaf.name == name or leaf.name.startswith(f"{name}/")
 
-    def holds_wanted(node: Any) -> bool:
-        return any(covers(name, leaf) for leaf in nest.flatten(node) for name in wanted)
+def select(leaves: Any, columns: Any) -> Any:
+    """The part of a nest of leaves that lies at or below the names in `columns`."""
+    names = names_in(columns)
+    wanted, found = set(names), set()
 
     def prune(node: Any) -> Any:
+        """None if nothing is left."""
         if isinstance(node, Leaf):
-            return node
-        kept = {key: prune(child) for key, child in _children(node) if holds_wanted(child)}
-        if isinstance(node, Mapping):
-            return kept
+            covering = wanted & set(itertools.accumulate(node.name.split("/"), "{}/{}".format))
+            found.update(covering)
+            return node if covering else None
+        pruned = ((key, prune(child)) for key, child in _children(node))
+        kept = {key: child for key, child in pruned if child is not None}
+        if not kept or isinstance(node, Mapping):
+            return kept or None
         if hasattr(node, "_fields"):
             return spec_json.named_tuple(type(node).__name__, list(kept), list(kept.values()))
         return tuple(kept.values())
 
-    available = nest.flatten(leaves)
-    missing = [name for name in wanted if not any(covers(name, leaf) for leaf in available)]
-    if missing or not wanted:
+    selected = prune(leaves)
+    if (missing := [name for name in names if name not in found]) or not names:
         raise ValueError(
-            f"The snapshot has the columns {[leaf.name for leaf in available]}, "
+            f"The snapshot has the columns {[leaf.name for leaf in nest.flatten(leaves)]}, "
             f"but {missing or 'no columns'} were asked for."
         )
-    return prune(leaves)
+    if type(leaves) is tuple and not isinstance(columns, set | frozenset):
+        _warn_unless_in_order([int(name.partition("/")[0]) for name in names])
+    return selected
+
+
+def _warn_unless_in_order(positions: list[int]) -> None:
+    if positions != sorted(positions):
+        warnings.warn(
+            f"columns names the positions {positions}, but a tuple's columns come in the order in "
+            "which they are stored. Name them in that order, and rearrange them with map().",
+            stacklevel=2,
+        )
 
 
 def _children(node: Any) -> Iterable[tuple[Any, Any]]:

@@ -5,7 +5,7 @@ from typing import Any
 import tensorflow as tf
 
 from tf_databuf import paths
-from tf_databuf.checks import integer
+from tf_databuf.checks import boolean, integer
 from tf_databuf.snapshots import arguments, columns
 from tf_databuf.snapshots.reader import Reader
 from tf_databuf.snapshots.transformation import (
@@ -85,6 +85,7 @@ def legacy_snapshot(
     }
     codec = arguments.compression(None if compression == "" else compression)
     seed = _number("shuffle_seed", shuffle_seed, -(2**63), None)
+    shuffle = boolean("shuffle_on_read", shuffle_on_read)
     if mode == "passthrough":
         return lambda dataset: dataset
     if mode != "read":
@@ -92,7 +93,7 @@ def legacy_snapshot(
     storage = Storage(_prefixed(reader_path_prefix, path), codec, policy, key)
 
     def transform(dataset: tf.data.Dataset) -> tf.data.Dataset:
-        read = _shuffled(dataset.element_spec, seed) if shuffle_on_read else None
+        read = _shuffled(dataset.element_spec, seed) if shuffle else None
         return SnapshotDataset.of(dataset, storage, read)
 
     return transform

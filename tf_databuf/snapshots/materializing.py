@@ -69,12 +69,18 @@ def materialize(
     folder = _write(rows, total if total >= 0 else None, progress)
     if num_parts > 1 and not tf.io.gfile.exists(f"{folder}/{METADATA}"):
         return None
-    return open_as(folder, dataset.element_spec)
+    snapshot = open_as(folder, dataset.element_spec)
+    if num_parts not in (1, snapshot.num_parts):
+        raise ValueError(
+            f"Snapshot {folder} was finished with num_parts={snapshot.num_parts}, so it takes no "
+            f"part {part} of {num_parts}. Choose another key, or delete the snapshot."
+        )
+    return snapshot
 
 
 def _write(rows: SnapshotDataset, total: int | None, progress: bool | None) -> str:
     """Gives the snapshot's folder."""
-    hidden = None if progress is None else not progress
+    hidden = arguments.hides_bar(progress)
     bar, start = None, None
     options = tf.data.Options()
     options.experimental_optimization.inject_prefetch = False  # Ctrl-C stops the writing too.

@@ -7,7 +7,8 @@ import tensorflow as tf
 from tf_databuf import _tf_private
 from tf_databuf._native import load_ops
 from tf_databuf.snapshots.columns import Leaf, nest
-from tf_databuf.snapshots.unbuffered import Unbuffered
+from tf_databuf.snapshots.empty_batch import empty_variants
+from tf_databuf.snapshots.unbuffered import Unbuffered, unbuffered_map
 
 _DEFAULT_INPUTS = {
     "stored_shard": -1,
@@ -43,7 +44,7 @@ class Reader(Unbuffered, _tf_private.DatasetSource):
         self._leaves, self._with_seeds = leaves, with_seeds
         self._batched = inputs["batch_size"] > 0
         self._size = inputs["batch_size"] if inputs["drop_remainder"] else None
-        self._flat = [leaf for leaf in nest.flatten(leaves) if ragged and leaf.varies]
+        self._flat = {leaf for leaf in nest.flatten(leaves) if ragged and leaf.varies}
         self._spec = nest.map_structure(self._spec_of, leaves)
         if with_seeds:
             seeds = tf.TensorSpec([self._size, 2] if self._batched else [2], tf.int64)
@@ -53,8 +54,9 @@ class Reader(Unbuffered, _tf_private.DatasetSource):
                 folder,
                 identity=identity,
                 columns=[column for leaf in nest.flatten(leaves) for column in leaf.columns],
-                flat_columns=[leaf.columns[0] for leaf in self._flat],
+                flat_columns=sorted(leaf.columns[0] for leaf in self._flat),
                 with_seeds=with_seeds,
+                empty_variants=empty_variants(self._spec) if self._batched else [],
                 **inputs,
                 **_tf_private.flat_structure(self),
             )
@@ -69,7 +71,9 @@ class Reader(Unbuffered, _tf_private.DatasetSource):
         if not self._flat:
             return self
         unpacked = type(self._spec) is tuple  # map() passes a plain tuple as several arguments.
-        return self.map(lambda *element: self._finish(element if unpacked else element[0]))
+        return unbuffered_map(
+            self, lambda *element: self._finish(element if unpacked else element[0])
+        )
 
     def gather(self, indices: tf.Tensor) -> Any:
         """The element that holds the rows at `indices`."""
@@ -87,7 +91,7 @@ class Reader(Unbuffered, _tf_private.DatasetSource):
         if not self._batched:
             return leaf.spec
         if leaf not in self._flat:
-            return _tf_private.batched_spec(leaf.spec, self._size)
+            return leaf.batched_spec(self._size)
         if leaf.spec.shape.rank is None:
             raise ValueError(f'Column "{leaf.name}" has an unknown rank, so it cannot be ragged.')
         shapes = tf.TensorSpec([self._size, leaf.spec.shape.rank], tf.int64)

@@ -2,7 +2,6 @@
 
 import functools
 import json
-import operator
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -11,9 +10,10 @@ from tqdm.auto import tqdm
 
 from tf_databuf import _tf_private, paths
 from tf_databuf._native import load_ops
-from tf_databuf.checks import integer
+from tf_databuf.checks import boolean, integer
 from tf_databuf.snapshots import arguments, spec_json
 from tf_databuf.snapshots import columns as column_map
+from tf_databuf.snapshots import indices as row_indices
 from tf_databuf.snapshots.reader import Reader
 from tf_databuf.snapshots.stock_folder import is_stock
 
@@ -34,6 +34,7 @@ class Snapshot:
         path: the snapshot's own folder, which `open` takes.
         element_spec: the spec of one row.
         identity: a short text that is equal for snapshots of the same rows in the same order.
+        num_parts: how many calls of `materialize` wrote it together.
     """
 
     def __init__(self, path: paths.PathLike) -> None:
@@ -41,6 +42,7 @@ class Snapshot:
         summary = _summary(self.path)
         self.element_spec = spec_json.decode(summary["element_spec"], self.path)
         self.identity: str = summary["identity"]
+        self.num_parts: int = summary["parts"]
         self._rows: int = summary["rows"]
         self._segment_bytes: list[int] = summary["segment_bytes"]
         self._readers: dict[Any, Reader] = {}
@@ -62,26 +64,32 @@ class Snapshot:
     def __iter__(self) -> Iterator[Any]:
         return iter(self.dataset())
 
-    def __getitem__(self, index: int | slice) -> Any:
-        """One row, or a batch for a slice. `gather` is far faster than a loop over this."""
+    def __getitem__(self, index: Any) -> Any:
+        """One row, or a batch for a slice or a mask. `gather` beats a loop over this by far."""
         if isinstance(index, slice):
             return self.gather(tf.range(*_bounds(range(self._rows)[index]), dtype=tf.int64))
+        if row_indices.is_mask(index):
+            return self.gather(index)
         if not tf.is_symbolic_tensor(index):
             index = _row_number(index)
             if not -self._rows <= index < self._rows:
                 raise IndexError(f"{self!r} has no row {index}.")
             index %= self._rows
-        return self._reader(None, ragged=False, batch_size=0).gather(_as_rows(index))
+        elif index.dtype == tf.bool:
+            raise TypeError("A snapshot takes a row's number in [], not a single boolean.")
+        return self._reader(None, ragged=False, batch_size=0).gather(row_indices.as_tensor(index))
 
     def gather(self, indices: Any, columns: Columns = None, ragged: bool = False) -> Any:
-        """The rows at `indices`, a vector of integers from 0, as one batch.
+        """One batch of the rows at `indices`: integers from 0, or a mask with a bool for each row.
 
         It works in `tf.function` and `Dataset.map` too. See `dataset` for the other arguments.
         """
-        indices = _as_rows(indices)
+        indices = row_indices.as_tensor(indices)
+        if indices.dtype == tf.bool:
+            indices = row_indices.rows_in(indices, self._rows)
         if indices.shape.rank not in (1, None):
             raise ValueError(f"indices must be a vector, not of shape {indices.shape}.")
-        return self._reader(columns, ragged=ragged, batch_size=1).gather(indices)
+        return self._reader(columns, ragged=boolean("ragged", ragged), batch_size=1).gather(indices)
 
     def dataset(
         self,
@@ -109,7 +117,8 @@ class Snapshot:
                 pass under `repeat`, takes the next.
             num_epochs: how many epochs an iterator yields; None for no end.
             drop_remainder: whether to leave out an epoch's last step if it is short.
-            columns: the keys, fields or positions to read, such as "image" or "0/ids".
+            columns: the keys, fields or positions to read, such as "image" or "0/ids". They come in
+                the order in which they are stored.
             ragged: whether columns of varying shape come ragged, and not padded with zeros.
             with_seeds: whether to yield `(batch, seeds)`, with a seed for stateless random ops for
                 each row, derived from seed, epoch and row.
@@ -118,12 +127,14 @@ class Snapshot:
             shard_index: which of the `num_shards` workers this is.
             num_shards: how many workers share each step's rows. All get as many steps.
         """
+        shuffle = boolean("shuffle", shuffle)
+        drop_remainder = boolean("drop_remainder", drop_remainder)
         inputs: dict[str, Any] = arguments.epochs_and_shards(
             shuffle, seed, epoch, num_epochs, shard_index, num_shards
         )
         if batch_size is not None:
             inputs["batch_size"] = integer("batch_size", batch_size, 1, 2**40)
-        elif self._rows % num_shards and not drop_remainder:
+        elif self._rows % inputs["num_shards"] and not drop_remainder:
             raise ValueError(
                 f"{num_shards} shards cannot take the same number of steps over {self._rows} "
                 "single rows. Pass a batch_size, or drop_remainder=True."
@@ -138,10 +149,10 @@ class Snapshot:
             self.path,
             self.identity,
             self._select(columns),
-            ragged=bool(ragged) and batch_size is not None,
-            with_seeds=bool(with_seeds),
-            shuffle=bool(shuffle),
-            drop_remainder=bool(drop_remainder),
+            ragged=boolean("ragged", ragged) and batch_size is not None,
+            with_seeds=boolean("with_seeds", with_seeds),
+            shuffle=shuffle,
+            drop_remainder=drop_remainder,
             **inputs,
         ).finished()
 
@@ -151,7 +162,7 @@ class Snapshot:
         Args:
             progress: whether to show a progress bar; by default, on a terminal.
         """
-        hidden = None if progress is None else not progress
+        hidden = arguments.hides_bar(progress)
         total = sum(self._segment_bytes)
         with (
             _tf_private.eagerly(),
@@ -171,7 +182,7 @@ class Snapshot:
 
     def _reader(self, columns: Columns, ragged: bool, batch_size: int) -> Reader:
         """A reader to gather from. It lasts, and so do the blocks that it has checked."""
-        names = columns if columns is None or isinstance(columns, str | int) else tuple(columns)
+        names = None if columns is None else column_map.names_in(columns)
         key = (names, ragged, batch_size)
         with tf.init_scope():
             if key in self._readers and tf.executing_eagerly():
@@ -203,20 +214,16 @@ def _summary(path: str) -> dict[str, Any]:
 
 def _row_number(index: Any) -> int:
     try:
-        return operator.index(index)
+        return integer("index", index)
+    except ValueError:
+        raise IndexError(f"No snapshot has a row {index}.") from None
     except TypeError:
         raise TypeError(
-            f"A snapshot takes a row's number or a slice in [], not a {type(index).__name__}. "
-            "gather(indices, columns) reads several rows, or only some columns."
+            "A snapshot takes a row's number, a slice or a mask in [], not a "
+            f"{type(index).__name__}. gather(indices, columns) reads several rows, or only some "
+            "columns."
         ) from None
 
 
 def _bounds(rows: range) -> tuple[int, int, int]:
     return (rows.start, rows.stop, rows.step) if rows else (0, 0, 1)
-
-
-def _as_rows(indices: Any) -> tf.Tensor:
-    indices = tf.convert_to_tensor(indices, dtype_hint=tf.int64)
-    if not indices.dtype.is_integer:
-        raise TypeError(f"indices must be integers, not {indices.dtype.name}.")
-    return indices if indices.dtype == tf.int64 else tf.cast(indices, tf.int64)

@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from tf_databuf import _tf_private, paths
 from tf_databuf._native import load_ops
+from tf_databuf.checks import boolean
 from tf_databuf.snapshots import arguments, columns, spec_json
 from tf_databuf.snapshots.code_digest import code_digests
 from tf_databuf.snapshots.reader import Reader
@@ -95,7 +96,7 @@ class Storage:
             arguments.compression(compression),
             policy,
             "" if key is None else arguments.folder_name("key", key),
-            bool(check_sources),
+            boolean("check_sources", check_sources),
             declared(sources),
         )
 

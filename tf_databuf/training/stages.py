@@ -37,7 +37,7 @@ def stages_of(dataset: tf.data.Dataset) -> Iterator[Stage]:
         dataset = _unwrapped(dataset)
         inputs = _tf_private.inputs_of(dataset)
         kind = re.sub(r"^_|Dataset(V\d)?$", "", type(dataset).__name__)
-        if type(dataset).__module__.startswith("tf_databuf."):
+        if type(dataset).__module__.startswith("tf_databuf.") and kind != "Map":
             op = f"Databuf{kind}" if inputs else _source_node(dataset)[0].op
             kind = op.removesuffix("Dataset")
         yield Stage(dataset, kind, later, snapshot)
@@ -62,7 +62,7 @@ def describe_reader(reader: tf.data.Dataset) -> tuple[list[Any], dict[str, int]]
     identity: list[Any] = [
         value.SerializeToString()
         for name, value in sorted(node.attr.items())
-        if name not in ("output_shapes", "metadata") and not name.startswith("_")
+        if name not in ("output_shapes", "metadata", "empty_variants") and not name.startswith("_")
     ]
     layout = {}
     arguments = _tf_private.op_definition(node.op).input_arg

@@ -103,10 +103,10 @@ bool AttrCounts(const tf::NodeDef& node, const tf::OpDef& op, absl::string_view 
     return IsOneOf(attr, {"key", "reader_func"});
   }
   if (MakesDataset(op)) {
-    return !IsOneOf(attr,
-                    {"metadata", "output_shapes", "deterministic", "sloppy", "parallel_copy",
-                     "use_inter_op_parallelism", "preserve_cardinality", "force_synchronous",
-                     "use_unbounded_threadpool", "replicate_on_split", "is_files", "log_warning"});
+    return !IsOneOf(attr, {"metadata", "output_shapes", "deterministic", "sloppy", "parallel_copy",
+                           "use_inter_op_parallelism", "preserve_cardinality", "force_synchronous",
+                           "use_unbounded_threadpool", "replicate_on_split", "is_files",
+                           "log_warning", "empty_variants"});
   }
   if (absl::EndsWith(op.name(), "PartitionedCall")) return attr == "f";
   if (absl::StrContains(op.name(), "PyFunc")) return attr == "Tout";
