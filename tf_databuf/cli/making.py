@@ -27,12 +27,12 @@ _PREPARE_NUMBERS = {
 
 def import_(arguments: argparse.Namespace) -> Report:
     """Convert what Dataset.snapshot or Dataset.save wrote into a snapshot."""
+    from tf_databuf.snapshots.stock_rows import SpecError
+
     spec = _spec_of(arguments.column)
     try:
         snapshot = tdb.import_snapshot(arguments.source, arguments.path, spec)
-    except ValueError as error:
-        if "element_spec" not in str(error):
-            raise
+    except SpecError as error:
         raise ValueError(f"{error} {_SPEC_HINT}") from None
     data = {"path": snapshot.path, "rows": len(snapshot)}
     return Report(data, [f"{snapshot.path}: {len(snapshot):,} rows"])

@@ -60,12 +60,14 @@ def import_snapshot(
     folder = f"{path}/{key}"
     if tf.io.gfile.exists(f"{folder}/{METADATA}"):
         return Snapshot(folder) if spec is None else open_as(folder, spec)
-    try:
-        with stock.readable() as readable:
-            rows = rows_of(readable, worked_out_spec(readable) if spec is None else spec)
-            snapshot = materialize(rows, path, compression, key, progress=progress)
-    except tf.errors.OpError as error:
-        raise explained(error, stock) from None
+    with stock.readable() as readable:
+        try:
+            spec = worked_out_spec(readable) if spec is None else spec
+            snapshot = materialize(
+                rows_of(readable, spec), path, compression, key, progress=progress
+            )
+        except tf.errors.OpError as error:
+            raise explained(error, readable, spec) from None
     assert snapshot is not None
     return snapshot
 

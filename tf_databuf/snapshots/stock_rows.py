@@ -17,11 +17,15 @@ _OUT_OF_SEQUENCE = "a row is missing or repeated at row"
 _MAX_OPEN_SHARDS = 256
 
 
+class SpecError(ValueError):
+    """The element spec is missing, or does not fit the source."""
+
+
 def worked_out_spec(stock: StockFolder) -> tf.TensorSpec:
     """The spec of rows that are one tensor each. Several could be nested in any way."""
     first = _first_row(stock)
     indexed = _may_be_indexed(stock) and all(index == 0 for index in first[:1])
-    ask = ValueError(
+    ask = SpecError(
         f"{stock.path} does not record how its rows are nested and shaped. Pass element_spec, "
         f"that of the dataset that was stored. {_contents(stock)}"
     )
@@ -40,7 +44,7 @@ def worked_out_spec(stock: StockFolder) -> tf.TensorSpec:
         rows = rows_of(stock, tf.TensorSpec(None, first[-1].dtype))
         rank, *sizes = rows.reduce(shape, merge).numpy().tolist()
     except tf.errors.InvalidArgumentError as error:
-        raise ask if _OUT_OF_SEQUENCE in error.message else error from None
+        raise ask if indexed and _survey(stock, indexed)[1] >= 0 else error from None
     known = None if rank < 0 else [None if size < 0 else size for size in sizes]
     spec = tf.TensorSpec(known, first[-1].dtype)
     logging.warning(
@@ -67,7 +71,7 @@ def rows_of(stock: StockFolder, spec: Any) -> tf.data.Dataset:
         # Row i went to shard i % n, so taking turns restores the order, and the index proves it.
         rows = _read(stock, (_INDEX, spec), len(stock.shards)).enumerate().map(_without_index)
     else:
-        raise ValueError(
+        raise SpecError(
             f"element_spec has the dtypes {_names(dtypes)}, which do not fit {stock.path}. "
             f"{_contents(stock)}"
         )
@@ -153,17 +157,40 @@ def _names(dtypes: list[tf.DType]) -> str:
     return f"({', '.join(dtype.name for dtype in dtypes)})"
 
 
-def explained(error: tf.errors.OpError, stock: StockFolder) -> Exception:
-    """Blames the source for the errors that are its own."""
-    if _OUT_OF_SEQUENCE in error.message:
-        position = error.message.partition(f"{_OUT_OF_SEQUENCE}] [")[2].partition("]")[0]
+def explained(error: tf.errors.OpError, stock: StockFolder, spec: Any) -> Exception:
+    """Blames the source for the errors that are its own, which reading it alone shows."""
+    errors = tf.errors
+    if not isinstance(
+        error, errors.InvalidArgumentError | errors.FailedPreconditionError | errors.DataLossError
+    ):
+        return error
+    indexed = spec is not None and len(_tf_private.component_specs(spec)) < len(stock.dtypes)
+    try:
+        rows, out_of_sequence = _survey(stock, indexed)
+    except errors.DataLossError as loss:
+        return damage(stock.path, loss.message)
+    if out_of_sequence >= 0:
         return damage(
             stock.path,
-            f"{_OUT_OF_SEQUENCE} {position}. Or, if it was written with a shard_func, "
+            f"{_OUT_OF_SEQUENCE} {out_of_sequence}. Or, if it was written with a shard_func, "
             "element_spec lacks its first int64.",
         )
-    if isinstance(error, tf.errors.FailedPreconditionError) and "to contain" in error.message:
+    if 0 < stock.record.num_elements != rows:
         return damage(stock.path, f"it does not hold its {stock.record.num_elements} rows.")
-    if isinstance(error, tf.errors.DataLossError) and "imported-" not in error.message:
-        return damage(stock.path, error.message)
     return error
+
+
+def _survey(stock: StockFolder, indexed: bool) -> tuple[int, int]:
+    """The number of rows, and the first whose index is not its position, or -1."""
+
+    def step(state: Any, row: tuple[tf.Tensor, ...]) -> Any:
+        position, first = state
+        if indexed:
+            is_wrong = tf.reduce_any(tf.not_equal(row[0], position))
+            first = tf.where(is_wrong & (first < 0), position, first)
+        return position + 1, first
+
+    spec = tuple(tf.TensorSpec(None, dtype) for dtype in stock.dtypes)
+    rows = _read(stock, spec, len(stock.shards) if indexed else _MAX_OPEN_SHARDS)
+    count, first = rows.reduce((tf.constant(0, tf.int64), tf.constant(-1, tf.int64)), step)
+    return int(count), int(first)
