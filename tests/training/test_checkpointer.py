@@ -1,14 +1,18 @@
+import collections
 import json
 import os
+import re
 import shutil
 import zlib
 from pathlib import Path
 
+import numpy as np
 import pytest
 import tensorflow as tf
 
 import tf_databuf as tdb
 from tests.processes import in_new_process
+from tests.training.runs import Listener
 
 
 class Job:
@@ -199,3 +203,76 @@ def test_bad_arguments_are_refused(tmp_path):
     with pytest.raises(TypeError, match="metadata must fit JSON"):
         checkpointer.save(1, metadata=object())
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("make", "place"),
+    [
+        (lambda: {"w": np.ones(3)}, "['w'] is a ndarray"),
+        (lambda: [tf.Variable(1), {"a": (tf.Variable(1), [0.5])}], "[1]['a'][1][0] is a float"),
+        (lambda: {"pair": (tf.ones(1), None)}, "['pair'][0] is a EagerTensor"),
+        (lambda: {"d": collections.defaultdict(w=tf.Variable(1))}, "['d'] is a defaultdict"),
+        (lambda: tf.train.Checkpoint(inner={"n": 3}), "['inner']['n'] is a int"),
+    ],
+)
+def test_a_leaf_that_would_not_be_saved_is_refused(tmp_path, make, place):
+    with pytest.raises(ValueError, match=re.escape(f'Checkpointer: "params"{place}')):
+        tdb.Checkpointer(tmp_path, params=make())
+    with pytest.raises(ValueError, match=re.escape(f'tdb.fit: "params"{place}')):
+        tdb.fit(Listener(), tf.data.Dataset.range(2).batch(1), tmp_path, track={"params": make()})
+    assert not list(tmp_path.iterdir())
+
+
+def test_containers_of_trackables_are_saved_until_they_gain_another_leaf(tmp_path):
+    def make(value):
+        module = tf.Module()
+        module.settings, module.count = {"units": 3}, tf.Variable(value)
+        return {"list": [(tf.Variable(value), module)], "unused": None, "empty": ()}
+
+    saved, loaded = make(7), make(0)
+    checkpointer = tdb.Checkpointer(tmp_path, params=saved)
+    checkpointer.save(1)
+    tdb.Checkpointer(tmp_path, params=loaded).load()
+    assert int(loaded["list"][0][0]) == int(loaded["list"][0][1].count) == 7
+    saved["late"] = np.ones(3)
+    with pytest.raises(ValueError, match=r"\['late'\] is a ndarray"):
+        checkpointer.save(2)
+
+
+def test_two_that_keep_all_can_take_turns(tmp_path):
+    first, second = Job(tmp_path, max_to_keep=None), Job(tmp_path, max_to_keep=None)
+    saved = [job.save(step) for step, job in enumerate([first, first, second, second, first])]
+    assert steps_in(tmp_path) == [4, 3, 2, 1, 0]
+    assert tf.train.CheckpointManager(tf.train.Checkpoint(), tmp_path, None).checkpoints == saved
+    shutil.rmtree(tmp_path)
+    first.save(9)
+    assert steps_in(tmp_path) == [9]
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize(
+    ("owner", "name"),
+    [(tf.io.gfile, "GFile"), (tf.train.Checkpoint, "read")],
+    ids=["verify", "read"],
+)
+@pytest.mark.parametrize("races", [1, 3, 4])
+def test_a_load_that_a_saver_outruns_finds_the_newer_checkpoint(
+    tmp_path, monkeypatch, owner, name, races
+):
+    monkeypatch.setattr("tf_databuf.training.checkpointer._MAX_RACES", 4)
+    saver, steps, real = Job(tmp_path, max_to_keep=1), list(range(races + 1)), getattr(owner, name)
+    saver.save(steps.pop(0))
+
+    def save_first(*arguments):
+        if steps and str(tmp_path) in str(arguments):
+            with monkeypatch.context() as patch:
+                patch.setattr(owner, name, real)
+                saver.save(steps.pop(0))
+        return real(*arguments)
+
+    monkeypatch.setattr(owner, name, save_first)
+    if races < 4:
+        assert Job(tmp_path).load() == races
+    else:
+        with pytest.raises(tf.errors.UnavailableError, match="larger max_to_keep"):
+            Job(tmp_path).load()

@@ -3,21 +3,24 @@
 import json
 import os
 import re
+import shutil
 import tempfile
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from tf_databuf import checks, paths
-from tf_databuf.training import manifest
+from tf_databuf.training import manifest, storage
 from tf_databuf.training.manifest import SavedCheckpoint
+from tf_databuf.training.saves import Saves
+from tf_databuf.training.trackables import check_leaves
+from tf_databuf.training.trackables import check_objects as check_objects
 
-# "step-500-7" is the seventh save in its folder. The serial number orders the saves, and keeps a
-# second save of one step from writing over the first.
-_NAME = re.compile(r"step-\d+-(?P<serial>\d+)(?=$|\.|_temp)")
+# How often a reader starts again because a saver has removed the checkpoint that it was reading.
+_MAX_RACES = 100
 
 
 def checked_directory(name: str, directory: paths.PathLike) -> str:
@@ -33,20 +36,6 @@ def checked_directory(name: str, directory: paths.PathLike) -> str:
     return path
 
 
-def check_objects(caller: str, objects: Mapping[str, Any]) -> None:
-    for name, value in objects.items():
-        try:
-            tf.train.Checkpoint(value=value)
-        except ValueError:
-            raise ValueError(
-                f'{caller}: "{name}" is a {type(value).__name__}, which is not trackable. Keep '
-                "numbers and arrays in a tf.Variable."
-            ) from None
-        if isinstance(value, tf.data.Dataset):
-            message = f'{caller}: "{name}" is a dataset, which has no position. Pass its iterator.'
-            warnings.warn(message, stacklevel=3)
-
-
 class Checkpointer:
     """Saves objects under a step number, and loads the newest checkpoint that is whole.
 
@@ -60,12 +49,13 @@ class Checkpointer:
 
     A process may die at any moment of a save. The checkpoints are ordinary ones, so
     `tf.train.latest_checkpoint` and `tf.train.Checkpoint` read them too. One process at a time may
-    save into a folder.
+    save into a folder, and any number may load from it meanwhile.
 
     Args:
         directory: the folder for the checkpoints. The first save creates it.
         max_to_keep: how many of the latest saves stay; None keeps all.
-        **objects: anything that `tf.train.Checkpoint` takes.
+        **objects: anything that `tf.train.Checkpoint` takes. Every leaf of a dict, list or tuple
+            must be trackable too.
     """
 
     def __init__(
@@ -75,10 +65,11 @@ class Checkpointer:
             max_to_keep = checks.integer("Checkpointer: max_to_keep", max_to_keep, 1)
         self.directory = checked_directory("Checkpointer: directory", directory)
         check_objects("Checkpointer", objects)
-        self._state_file = os.path.join(self.directory, "checkpoint")
         self._max_to_keep = max_to_keep
         self._checkpoint = tf.train.Checkpoint(**objects)
         _ = self._checkpoint.save_counter  # Created on first use, and every save holds it.
+        self._saves: Saves | None = None
+        self._renames: bool | None = None
 
     def save(self, step: int | tf.Tensor | tf.Variable, metadata: Any = None) -> str:
         """Saves the objects, and returns the checkpoint's path once it is on the disk.
@@ -94,21 +85,19 @@ class Checkpointer:
             json.dumps(metadata)
         except TypeError as error:
             raise TypeError(f"Checkpointer.save: metadata must fit JSON. {error}.") from None
-        self._refuse_foreign_checkpoints()
-        for newest in self._committed()[:1]:
-            manifest.refuse_newer(newest)
-        self._create_directory()
+        check_leaves("Checkpointer.save", tf.train.TrackableView.children(self._checkpoint))
 
-        serial = 1 + max((serial for serial, _ in self._entries()), default=0)
-        manager = self._manager(f"step-{step}")
-        # Callbacks run before the manager deletes an older checkpoint.
-        options = tf.train.CheckpointOptions(
-            experimental_write_callbacks=[
-                lambda path: manifest.commit(SavedCheckpoint(path, step, metadata))
-            ]
-        )
-        path = manager.save(serial, options=options)
-        self._remove_leftovers()
+        with storage.never_out_of_range():
+            saves = self._prepare_folder()
+            name = saves.new_name(step)
+            path = saves.path(name)
+            if self._renames is None:
+                self._renames = storage.can_rename(f"{path}.trial")
+            self._write(path)
+            manifest.commit(SavedCheckpoint(path, step, metadata), renames=self._renames)
+            saves.add(name, self._max_to_keep, renames=self._renames)
+        if self._max_to_keep is None:  # Such a folder grows, and listing it would cost ever more.
+            self._saves = saves
         return path
 
     def load(self, checkpoint: SavedCheckpoint | None = None) -> int:
@@ -129,93 +118,118 @@ class Checkpointer:
                 f"Checkpointer.load takes one of checkpoints(), not {checkpoint!r}. Without an "
                 "argument it loads the newest."
             )
-        checkpoint = checkpoint or next(self.checkpoints(), None)
-        if checkpoint is None:
+        if checkpoint is None and not Saves.list_in(self.directory).committed:
             return -1
         # Objects restore one after another, and the last may be the one that refuses.
-        with tempfile.TemporaryDirectory(prefix="tf_databuf-") as folder:
+        with (
+            storage.never_out_of_range(),
+            tempfile.TemporaryDirectory(prefix="tf_databuf-") as folder,
+        ):
             before = self._checkpoint.write(os.path.join(folder, "before"))
-            try:
-                self._restore(checkpoint.path)
-            except BaseException:
-                self._checkpoint.read(before)
-                raise
+            if checkpoint is None:
+                return self._restore_newest(before)
+            self._restore(checkpoint.path, before)
         return checkpoint.step
 
     def checkpoints(self) -> Iterator[SavedCheckpoint]:
         """The whole checkpoints, newest first. Each is verified when its turn comes."""
-        self._refuse_foreign_checkpoints()
-        committed, damaged = self._committed(), 0
-        for path in committed:
-            try:
-                yield manifest.verify(path)
-            except manifest.DamageError as damage:
-                damaged += 1
-                message = f"Passing over the damaged checkpoint {path}: {damage}."
-                warnings.warn(message, RuntimeWarning, stacklevel=3)
-        if committed and damaged == len(committed):
-            raise tf.errors.DataLossError(
-                None,
-                None,
-                f"Every checkpoint in {self.directory} is damaged. Put back a copy, or delete the "
-                "folder to start again.",
-            )
+        for _ in range(_MAX_RACES):
+            saves, found, outrun = Saves.list_in(self.directory), False, False
+            for path in map(saves.path, reversed(saves.committed)):
+                try:
+                    with storage.never_out_of_range():
+                        checkpoint = manifest.verify(path)
+                except manifest.DamageError as damage:
+                    if self._is_committed(path):
+                        message = f"Passing over the damaged checkpoint {path}: {damage}."
+                        warnings.warn(message, RuntimeWarning, stacklevel=3)
+                    elif outrun := not found:
+                        break
+                else:
+                    found = True
+                    yield checkpoint
+            if found or not saves.committed:
+                return
+            if not outrun:
+                raise tf.errors.DataLossError(
+                    None,
+                    None,
+                    f"Every checkpoint in {self.directory} is damaged. Put back a copy, or delete "
+                    "the folder to start again.",
+                )
+        raise self._outrun()
 
-    def _manager(self, name: str) -> tf.train.CheckpointManager:
+    def _prepare_folder(self) -> Saves:
+        known, self._saves = self._saves, None
+        if known is not None and known.is_current():
+            return known
+        saves = Saves.list_in(self.directory)
+        for newest in saves.committed[-1:]:
+            manifest.refuse_newer(saves.path(newest))
+        storage.create_folder(self.directory)
+        saves.remove_leftovers()
+        return saves
+
+    def _write(self, path: str) -> None:
+        self._checkpoint.save_counter.assign_add(1)
+        if paths.is_url(path):
+            self._checkpoint.write(path)
+            return
+        # TensorFlow lists the whole folder that it has written to, and renames files in it.
+        folder = f"{path}_temp" if self._renames else tempfile.mkdtemp(prefix="tf_databuf-")
+        move = tf.io.gfile.rename if self._renames else tf.io.gfile.copy
         try:
-            tf.train.get_checkpoint_state(self.directory)
-        except ValueError:  # A power cut can empty this file. The manifests say all that it did.
-            tf.io.gfile.remove(self._state_file)
-        return tf.train.CheckpointManager(
-            self._checkpoint, self.directory, self._max_to_keep, checkpoint_name=name
-        )
+            self._checkpoint.write(os.path.join(folder, os.path.basename(path)))
+            for name in storage.names_in(folder):
+                move(os.path.join(folder, name), os.path.join(self.directory, name))
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)  # The next save sees to what stays.
 
-    def _restore(self, path: str) -> None:
+    def _restore_newest(self, before: str) -> int:
+        for _ in range(_MAX_RACES):
+            checkpoint = next(self.checkpoints(), None)
+            if checkpoint is None:
+                return -1
+            try:
+                self._restore(checkpoint.path, before)
+                return checkpoint.step
+            except (ValueError, tf.errors.OpError):
+                if self._is_committed(checkpoint.path):
+                    raise
+        raise self._outrun()
+
+    def _restore(self, path: str, before: str) -> None:
+        """Restores the checkpoint at `path`, or else goes back to the one at `before`."""
         try:
             self._checkpoint.read(path).expect_partial().assert_existing_objects_matched()
-        except (AssertionError, ValueError, tf.errors.InvalidArgumentError) as error:
-            if isinstance(error, tf.errors.OpError) and "original dtype" not in error.message:
-                raise  # An object's own refusal.
-            raise ValueError(
-                f"Checkpoint {path} is of other objects. Build them as they were when it was "
-                f"saved, or use another folder. {error}"
-            ) from error
+        except BaseException as error:
+            self._checkpoint.read(before)
+            if isinstance(error, IndexError):  # How TensorFlow's reader words an OutOfRange.
+                raise tf.errors.UnknownError(None, None, f"Cannot load {path}: {error}") from error
+            if isinstance(error, AssertionError | ValueError) or (
+                isinstance(error, tf.errors.InvalidArgumentError) and _dtypes_differ(path, before)
+            ):
+                raise ValueError(
+                    f"Checkpoint {path} is of other objects. Build them as they were when it was "
+                    f"saved, or use another folder. {error}"
+                ) from error
+            raise
 
-    def _entries(self) -> list[tuple[int, str]]:
-        """The serial number and path of everything that saves have left, newest first."""
-        if not tf.io.gfile.exists(self.directory):
-            return []
-        entries = [
-            (int(match["serial"]), os.path.join(self.directory, name))
-            for name in tf.io.gfile.listdir(self.directory)
-            if (match := _NAME.match(name))
-        ]
-        return sorted(entries, reverse=True)
+    def _is_committed(self, path: str) -> bool:
+        return os.path.basename(path) in Saves.list_in(self.directory).committed
 
-    def _committed(self) -> list[str]:
-        manifests = (path for _, path in self._entries() if path.endswith(manifest.SUFFIX))
-        return [path.removesuffix(manifest.SUFFIX) for path in manifests]
+    def _outrun(self) -> tf.errors.OpError:
+        return tf.errors.UnavailableError(
+            None,
+            None,
+            f"{_MAX_RACES} checkpoints in {self.directory} were each removed while they were being "
+            "read. Give the Checkpointer that saves there a larger max_to_keep.",
+        )
 
-    def _create_directory(self) -> None:
-        missing, folder = [], self.directory
-        while not paths.is_url(folder) and not os.path.exists(folder):
-            missing.append(folder)
-            folder = os.path.dirname(folder)
-        tf.io.gfile.makedirs(self.directory)
-        for folder in missing:
-            manifest.sync(os.path.dirname(folder))
 
-    def _remove_leftovers(self) -> None:
-        """Deletes what the manager doesn't know of: old manifests, and saves that were cut off."""
-        kept = tuple(f"{path}." for path in self._committed()[: self._max_to_keep])
-        for _, path in self._entries():
-            if not path.startswith(kept):
-                (tf.io.gfile.rmtree if tf.io.gfile.isdir(path) else tf.io.gfile.remove)(path)
-
-    def _refuse_foreign_checkpoints(self) -> None:
-        """A manager would delete them in time, and `load` would start from nothing beside them."""
-        if tf.io.gfile.exists(self._state_file) and not self._committed():
-            raise ValueError(
-                f"{self.directory} holds checkpoints that no Checkpointer has committed. Read them "
-                "with tf.train.Checkpoint, and give the Checkpointer a folder of its own."
-            )
+def _dtypes_differ(first: str, second: str) -> bool:
+    """Whether the two checkpoints have a value of the same name, and of another dtype."""
+    ones, others = (
+        tf.train.load_checkpoint(path).get_variable_to_dtype_map() for path in (first, second)
+    )
+    return any(others.get(name, dtype) != dtype for name, dtype in ones.items())

@@ -6,6 +6,7 @@ import re
 import tensorflow as tf
 
 from tf_databuf import checks
+from tf_databuf.training import storage
 from tf_databuf.training.checkpointer import Checkpointer
 from tf_databuf.training.manifest import SavedCheckpoint
 from tf_databuf.training.workers import Workers
@@ -32,7 +33,7 @@ def choose(directory: str, workers: Workers) -> SavedCheckpoint | None:
     Where a job with another number of workers got further, it is that of its first worker.
     """
     own = _newest_in_common(folder_of(directory, workers.index, workers.count), workers)
-    names = tf.io.gfile.listdir(directory) if tf.io.gfile.exists(directory) else []
+    names = storage.names_in(directory)
     counts = {1, *(int(match[1]) for match in map(_FIRST_WORKER.fullmatch, names) if match)}
     others = [
         next(Checkpointer(folder_of(directory, 0, count)).checkpoints(), None)

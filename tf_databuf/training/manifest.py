@@ -5,16 +5,19 @@ import dataclasses
 import json
 import os
 import zlib
+from collections.abc import Iterator
 from typing import Any
 
 import tensorflow as tf
 
-from tf_databuf import checks, paths
+from tf_databuf import checks
+from tf_databuf.training import storage
 
 SUFFIX = ".json"
 
 _FORMAT_VERSION = 1
 _CHUNK_BYTES = 8 << 20
+_MAX_SHARDS = 99_999
 
 
 class DamageError(Exception):
@@ -36,15 +39,13 @@ class SavedCheckpoint:
     metadata: Any
 
 
-def commit(checkpoint: SavedCheckpoint) -> None:
+def commit(checkpoint: SavedCheckpoint, *, renames: bool) -> None:
     """Makes the files that TensorFlow has written durable, and only then names them."""
-    directory, name = os.path.split(checkpoint.path)
     files = {}
-    for entry in tf.io.gfile.listdir(directory):
-        if entry.startswith((f"{name}.index", f"{name}.data-")):
-            sync(os.path.join(directory, entry))
-            files[entry.removeprefix(name)] = _measure(os.path.join(directory, entry))
-    sync(directory)
+    for suffix in _suffixes(checkpoint.path):
+        storage.sync(checkpoint.path + suffix)
+        files[suffix] = _measure(checkpoint.path + suffix)
+    storage.sync(os.path.dirname(checkpoint.path))
 
     content = {
         "format_version": _FORMAT_VERSION,
@@ -52,12 +53,9 @@ def commit(checkpoint: SavedCheckpoint) -> None:
         "files": files,
         "metadata": json.loads(json.dumps(checkpoint.metadata)),
     }
-    draft = f"{checkpoint.path}.draft"
-    with tf.io.gfile.GFile(draft, "w") as file:
-        file.write(json.dumps({**content, "crc32": _checksum(content)}))
-    sync(draft)
-    tf.io.gfile.rename(draft, checkpoint.path + SUFFIX, overwrite=True)
-    sync(directory)
+    text = json.dumps({**content, "crc32": _checksum(content)})
+    draft = f"{checkpoint.path}.draft" if renames else None
+    storage.publish(checkpoint.path + SUFFIX, text, draft, durable=True)
 
 
 def verify(path: str) -> SavedCheckpoint:
@@ -66,18 +64,15 @@ def verify(path: str) -> SavedCheckpoint:
     Only wrong or missing bytes are damage. A file system that refuses or is out of reach raises
     its own error, because falling back would then give up good work.
     """
-    try:
-        content = _read(path + SUFFIX)
-        for suffix, written in content["files"].items():
-            found = _measure(path + suffix)
-            if found["bytes"] != written["bytes"]:
-                raise DamageError(
-                    f"{path + suffix} has {found['bytes']} bytes instead of {written['bytes']}"
-                )
-            if found != written:
-                raise DamageError(f"{path + suffix} fails its checksum")
-    except tf.errors.NotFoundError as error:
-        raise DamageError(f"a file is missing ({error.message})") from None
+    content = _read(path + SUFFIX)
+    for suffix, written in content["files"].items():
+        found = _measure(path + suffix)
+        if found["bytes"] != written["bytes"]:
+            raise DamageError(
+                f"{path + suffix} has {found['bytes']} bytes instead of {written['bytes']}"
+            )
+        if found != written:
+            raise DamageError(f"{path + suffix} fails its checksum")
     return SavedCheckpoint(path, content["step"], content["metadata"])
 
 
@@ -87,20 +82,34 @@ def refuse_newer(path: str) -> None:
         _read(path + SUFFIX)
 
 
-def sync(path: str) -> None:
-    """Flushes a local file or folder to the disk, which TensorFlow's own `Sync` doesn't do."""
-    if paths.is_url(path):  # An object is durable once it is closed.
-        return
-    descriptor = os.open(path, os.O_RDONLY)
+def _suffixes(path: str) -> list[str]:
+    """Those of the files that TensorFlow has written, found without listing their folder."""
+    for shards in range(1, _MAX_SHARDS + 1):
+        with contextlib.suppress(tf.errors.NotFoundError):
+            tf.io.gfile.stat(f"{path}.data-00000-of-{shards:05}")
+            return [".index", *(f".data-{shard:05}-of-{shards:05}" for shard in range(shards))]
+    raise tf.errors.NotFoundError(None, None, f"The files of {path} went while it was saved.")
+
+
+def _chunks(path: str) -> Iterator[bytes]:
+    """A file's contents. gfile takes some faults for its absence or end, so both are checked."""
     try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+        size, read = tf.io.gfile.stat(path).length, 0
+        with tf.io.gfile.GFile(path, "rb") as file:
+            while chunk := file.read(_CHUNK_BYTES):
+                read += len(chunk)
+                yield chunk
+    except tf.errors.NotFoundError:
+        folder, name = os.path.split(path)
+        if name in storage.names_in(folder):
+            raise
+        raise DamageError(f"a file is missing ({path})") from None
+    if read != size:
+        raise tf.errors.UnavailableError(None, None, f"Read {read} of the {size} bytes of {path}.")
 
 
 def _read(path: str) -> dict[str, Any]:
-    with tf.io.gfile.GFile(path, "rb") as file:
-        text = file.read()
+    text = b"".join(_chunks(path))
     try:
         content = json.loads(text)
     except (ValueError, RecursionError):
@@ -118,8 +127,7 @@ def _checksum(content: dict[str, Any]) -> int:
 
 def _measure(path: str) -> dict[str, int]:
     size = crc = 0
-    with tf.io.gfile.GFile(path, "rb") as file:
-        while chunk := file.read(_CHUNK_BYTES):
-            size += len(chunk)
-            crc = zlib.crc32(chunk, crc)
+    for chunk in _chunks(path):
+        size += len(chunk)
+        crc = zlib.crc32(chunk, crc)
     return {"bytes": size, "crc32": crc}
