@@ -149,7 +149,7 @@ class Freezer:
         ):
             return "tensor", (value.numpy(), value.dtype.name)
         if isinstance(value, COLLECTIONS):
-            return "collection", name, _option_of(value), self._freeze_items(value)
+            return "collection", name, option_of(value), self._freeze_items(value)
         if (variables := self.own_variables(value)) is not None:
             options = getattr(value, "trainable", None) is True
             return "variables", name, options, [np.asarray(each.numpy()) for each in variables]
@@ -159,6 +159,8 @@ class Freezer:
             return "path", str(value)
         if isinstance(value, complex):
             return "complex", value.real, value.imag
+        if isinstance(value, range):
+            return "range", value.start, value.stop, value.step
         if isinstance(value, bytearray):
             return "bytearray", bytes(value)
         if self.is_record(value):
@@ -210,7 +212,7 @@ def _is_of_class(record: object, name: str) -> bool:
     return not is_slot and name not in getattr(record, "__dict__", {})
 
 
-def _option_of(collection: Any) -> Any:
+def option_of(collection: Any) -> Any:
     factory = getattr(collection, "default_factory", None)
     return getattr(collection, "maxlen", getattr(factory, "__name__", None))
 

@@ -16,6 +16,7 @@ from tf_databuf.training.contents import nodes_of
 from tf_databuf.training.divergence import Divergence
 from tf_databuf.training.feed import END, Feed
 from tf_databuf.training.global_generators import GlobalGenerators
+from tf_databuf.training.knobs import Knobs
 from tf_databuf.training.manifest import SavedCheckpoint
 from tf_databuf.training.rates import Rates
 from tf_databuf.training.step import Step
@@ -75,6 +76,7 @@ class Run:
         self._values = Values()
         self._initial_epoch = self.progress.epoch
         self._rates = Rates(self.model, self.directory)
+        self._knobs = Knobs(self.model, self.directory)
         self._generators = GlobalGenerators()
         self.callback_states = CallbackStates(
             self.callbacks, self.directory, self._saved_objects, is_loud=self.exact
@@ -129,6 +131,7 @@ class Run:
             return self.load()
         self.step.switches.resume(saved.get("switches", {}))
         self.news = self._rates.resume(saved.get("rates"))
+        self._knobs.resume(saved.get("knobs", {}))
         self.callback_states.rewind()
         self._warn_of_settings_that_hold(saved)
         self._loaded = self._divergence.resumed_from = checkpoint
@@ -245,6 +248,7 @@ class Run:
             "switches": switches,
             "traced_with": self.step.traced_with,
             "rates": self._rates.state(),
+            "knobs": self._knobs.given,
             "rate_numbers": self._variables.rate_numbers(),
             "has_test_variables": self._variables.has_any_of("test_step"),
             "track": sorted(self.track),

@@ -66,7 +66,7 @@ class Switches:
         for key, values in changes.items():
             if self._given.get(key, values[0]) not in values:
                 notices.saved_holds(
-                    key, "The run has changed it too. Set it in a callback, after a batch."
+                    key, "The run has changed it too. Set it in a callback, before a batch."
                 )
         self.put(changes)
 

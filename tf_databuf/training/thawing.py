@@ -15,7 +15,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tf_databuf.training.freezing import COLLECTIONS, Freezer, name_of
+from tf_databuf.training.freezing import COLLECTIONS, Freezer, name_of, option_of
 
 _FACTORIES = {kind.__name__: kind for kind in (list, dict, set, int, float)}
 
@@ -63,6 +63,8 @@ class Thawer:
                 return pathlib.Path(text)
             case ("complex", real, imaginary):
                 return complex(real, imaginary)
+            case ("range", start, stop, step):
+                return range(start, stop, step)
             case ("bytearray", content):
                 return bytearray(content)
             case ("member", name, member):
@@ -120,7 +122,8 @@ class Thawer:
             contents = [self.thaw(each, next(olds, None), in_place) for each in items]
         if issubclass(kind, tuple | frozenset):
             return getattr(kind, "_make", kind)(contents)
-        if is_same:
+        # The script's own collection keeps its options, such as a deque's maxlen.
+        if is_same and (in_place or option_of(current) == option):
             target = current if in_place else copy.copy(current)
         elif issubclass(kind, collections.deque):
             target = kind(maxlen=option)

@@ -127,7 +127,7 @@ class Variables(_tf_private.SavedTensors):
     def _others(self) -> dict[str, Copies]:
         seen = {id(local[0]) for local in self._copies}
         others = {}
-        for name, variable in [*_held_by_layers(self._model), *self._used.items()]:
+        for name, variable in [*held_by_layers(self._model), *self._used.items()]:
             copies = self._copies_of(variable)
             if id(copies[0]) not in seen:
                 seen.add(id(copies[0]))
@@ -174,17 +174,24 @@ def variables_in(holder: Any) -> list[tf.Variable] | None:
     return [each.value if isinstance(each, keras.Variable) else each for each in found]
 
 
-def _held_by_layers(model: keras.Model) -> Iterator[tuple[str, tf.Variable]]:
+def held_by_layers(model: keras.Model) -> Iterator[tuple[str, tf.Variable]]:
     """Keras's lists miss some, such as a stateful RNN's, and an eager step may use them late."""
     for path, layer in _tf_private.layers_by_path(model).items():
-        for name, value in sorted(vars(layer).items()):
+        # Public names first, since Keras keeps most variables in private lists too.
+        for name, value in sorted(
+            vars(layer).items(), key=lambda item: (item[0][0] == "_", item[0])
+        ):
             items = value.values() if isinstance(value, dict) else value
             for number, item in enumerate(
                 items if isinstance(value, dict | list | tuple) else [value]
             ):
                 if not isinstance(item, keras.Layer | keras.Optimizer):
                     for index, variable in enumerate(variables_in(item) or ()):
-                        yield f"{path}.{name}[{number}][{index}]", variable
+                        yield (
+                            f"{path}.{name}"
+                            + f"[{number}][{index}]".removesuffix("[0]").removesuffix("[0]"),
+                            variable,
+                        )
 
 
 def _rows(copies: Copies) -> tf.Tensor:
