@@ -138,9 +138,11 @@ class Freezer:
         if isinstance(value, np.str_ | np.bytes_):
             return value.item()
         if isinstance(value, np.ndarray | np.generic) and value.dtype.fields is None:
-            if value.dtype.kind in "OUSMm":
+            if value.dtype.kind in "USMm":  # No tensor holds these.
+                return "bytes of array", value.dtype.str, value.shape, value.tobytes()
+            if value.dtype.kind == "O":
                 items = [self._freeze(each) for each in value.ravel().tolist()]
-                return "items of array", value.dtype.str, value.shape, items
+                return "items of array", value.shape, items
             return "array" if isinstance(value, np.ndarray) else "scalar", np.asarray(value)
         if (
             isinstance(value, tf.Tensor)

@@ -48,8 +48,10 @@ class Thawer:
                 return np.array(array)
             case ("scalar", array):
                 return np.asarray(array)[()]
-            case ("items of array", dtype, shape, items):
-                array = np.empty(len(items), dtype)
+            case ("bytes of array", dtype, shape, content):
+                return np.frombuffer(content, dtype).reshape(shape).copy()
+            case ("items of array", shape, items):
+                array = np.empty(len(items), object)
                 for index, item in enumerate(items):
                     array[index] = self.thaw(item, None, False)
                 return array.reshape(shape)
