@@ -291,6 +291,30 @@ def test_what_cannot_be_rebuilt_is_named_on_a_resume(fit):
         fit(Teacher(), epochs=2)
 
 
+def test_a_callback_that_gains_get_state_is_named(fit):
+    fit(Decay(8.0), epochs=1)
+    callback = Decay(8.0)
+    callback.get_state, callback.set_state = dict, print
+    with pytest.warns(UserWarning, match="Decay has gained or lost get_state"):
+        fit(callback, epochs=2)
+
+
+def test_objects_that_all_refer_to_each_other_resume(fit):
+    class Web(Callback):
+        def __init__(self):
+            self.meters = [Meter() for _ in range(12)]
+            for meter in self.meters:
+                meter.others = list(self.meters)
+
+        def on_epoch_end(self, epoch, logs=None):
+            self.meters[-1].total += 1
+
+    fit(Web(), epochs=1)
+    fit(web := Web(), epochs=2)
+    assert [meter.total for meter in web.meters] == [0] * 11 + [2]
+    assert web.meters[0].others[-1] is web.meters[-1]
+
+
 def test_a_best_value_does_not_hold_for_another_monitor(fit):
     def stopper(monitor):
         return keras.callbacks.EarlyStopping(monitor, patience=9, mode="min")

@@ -123,6 +123,23 @@ def test_random_ops_of_either_step_are_reported(tmp_path, run_eagerly):
     tdb.fit(InTests(run_eagerly=run_eagerly), data, tmp_path / "no validation", verbose=0)
 
 
+def test_random_ops_that_build_an_eager_model_are_no_part_of_its_step(tmp_path):
+    class Lazy(keras.Model):
+        def build(self, shape):
+            self.kernel = keras.Variable(tf.random.normal([3, 1]))
+
+        def call(self, x):
+            return x @ self.kernel
+
+    def make():
+        keras.utils.set_random_seed(0)
+        model = Lazy()
+        model.compile("sgd", "mse", run_eagerly=True)
+        return model
+
+    assert_resumes(make, tmp_path, steps=1, epochs=1)
+
+
 class Freeze(Callback):
     """Acts once, so nothing but the checkpoint can tell a resumed run."""
 
@@ -199,6 +216,14 @@ def test_a_rate_that_the_script_changes_is_used_and_one_that_a_callback_lowered_
     assert rates == [0.1, 0.1, 0.05]
     rates = [step_taken(small(optimizer=SGD(0.04)), tmp_path, callbacks=halving()) for _ in "ab"]
     assert rates == [0.04, 0.02]
+
+
+def test_a_new_rate_outlasts_a_crash_before_the_next_save(tmp_path):
+    step_taken(small(), tmp_path)
+    model = small(optimizer=SGD(0.01))
+    with pytest.raises(Crash):
+        step_taken(model, tmp_path, callbacks=[CrashAfter(0)])
+    assert step_taken(model, tmp_path) == 0.01
 
 
 def test_a_rate_can_become_a_schedule_and_the_reverse(tmp_path):
@@ -301,7 +326,9 @@ def test_a_finite_checkpoint_whose_next_loss_is_not_gives_way(tmp_path):
 
 def test_a_run_that_format_1_saved_after_a_nan_goes_back(tmp_path):
     def run(*callbacks):
-        return train(small(), rows().batch(5), tmp_path / "run", callbacks, epochs=2, save_every=None)
+        return train(
+            small(), rows().batch(5), tmp_path / "run", callbacks, epochs=2, save_every=None
+        )
 
     run(exploding(float("nan")))
     for checkpoint in tdb.Checkpointer(tmp_path / "run").checkpoints():

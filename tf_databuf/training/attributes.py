@@ -234,8 +234,9 @@ def _kept(frozen: Frozen) -> Frozen:
 
 def _is_time(value: Any, ahead: float = 0.0) -> bool:
     """Whether it is a reading of a clock in this process, or up to `ahead` seconds later."""
-    clocks = _CLOCKS.items()
-    return isinstance(value, float) and any(at <= value <= now() + ahead for now, at in clocks)
+    if not isinstance(value, float) or value == round(value, 3):  # No clock gives round numbers.
+        return False
+    return any(start <= value <= clock() + ahead for clock, start in _CLOCKS.items())
 
 
 def _is_of_this_process(value: Any) -> bool:

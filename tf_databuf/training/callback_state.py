@@ -8,7 +8,7 @@ from typing import Any
 import keras
 
 from tf_databuf import _tf_private
-from tf_databuf.training import bytecode, csv_logs
+from tf_databuf.training import bytecode, csv_logs, notices
 from tf_databuf.training.attributes import Attributes
 
 Callbacks = Sequence[keras.callbacks.Callback]
@@ -103,6 +103,11 @@ class CallbackStates:
                 callback.set_state(state["own"])
             elif "followed" in state and name in self._followed:
                 self._followed[name].put(state["followed"], state["params"] != _params(callback))
+            elif "own" in state or state.get("followed", {}).get("values"):
+                notices.warn(
+                    f"{type(callback).__name__} has gained or lost get_state since the checkpoint, "
+                    "so it starts from the state that the script gives it."
+                )
 
     def changed_settings(self, states: dict[str, Any]) -> list[str]:
         """What the script gives other values than when `states` were saved."""

@@ -77,21 +77,23 @@ class Freezer:
         self._open = [id(owner)]
         self._hidden: list[Any] = []
         self._is_blind = False
+        self._visited: set[int] = set()
 
     def freeze(self, value: Any) -> Frozen:
-        self._hidden, self._is_blind = [], False
+        self._hidden, self._is_blind, self._visited = [], False, set()
         nest = self._freeze(value)
         digest, size = checksum(nest)
         return Frozen(nest, digest, size, checksum(self._hidden)[0], self._is_blind)
 
     def is_record(self, value: object) -> bool:
         """Whether `value` is nothing but its attributes."""
+        if isinstance(value, (*_INERT, *COLLECTIONS, *ATOMS, enum.Enum, np.ndarray)):
+            return False
         kind = type(value)
         is_own = kind is types.SimpleNamespace or isinstance(value, keras.callbacks.Callback)
         return (
             (is_own or self.is_users(kind) or dataclasses.is_dataclass(kind))
             and id(value) not in self._elsewhere
-            and not isinstance(value, (*_INERT, *COLLECTIONS, *ATOMS, enum.Enum, np.ndarray))
             and variables_in(value) is None
         )
 
@@ -120,6 +122,11 @@ class Freezer:
         other = ("other", name_of(type(value)))
         if id(value) in self._elsewhere or id(value) in self._open or isinstance(value, _INERT):
             return other
+        # Objects and functions may refer to each other along any number of paths.
+        if isinstance(value, types.FunctionType) or self.is_record(value):
+            if id(value) in self._visited:
+                return other
+            self._visited.add(id(value))
         if len(self._open) > MAX_DEPTH:
             self._is_blind = True
             return other
@@ -127,7 +134,7 @@ class Freezer:
         try:
             if (nest := self._freeze_data(value)) is None:
                 self._hidden.append(self._glimpse(value))
-            return nest or other
+            return other if nest is None else nest
         finally:
             self._open.pop()
 

@@ -17,12 +17,13 @@ class Rates:
         self._directory = directory
         self._optimizers = optimizers_of(model)
         self._given = self.read()
-        # Such an optimizer's rate is not the script's, but whatever training has left.
-        self._used = {
-            name
-            for name, optimizer in self._optimizers.items()
-            if int(optimizer.iterations.numpy()) or self._left(name) == self._given[name]
-        }
+        self._used: set[str] = set()  # Their rates are whatever training has left.
+        for name, optimizer in self._optimizers.items():
+            earlier = earlier_calls.recall(optimizer, directory, "rate")
+            if earlier and earlier["left"] == self._given[name]:
+                self._given[name] = earlier["given"]
+            elif earlier or int(optimizer.iterations.numpy()):
+                self._used.add(name)
         self._resumed: dict[str, float | None] = {}
 
     def read(self) -> dict[str, float | None]:
@@ -53,7 +54,7 @@ class Rates:
                 self._resumed[name] = rate
                 news.append(f"The learning rate of {name} is now {rate:g}, not {now:g}.")
                 continue
-            if rate not in (now, self._left(name)):
+            if rate != now:
                 notices.warn(
                     f"{name} has the learning rate {rate:g}, but the checkpoint's, {now:g}, holds. "
                     + (_REMEDY if saved else "To change it, use a LearningRateScheduler.")
@@ -74,7 +75,5 @@ class Rates:
 
     def close(self) -> None:
         for name, rate in self.read().items():
-            earlier_calls.note(self._optimizers[name], self._directory, "rate", rate)
-
-    def _left(self, name: str) -> float | None:
-        return earlier_calls.recall(self._optimizers[name], self._directory, "rate")
+            note = {"given": self._given[name], "left": rate}
+            earlier_calls.note(self._optimizers[name], self._directory, "rate", note)

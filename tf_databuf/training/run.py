@@ -259,7 +259,7 @@ class Run:
 
     def close(self) -> None:
         self.feed.close()
-        if self._objects and not self._loaded:
+        if self._has_saved and not self._loaded:
             for part in (self._rates, self.step.switches, self.callback_states):
                 part.close()
 

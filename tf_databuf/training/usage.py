@@ -3,9 +3,11 @@
 import dataclasses
 import gc
 import threading
+import traceback
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import keras
 import tensorflow as tf
 
 from tf_databuf import _tf_private
@@ -60,12 +62,21 @@ class Watch:
     def _note(self, op: str, inputs: Sequence[Any]) -> None:
         with self._lock:
             if _tf_private.op_definition(op) is not None:
-                self._ops.add(op)
+                if op not in self._ops and not _is_building():
+                    self._ops.add(op)
             elif op not in self._functions:
                 self._functions[op] = _tf_private.eager_function_graph(op)
             for each in inputs:
                 if isinstance(each, tf.Tensor) and each.dtype == tf.resource:
                     self._handles.setdefault(id(each), each)
+
+
+def _is_building() -> bool:
+    """Whether a layer is making its weights. A trace leaves that out too."""
+    return any(
+        frame.f_code.co_name == "build" and isinstance(frame.f_locals.get("self"), keras.Layer)
+        for frame, _ in traceback.walk_stack(None)
+    )
 
 
 def _owners(handles: Sequence[tf.Tensor], variables: Sequence[tf.Variable]) -> list[tf.Variable]:

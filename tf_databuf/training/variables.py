@@ -182,16 +182,15 @@ def held_by_layers(model: keras.Model) -> Iterator[tuple[str, tf.Variable]]:
             vars(layer).items(), key=lambda item: (item[0][0] == "_", item[0])
         ):
             items = value.values() if isinstance(value, dict) else value
-            for number, item in enumerate(
-                items if isinstance(value, dict | list | tuple) else [value]
-            ):
-                if not isinstance(item, keras.Layer | keras.Optimizer):
-                    for index, variable in enumerate(variables_in(item) or ()):
-                        yield (
-                            f"{path}.{name}"
-                            + f"[{number}][{index}]".removesuffix("[0]").removesuffix("[0]"),
-                            variable,
-                        )
+            items = items if isinstance(value, dict | list | tuple) else [value]
+            if set(map(type, items)) <= {str, bytes, int, float}:  # A vocabulary may be long.
+                continue
+            holders = (
+                each for each in items if not isinstance(each, keras.Layer | keras.Optimizer)
+            )
+            variables = [each for holder in holders for each in variables_in(holder) or ()]
+            for number, variable in enumerate(variables):
+                yield f"{path}.{name}[{number}]".removesuffix("[0]"), variable
 
 
 def _rows(copies: Copies) -> tf.Tensor:
