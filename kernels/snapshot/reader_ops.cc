@@ -1,7 +1,6 @@
 // The ops behind Snapshot.dataset() and Snapshot.gather().
 
 #include <algorithm>
-#include <numeric>
 #include <set>
 
 #include "kernels/core/snapshot/epoch_order.h"
@@ -194,16 +193,7 @@ class ReaderDataset : public EpochDataset {
   }
 
   absl::Status FindStoredShard(Table& table) {
-    const std::vector<int64_t>& values = table.metadata().contents.shards;
-    if (stored_shard_ < 0 || stored_shard_ >= static_cast<int64_t>(values.size())) {
-      return absl::InvalidArgumentError(
-          absl::StrCat("Snapshot ", folder_, " has no shard ", stored_shard_, "."));
-    }
-    std::vector<int> shards(values.size());
-    std::iota(shards.begin(), shards.end(), 0);
-    std::nth_element(shards.begin(), shards.begin() + stored_shard_, shards.end(),
-                     [&values](int a, int b) { return values[a] < values[b]; });
-    TDB_ASSIGN_OR_RETURN(ranges_, table.RowsOfShard(shards[stored_shard_]));
+    TDB_ASSIGN_OR_RETURN(ranges_, table.RowsOfShard(stored_shard_));
     rows_ = 0;
     for (const RowRange& range : ranges_) range_ends_.push_back(rows_ += range.count);
     return absl::OkStatus();

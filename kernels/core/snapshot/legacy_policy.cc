@@ -149,7 +149,7 @@ absl::Status LegacyPolicy::CheckUnfinished(const Site& site) const {
     return absl::OkStatus();
   }
   // The winner has tidied up, but this writer may have been begun or saved since.
-  RemoveNotes(site.files, site.folder, site.run).IgnoreError();
+  RemoveNotes(site.files, site.folder, {site.run}).IgnoreError();
   if (site.files.is_object_store()) {
     site.files.Remove(JoinPath(site.folder, PendingName(site.files))).IgnoreError();
   } else if (IsStaged(site.run) && !now->Keeps(site.run)) {
@@ -172,7 +172,7 @@ absl::Status LegacyPolicy::TakeOver(const Site& site, const Metadata& saved) con
   if (site.files.is_object_store()) return absl::OkStatus();
   TDB_RETURN_IF_ERROR(
       Publish(site.files, site.run_path() + kOwnerNote, site.restorer, /*replace=*/true));
-  return RemoveStrayFiles(site.files, site.folder, site.run, saved);
+  return RemoveStrayFiles(site.files, site.folder, {site.run}, saved);
 }
 
 Layout LegacyPolicy::LayoutAt(const Site& site, const Metadata& metadata,

@@ -23,15 +23,18 @@ absl::Status PublishFinished(FileSystem& files, const std::string& folder, const
   return absl::IsAlreadyExists(status) ? lost : status;
 }
 
-absl::Status RemoveStrayFiles(FileSystem& files, const std::string& folder, const std::string& run,
-                              const Metadata& metadata) {
+absl::Status RemoveStrayFiles(FileSystem& files, const std::string& folder,
+                              absl::Span<const std::string> runs, const Metadata& metadata) {
   std::set<std::string> named;
   for (const Segment& segment : metadata.contents.segments) {
-    for (const SegmentFile& file : segment.files) {
-      if (segment.run == run) named.insert(file.name);
-    }
+    for (const SegmentFile& file : segment.files) named.insert(JoinPath(segment.run, file.name));
   }
-  return PruneRun(files, folder, run, [&](const std::string& name) { return named.count(name); });
+  absl::Status status;
+  for (const std::string& run : runs) {
+    const auto is_named = [&](const std::string& name) { return named.count(JoinPath(run, name)); };
+    status.Update(PruneRun(files, folder, run, is_named));
+  }
+  return status;
 }
 
 }  // namespace tf_databuf

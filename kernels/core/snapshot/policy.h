@@ -70,9 +70,9 @@ class Policy {
 absl::Status PublishFinished(FileSystem& files, const std::string& folder, const Metadata& metadata,
                              bool replace);
 
-// Removes the data files in `run` that `metadata` does not name.
-absl::Status RemoveStrayFiles(FileSystem& files, const std::string& folder, const std::string& run,
-                              const Metadata& metadata);
+// Removes the data files in `runs` that `metadata` does not name.
+absl::Status RemoveStrayFiles(FileSystem& files, const std::string& folder,
+                              absl::Span<const std::string> runs, const Metadata& metadata);
 
 }  // namespace tf_databuf
 

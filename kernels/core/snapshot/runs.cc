@@ -52,9 +52,11 @@ absl::StatusOr<FileStat> StatOrEmpty(FileSystem& files, const std::string& path)
   return absl::IsNotFound(stat.status()) ? FileStat() : stat;
 }
 
-// Unless the run is live, it stays locked for as long as the caller keeps `lock`.
+// Unless the run is live, it stays locked for as long as the caller keeps `lock`. `is_kept`
+// says that the metadata, which grows with the number of parts, is known to name it.
 absl::StatusOr<RunInfo> Inspect(FileSystem& files, const std::string& folder,
-                                const std::string& run, std::unique_ptr<FolderLock>* lock) {
+                                const std::string& run, std::unique_ptr<FolderLock>* lock,
+                                bool is_kept = false) {
   RunInfo info{run};
   const std::string path = JoinPath(folder, run);
   TDB_ASSIGN_OR_RETURN(const RunFiles found, ListFiles(files, path));
@@ -65,6 +67,8 @@ absl::StatusOr<RunInfo> Inspect(FileSystem& files, const std::string& folder,
     info.bytes += stat.size;
     info.modified_nanos = std::max(info.modified_nanos, stat.modified_nanos);
   }
+
+  if (is_kept) return RunInfo{run, RunState::kFinished, info.bytes, info.modified_nanos};
 
   absl::StatusOr<std::unique_ptr<FolderLock>> locked = files.Lock(path, LockMode::kExclusiveOrFail);
   if (!locked.ok() && !Means(Meaning::kInUse, locked.status())) return locked.status();
@@ -116,11 +120,13 @@ absl::StatusOr<std::unique_ptr<FolderLock>> ClaimRun(FileSystem& files, const st
 
 absl::StatusOr<std::vector<RunInfo>> ListRuns(FileSystem& files, const std::string& folder) {
   std::vector<RunInfo> runs;
+  TDB_ASSIGN_OR_RETURN(const std::optional<Metadata> metadata, ReadMetadata(files, folder));
   TDB_ASSIGN_OR_RETURN(const std::vector<std::string> names, files.List(folder));
   for (const std::string& name : names) {
     if (!IsRunName(name)) continue;
     std::unique_ptr<FolderLock> lock;
-    absl::StatusOr<RunInfo> info = Inspect(files, folder, name, &lock);
+    absl::StatusOr<RunInfo> info =
+        Inspect(files, folder, name, &lock, metadata && metadata->Keeps(name));
     if (absl::IsNotFound(info.status())) continue;
     TDB_ASSIGN_OR_RETURN(runs.emplace_back(), std::move(info));
   }
@@ -142,7 +148,7 @@ absl::StatusOr<bool> RemoveRunIf(FileSystem& files, const std::string& folder,
 
 absl::Status EraseRun(FileSystem& files, const std::string& folder, const std::string& run) {
   const std::string path = JoinPath(folder, run);
-  TDB_RETURN_IF_ERROR(RemoveNotes(files, folder, run));
+  TDB_RETURN_IF_ERROR(RemoveNotes(files, folder, {run}));
   TDB_ASSIGN_OR_RETURN(const RunFiles found, ListFiles(files, path));
   for (const auto* names : {&found.data, &found.shards}) {
     for (const std::string& name : *names) TDB_RETURN_IF_ERROR(files.Remove(JoinPath(path, name)));
@@ -160,13 +166,16 @@ absl::Status PruneRun(FileSystem& files, const std::string& folder, const std::s
   return absl::OkStatus();
 }
 
-absl::Status RemoveNotes(FileSystem& files, const std::string& folder, const std::string& run) {
+absl::Status RemoveNotes(FileSystem& files, const std::string& folder,
+                         absl::Span<const std::string> runs) {
   TDB_ASSIGN_OR_RETURN(const std::vector<std::string> names, files.List(folder));
-  for (const std::string& name : names) {
+  for (const std::string& run : runs) {
     for (const char* note : {kSavedNote, kProgressNote, kOwnerNote}) {
       // A prefix, so as to catch what a crash left of a note's next version.
-      if (absl::StartsWith(name, run + note)) {
-        TDB_RETURN_IF_ERROR(files.Remove(JoinPath(folder, name)));
+      const std::string prefix = run + note;
+      auto name = std::lower_bound(names.begin(), names.end(), prefix);
+      for (; name != names.end() && absl::StartsWith(*name, prefix); ++name) {
+        TDB_RETURN_IF_ERROR(files.Remove(JoinPath(folder, *name)));
       }
     }
   }

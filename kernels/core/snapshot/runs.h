@@ -74,7 +74,8 @@ absl::Status EraseRun(FileSystem& files, const std::string& folder, const std::s
 absl::Status PruneRun(FileSystem& files, const std::string& folder, const std::string& run,
                       absl::FunctionRef<bool(const std::string&)> keep);
 
-absl::Status RemoveNotes(FileSystem& files, const std::string& folder, const std::string& run);
+absl::Status RemoveNotes(FileSystem& files, const std::string& folder,
+                         absl::Span<const std::string> runs);
 
 }  // namespace tf_databuf
 

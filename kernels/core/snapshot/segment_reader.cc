@@ -1,5 +1,7 @@
 #include "kernels/core/snapshot/segment_reader.h"
 
+#include <algorithm>
+
 #include "kernels/core/crc32c.h"
 #include "kernels/core/errors.h"
 #include "kernels/core/status.h"
@@ -108,12 +110,14 @@ absl::Status SegmentReader::CheckSizes() const {
   return absl::OkStatus();
 }
 
-bool SegmentReader::Changed() {
+bool SegmentReader::Changed(size_t max_files) {
   MutexLock lock(mutex_);
-  for (const std::unique_ptr<const File>& file : opened_) {
-    if (file == nullptr || file->mapping == nullptr) continue;
-    const absl::StatusOr<FileStat> now = files_.Stat(JoinPath(folder_, file->name));
-    if (file->mapping->faulted() || !now.ok() || !(*now == file->stat)) return true;
+  const auto faulted = [](const File* file) { return file->mapping->faulted(); };
+  if (std::any_of(mapped_.begin(), mapped_.end(), faulted)) return true;
+  for (size_t i = 0; i < std::min(max_files, mapped_.size()); ++i, ++next_to_check_) {
+    const File& file = *mapped_[next_to_check_ % mapped_.size()];
+    const absl::StatusOr<FileStat> now = files_.Stat(JoinPath(folder_, file.name));
+    if (!now.ok() || !(*now == file.stat)) return true;
   }
   return false;
 }
@@ -142,6 +146,7 @@ absl::StatusOr<const SegmentReader::File*> SegmentReader::OpenFile(int number) {
   // It may have been replaced between the two calls.
   if (*mapping != nullptr && static_cast<int64_t>((*mapping)->bytes().size()) == file->stat.size) {
     file->mapping = *std::move(mapping);
+    mapped_.push_back(file.get());
   }
   opened_[number] = std::move(file);
   return opened_[number].get();

@@ -37,8 +37,9 @@ class SegmentReader {
   // DataLoss unless every file is there with its size.
   absl::Status CheckSizes() const;
 
-  // Whether a mapped file is no longer as it was when its blocks were checked.
-  bool Changed();
+  // Whether a mapped file is no longer as it was when its blocks were checked. Asks the file
+  // system about up to `max_files`, and about others the next time.
+  bool Changed(size_t max_files);
 
   // Whether a reader has seen zeros in place of the index.
   bool index_faulted() const { return index_mapping_ != nullptr && index_mapping_->faulted(); }
@@ -74,6 +75,8 @@ class SegmentReader {
   std::optional<Index> index_;
   Mutex mutex_;
   std::vector<std::unique_ptr<const File>> opened_ ABSL_GUARDED_BY(mutex_);
+  std::vector<const File*> mapped_ ABSL_GUARDED_BY(mutex_);
+  size_t next_to_check_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 
 // The bytes of blocks and indexes that this process has loaded from snapshots.

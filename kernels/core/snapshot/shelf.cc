@@ -45,8 +45,8 @@ absl::StatusOr<std::shared_ptr<Table>> Shelf::Find(const std::string& folder,
   const Key key(options.columns, options.cache_bytes, options.shapes_only, options.max_threads);
   if (entry.tables.count(key) == 0 && entry.tables.size() >= kMaxKept) entry.tables.clear();
   std::shared_ptr<Table>& table = entry.tables[key];
-  const size_t segments = check == Check::kEveryFile ? std::numeric_limits<size_t>::max() : 4;
-  if (table == nullptr || table->Changed(segments)) {
+  const size_t limit = check == Check::kEveryFile ? std::numeric_limits<size_t>::max() : 4;
+  if (table == nullptr || table->Changed(limit)) {
     TDB_ASSIGN_OR_RETURN(table, Table::Open(files_, executor_, folder, entry.metadata, options));
   }
   return table;

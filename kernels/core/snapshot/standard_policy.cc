@@ -14,12 +14,12 @@ std::string ShardName(int shard) { return Numbered(shard) + ".shard"; }
 
 // After the commit nothing may fail it, and what stays behind is harmless.
 void Tidy(FileSystem& files, const std::string& folder, const Metadata& finished) {
-  for (const std::string& run : finished.runs) {
-    // In an object store a restored copy of the run's writer may be about to commit too, and its
-    // metadata would then name the strays.
-    if (!files.is_object_store()) RemoveStrayFiles(files, folder, run, finished).IgnoreError();
-    RemoveNotes(files, folder, run).IgnoreError();
+  // In an object store a restored copy of a run's writer may be about to commit too, and its
+  // metadata would then name the strays.
+  if (!files.is_object_store()) {
+    RemoveStrayFiles(files, folder, finished.runs, finished).IgnoreError();
   }
+  RemoveNotes(files, folder, finished.runs).IgnoreError();
 }
 
 absl::Status CheckSameSpec(const Metadata& part, const Metadata& other) {
@@ -58,6 +58,8 @@ absl::StatusOr<std::string> StandardPolicy::ChooseRun(FileSystem& files,
   // A dead run that cannot be removed, such as another user's, is no reason not to write.
   TDB_ASSIGN_OR_RETURN(const std::vector<std::string> names, files.List(folder));
   for (const std::string& name : names) {
+    // A saved run is not dead, and each finished part has one.
+    if (std::binary_search(names.begin(), names.end(), name + kSavedNote)) continue;
     RemoveRunIf(files, folder, name, [](RunState state) {
       return state == RunState::kDead;
     }).IgnoreError();

@@ -194,29 +194,46 @@ absl::Status Table::Lengths(int column, int64_t first_row, absl::Span<int64_t> l
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::vector<RowRange>> Table::RowsOfShard(int shard) {
-  std::vector<RowRange> ranges;
+absl::StatusOr<std::vector<RowRange>> Table::RowsOfShard(int64_t rank) {
+  if (rank < 0 || rank >= static_cast<int64_t>(metadata_->contents.shards.size())) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("Snapshot ", folder_, " has no shard ", rank, "."));
+  }
+  MutexLock lock(shards_mutex_);
+  if (shards_.empty()) {
+    TDB_ASSIGN_OR_RETURN(shards_, RowsOfAllShards());
+  }
+  return shards_[rank];
+}
+
+absl::StatusOr<std::vector<std::vector<RowRange>>> Table::RowsOfAllShards() {
+  const std::vector<int64_t>& values = metadata_->contents.shards;
+  std::vector<std::vector<RowRange>> by_number(values.size());
   for (size_t number = 0; number < segments_.size(); ++number) {
     const std::vector<SegmentFile>& files = metadata_->contents.segments[number].files;
     if (files.size() == 1) {
-      if (files[0].shard != shard) continue;
-      ranges.push_back({starts_[number], starts_[number + 1] - starts_[number]});
+      by_number[files[0].shard].push_back({starts_[number], starts_[number + 1] - starts_[number]});
       continue;
     }
     TDB_ASSIGN_OR_RETURN(const OpenSegment* segment, GetSegment(number));
     const Index& index = segment->reader->index();
     for (int block = 0; block < index.num_blocks(); ++block) {
-      if (files[index.block(block).file].shard != shard) continue;
-      ranges.push_back({starts_[number] + index.starts()[block], index.block(block).rows});
+      by_number[files[index.block(block).file].shard].push_back(
+          {starts_[number] + index.starts()[block], index.block(block).rows});
     }
   }
-  return ranges;
+  std::vector<int> numbers(values.size());
+  std::iota(numbers.begin(), numbers.end(), 0);
+  std::sort(numbers.begin(), numbers.end(), [&](int a, int b) { return values[a] < values[b]; });
+  std::vector<std::vector<RowRange>> by_rank;
+  for (const int number : numbers) by_rank.push_back(std::move(by_number[number]));
+  return by_rank;
 }
 
-bool Table::Changed(size_t max_segments) {
+bool Table::Changed(size_t limit) {
   MutexLock lock(mutex_);
-  for (size_t i = 0; i < std::min(max_segments, open_.size()); ++i) {
-    if (open_[next_to_check_ % open_.size()]->reader->Changed()) return true;
+  for (size_t i = 0; i < std::min(limit, open_.size()); ++i) {
+    if (open_[next_to_check_ % open_.size()]->reader->Changed(limit)) return true;
     ++next_to_check_;
   }
   return false;

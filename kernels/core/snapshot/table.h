@@ -74,12 +74,12 @@ class Table : public std::enable_shared_from_this<Table> {
   // values, and works whichever columns the table was opened for.
   absl::Status Lengths(int column, int64_t first_row, absl::Span<int64_t> lengths);
 
-  // The rows of one shard, in stored numbering.
-  absl::StatusOr<std::vector<RowRange>> RowsOfShard(int shard);
+  // The rows, in stored numbering, of the shard whose value is the `rank`th smallest.
+  absl::StatusOr<std::vector<RowRange>> RowsOfShard(int64_t rank);
 
-  // Whether a file has changed since its blocks were checked. Looks at up to `max_segments` of the
-  // segments in use, and at others the next time.
-  bool Changed(size_t max_segments);
+  // Whether a file has changed since its blocks were checked. Looks at up to `limit` of the
+  // segments in use and as many files of each, and at others the next time.
+  bool Changed(size_t limit);
 
  private:
   struct OpenSegment {
@@ -103,6 +103,7 @@ class Table : public std::enable_shared_from_this<Table> {
         std::shared_ptr<const Metadata> metadata, std::vector<bool> wanted,
         const TableOptions& options);
 
+  absl::StatusOr<std::vector<std::vector<RowRange>>> RowsOfAllShards();
   absl::StatusOr<OpenSegment*> GetSegment(int number);
   absl::Status OpenSegmentsOf(absl::Span<const int64_t> rows);
   absl::Status Locate(int64_t row, Numbering numbering, Piece* piece);
@@ -121,6 +122,8 @@ class Table : public std::enable_shared_from_this<Table> {
   std::vector<std::unique_ptr<OpenSegment>> open_ ABSL_GUARDED_BY(mutex_);
   size_t next_to_check_ ABSL_GUARDED_BY(mutex_) = 0;
   BlockCache cache_;
+  Mutex shards_mutex_;
+  std::vector<std::vector<RowRange>> shards_ ABSL_GUARDED_BY(shards_mutex_);  // By rank.
 };
 
 }  // namespace tf_databuf
