@@ -14,6 +14,7 @@
 
 #include "kernels/core/errors.h"
 #include "kernels/core/mapping.h"
+#include "kernels/core/owning_process.h"
 #include "kernels/core/status.h"
 
 namespace tf_databuf {
@@ -80,12 +81,12 @@ class LocalLock : public FolderLock {
   explicit LocalLock(Descriptor folder) : folder_(std::move(folder)) {}
   // Closing is not enough while a forked child shares the descriptor.
   ~LocalLock() override {
-    if (getpid() == owner_) flock(folder_.number(), LOCK_UN);
+    if (owner_.IsThisOne()) flock(folder_.number(), LOCK_UN);
   }
 
  private:
   const Descriptor folder_;
-  const pid_t owner_ = getpid();
+  const OwningProcess owner_;
 };
 
 // On network and FUSE file systems, a folder's lock is seen by one machine only.

@@ -6,6 +6,7 @@
 #include "absl/strings/strip.h"
 #include "kernels/core/errors.h"
 #include "kernels/core/local_file_system.h"
+#include "kernels/core/per_process.h"
 #include "kernels/core/status.h"
 #include "tensorflow/core/platform/cpu_info.h"
 #include "tensorflow/core/platform/env.h"
@@ -141,13 +142,20 @@ class EnvFileSystem : public FileSystem {
 
 class Pool : public Executor {
  public:
-  Pool(const char* name, int threads) : pool_(tf::Env::Default(), {}, name, threads, false) {}
+  Pool(const char* name, int threads) : name_(name), threads_(threads) {}
 
-  int num_threads() const override { return pool_.NumThreads(); }
-  void Schedule(std::function<void()> task) override { pool_.Schedule(std::move(task)); }
+  int num_threads() const override { return threads_; }
+  void Schedule(std::function<void()> task) override {
+    const auto start = [this] {
+      return tf::thread::ThreadPool(tf::Env::Default(), {}, name_, threads_, false);
+    };
+    pool_.Get(start).Schedule(std::move(task));
+  }
 
  private:
-  tf::thread::ThreadPool pool_;
+  const char* const name_;
+  const int threads_;
+  PerProcess<tf::thread::ThreadPool> pool_;
 };
 
 }  // namespace

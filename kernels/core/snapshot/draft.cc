@@ -1,5 +1,7 @@
 #include "kernels/core/snapshot/draft.h"
 
+#include <tuple>
+
 #include "kernels/core/errors.h"
 #include "kernels/core/snapshot/runs.h"
 #include "kernels/core/snapshot/segment_reader.h"
@@ -7,6 +9,8 @@
 
 namespace tf_databuf {
 namespace {
+
+constexpr absl::string_view kPass = "writing pass of a snapshot";
 
 // Some mounted buckets cannot rename, which a commit would find out only after the whole pass.
 absl::Status CheckRenames(const Site& site) {
@@ -77,6 +81,10 @@ absl::StatusOr<std::unique_ptr<Draft>> Draft::Resume(const DraftOptions& options
 }
 
 Draft::~Draft() {
+  if (!owner_.IsThisOne()) {
+    std::ignore = writer_.release();  // It would wait for the parent's threads.
+    return;
+  }
   writer_.reset();
   if (keep_run_) return;
   EraseRun(site_.files, site_.folder, site_.run).IgnoreError();
@@ -84,16 +92,18 @@ Draft::~Draft() {
 }
 
 void Draft::StartWriter() {
-  writer_.emplace(
+  writer_ = std::make_unique<Writer>(
       site_.files, options_.executor, site_.folder, site_.run, metadata_.schema, options_.encoding,
       options_.policy.LayoutAt(site_, metadata_, options_.expected_rows), metadata_.contents);
 }
 
 absl::Status Draft::Append(Row row, int64_t shard_value) {
+  TDB_RETURN_IF_ERROR(owner_.CheckMayChange(kPass));
   return Explain(writer_->Append(row, shard_value));
 }
 
 absl::StatusOr<std::string> Draft::Save() {
+  TDB_RETURN_IF_ERROR(owner_.CheckMayChange(kPass));
   absl::StatusOr<Contents> contents = writer_->Flush();
   if (!contents.ok()) return Explain(contents.status());
   metadata_.contents = *std::move(contents);
@@ -106,6 +116,7 @@ absl::StatusOr<std::string> Draft::Save() {
 }
 
 absl::Status Draft::Commit() {
+  TDB_RETURN_IF_ERROR(owner_.CheckMayChange(kPass));
   absl::StatusOr<Contents> contents = writer_->Flush();
   if (!contents.ok()) return Explain(contents.status());
   metadata_.contents = *std::move(contents);

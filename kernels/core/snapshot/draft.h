@@ -5,10 +5,10 @@
 
 #include <cstdint>
 #include <memory>
-#include <optional>
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "kernels/core/owning_process.h"
 #include "kernels/core/snapshot/policy.h"
 #include "kernels/core/snapshot/writer.h"
 
@@ -25,6 +25,7 @@ struct DraftOptions {
 
 // Not thread-safe. After an error it is of no more use. One that means kSuperseded is no fault;
 // its message says why there is no point in writing on. What the options refer to must outlive it.
+// In a forked child it fails at once, and leaves the run to the parent.
 class Draft {
  public:
   // `description` gives the schema, the element spec and the ingredients.
@@ -58,11 +59,12 @@ class Draft {
   absl::Status CheckFiles() const;
   absl::Status Explain(const absl::Status& status) const;
 
+  const OwningProcess owner_;
   const DraftOptions options_;
   const Site site_;
   Metadata metadata_;
   std::unique_ptr<FolderLock> lock_;
-  std::optional<Writer> writer_;
+  std::unique_ptr<Writer> writer_;
   bool noted_as_saved_ = false;
   bool keep_run_ = false;
 };

@@ -22,22 +22,24 @@ absl::StatusOr<std::shared_ptr<Table>> Shelf::Find(const std::string& folder,
   const absl::StatusOr<FileStat> stat = files_.Stat(JoinPath(folder, kMetadataName));
   if (!stat.ok() && !absl::IsNotFound(stat.status())) return stat.status();
 
-  MutexLock lock(mutex_);
-  auto found = entries_.find(folder);
-  if (found != entries_.end() && files_.is_object_store() && check == Check::kEveryFile) {
+  Folders& folders = folders_.Get([] { return Folders(); });
+  MutexLock lock(folders.mutex);
+  std::map<std::string, Entry>& entries = folders.entries;
+  auto found = entries.find(folder);
+  if (found != entries.end() && files_.is_object_store() && check == Check::kEveryFile) {
     // Times there are whole seconds, so a replacement of the same size can look unchanged.
     TDB_ASSIGN_OR_RETURN(const std::optional<Metadata> now, ReadMetadata(files_, folder));
     if (!now || now->created_micros != found->second.metadata->created_micros) {
-      found = entries_.end();
+      found = entries.end();
     }
   }
-  if (found == entries_.end() || !stat.ok() || !(found->second.metadata_stat == *stat)) {
-    entries_.erase(folder);
+  if (found == entries.end() || !stat.ok() || !(found->second.metadata_stat == *stat)) {
+    entries.erase(folder);
     if (!stat.ok()) return nullptr;
     TDB_ASSIGN_OR_RETURN(std::optional<Metadata> metadata, ReadMetadata(files_, folder));
     if (!metadata || !metadata->finished) return nullptr;
-    if (entries_.size() >= kMaxKept) entries_.clear();
-    found = entries_.emplace(folder, Entry{*stat, std::make_shared<Metadata>(*std::move(metadata))})
+    if (entries.size() >= kMaxKept) entries.clear();
+    found = entries.emplace(folder, Entry{*stat, std::make_shared<Metadata>(*std::move(metadata))})
                 .first;
   }
 

@@ -10,6 +10,7 @@
 
 #include "absl/status/statusor.h"
 #include "kernels/core/mutex.h"
+#include "kernels/core/per_process.h"
 #include "kernels/core/snapshot/table.h"
 
 namespace tf_databuf {
@@ -43,11 +44,14 @@ class Shelf {
     std::shared_ptr<const Metadata> metadata;
     std::map<Key, std::shared_ptr<Table>> tables;
   };
+  struct Folders {
+    Mutex mutex;
+    std::map<std::string, Entry> entries ABSL_GUARDED_BY(mutex);
+  };
 
   FileSystem& files_;
   Executor& executor_;
-  Mutex mutex_;
-  std::map<std::string, Entry> entries_ ABSL_GUARDED_BY(mutex_);
+  PerProcess<Folders> folders_;
 };
 
 }  // namespace tf_databuf

@@ -25,6 +25,7 @@ Table::Table(FileSystem& files, Executor& executor, std::string folder,
              std::shared_ptr<const Metadata> metadata, std::vector<bool> wanted,
              const TableOptions& options)
     : files_(files),
+      all_threads_(executor),
       executor_(executor, options.max_threads),
       folder_(std::move(folder)),
       metadata_(std::move(metadata)),
@@ -57,7 +58,17 @@ absl::StatusOr<std::shared_ptr<Table>> Table::Open(FileSystem& files, Executor& 
                                           std::move(wanted), options));
 }
 
+Table& Table::InThisProcess() {
+  if (owner_.IsThisOne()) return *this;
+  return *in_child_.Get([this] {
+    const TableOptions options{{}, cache_.capacity(), false, executor_.num_threads()};
+    return std::shared_ptr<Table>(
+        new Table(files_, all_threads_, folder_, metadata_, wanted_, options));
+  });
+}
+
 absl::StatusOr<Selection> Table::Select(absl::Span<const int64_t> rows, Numbering numbering) {
+  if (Table& own = InThisProcess(); &own != this) return own.Select(rows, numbering);
   for (const int64_t row : rows) {
     if (row < 0 || row >= this->rows()) {
       return absl::InvalidArgumentError(absl::StrCat("Snapshot ", folder_, " has ", this->rows(),
@@ -160,7 +171,7 @@ BlockCache::Loaded Table::Load(const Piece& piece) {
 }
 
 void Table::Prefetch(RowRange rows) {
-  executor_.Schedule([weak = weak_from_this(), rows] {
+  executor().Schedule([weak = InThisProcess().weak_from_this(), rows] {
     if (const std::shared_ptr<Table> table = weak.lock()) table->PrefetchNow(rows);
   });
 }
@@ -177,6 +188,7 @@ void Table::PrefetchNow(RowRange rows) {
 }
 
 absl::Status Table::Lengths(int column, int64_t first_row, absl::Span<int64_t> lengths) {
+  if (Table& own = InThisProcess(); &own != this) return own.Lengths(column, first_row, lengths);
   TDB_ASSIGN_OR_RETURN(const std::shared_ptr<Table> shapes,
                        Open(files_, executor_, folder_, metadata_,
                             {std::vector{column}, TableOptions::kDefaultCacheBytes, true}));
@@ -195,6 +207,7 @@ absl::Status Table::Lengths(int column, int64_t first_row, absl::Span<int64_t> l
 }
 
 absl::StatusOr<std::vector<RowRange>> Table::RowsOfShard(int64_t rank) {
+  if (Table& own = InThisProcess(); &own != this) return own.RowsOfShard(rank);
   if (rank < 0 || rank >= static_cast<int64_t>(metadata_->contents.shards.size())) {
     return absl::InvalidArgumentError(
         absl::StrCat("Snapshot ", folder_, " has no shard ", rank, "."));

@@ -16,6 +16,7 @@
 #include "kernels/core/executor.h"
 #include "kernels/core/file_system.h"
 #include "kernels/core/mutex.h"
+#include "kernels/core/per_process.h"
 #include "kernels/core/snapshot/block_cache.h"
 #include "kernels/core/snapshot/metadata.h"
 #include "kernels/core/snapshot/segment_reader.h"
@@ -56,7 +57,7 @@ class Table : public std::enable_shared_from_this<Table> {
   const Schema& schema() const { return metadata_->schema; }
   int64_t rows() const { return metadata_->contents.rows; }
 
-  Executor& executor() { return executor_; }
+  Executor& executor() { return InThisProcess().executor_; }
 
   // How far Prefetch() can run ahead without pushing out of the cache what is still needed.
   int64_t prefetch_bytes() const {
@@ -103,6 +104,9 @@ class Table : public std::enable_shared_from_this<Table> {
         std::shared_ptr<const Metadata> metadata, std::vector<bool> wanted,
         const TableOptions& options);
 
+  // This table or, in a forked child, one that waits for none of the parent's loads.
+  Table& InThisProcess();
+
   absl::StatusOr<std::vector<std::vector<RowRange>>> RowsOfAllShards();
   absl::StatusOr<OpenSegment*> GetSegment(int number);
   absl::Status OpenSegmentsOf(absl::Span<const int64_t> rows);
@@ -111,6 +115,7 @@ class Table : public std::enable_shared_from_this<Table> {
   void PrefetchNow(RowRange rows);
 
   FileSystem& files_;
+  Executor& all_threads_;
   Throttle executor_;
   const std::string folder_;
   const std::shared_ptr<const Metadata> metadata_;
@@ -124,6 +129,8 @@ class Table : public std::enable_shared_from_this<Table> {
   BlockCache cache_;
   Mutex shards_mutex_;
   std::vector<std::vector<RowRange>> shards_ ABSL_GUARDED_BY(shards_mutex_);  // By rank.
+  const OwningProcess owner_;
+  PerProcess<std::shared_ptr<Table>> in_child_;
 };
 
 }  // namespace tf_databuf

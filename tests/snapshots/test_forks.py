@@ -1,0 +1,102 @@
+"""A forked child has none of its parent's threads, and waits for none of them."""
+
+import multiprocessing
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import tf_databuf as tdb
+from tests.processes import in_new_process
+from tests.snapshots.on_disk import rows_of, stored_rows
+
+Dataset = tf.data.Dataset
+SECONDS = 120
+
+
+def forked(job):
+    """What `job` returns or raises in a forked child."""
+    context = multiprocessing.get_context("fork")
+    results, sender = context.Pipe(duplex=False)
+
+    def run():
+        try:
+            sender.send(job())
+        except Exception as error:
+            sender.send(repr(error))
+
+    child = context.Process(target=run)
+    child.start()
+    sender.close()
+    try:
+        assert results.poll(SECONDS), "the child hangs"
+        return results.recv()
+    finally:
+        child.kill()
+
+
+def blocks(count):
+    """Rows of one block each, which start with their number."""
+    return Dataset.range(count).map(lambda i: tf.fill([1 << 17], i))
+
+
+def numbers(rows):
+    return [int(row.numpy().flat[0]) for row in rows]
+
+
+def test_a_child_writes_and_reads_after_its_parent_has(tmp_path):
+    def scenario():
+        (tmp_path / "lines").write_text("a\nb\n")
+        old = tdb.materialize(blocks(20), tmp_path, "GZIP")
+        uneven = tdb.materialize(Dataset.range(3).map(tf.range), tmp_path)
+        old.verify()
+        old[0]
+
+        def job():
+            new = tdb.materialize(blocks(21), tmp_path, "GZIP")
+            new.verify()
+            passes = blocks(22).apply(tdb.snapshot(tmp_path, shard_func=lambda row: row[0] % 2))
+            legacy = blocks(23).apply(tdb.legacy_snapshot(tmp_path, num_writer_threads=1))
+            lines = tdb.materialize(tf.data.TextLineDataset(str(tmp_path / "lines")), tmp_path)
+            return [
+                *map(numbers, (old[:], old, new, passes, passes, legacy, legacy)),
+                rows_of(uneven.dataset(3, ragged=True)),
+                sum(map(len, tdb.bucketed(uneven, None, 4))),
+                rows_of(lines),
+            ]
+
+        return forked(job)
+
+    counted = [[*range(count)] for count in (20, 20, 21, 22, 22, 23, 23)]
+    assert in_new_process(scenario) == [*counted, [[[], [0], [0, 1]]], 3, [b"a", b"b"]]
+
+
+def test_a_child_goes_on_reading_while_its_parent_loads_ahead(tmp_path):
+    def scenario():
+        noise = np.random.default_rng(0).integers(0, 1000, 1 << 17)
+        noise[0] = 0
+        rows = (
+            blocks(24).map(lambda row: row + noise).apply(tdb.snapshot(tmp_path, "GZIP", key="k"))
+        )
+        numbers(rows)
+        seen = []
+        for make in (lambda: rows, lambda: tdb.Snapshot.open(tmp_path / "k").dataset()):
+            iterator = iter(make())
+            next(iterator)
+            seen += [forked(lambda iterator=iterator: numbers(iterator)), numbers(iterator)]
+        return seen
+
+    assert in_new_process(scenario) == [[*range(1, 24)]] * 4
+
+
+@pytest.mark.parametrize("goes_on", [True, False])
+def test_a_child_leaves_its_parents_writing_pass_alone(tmp_path, goes_on):
+    def scenario():
+        iterators = [iter(Dataset.range(100).apply(tdb.snapshot(tmp_path)))]
+        next(iterators[0])
+        outcome = forked(lambda: rows_of(iterators[0]) if goes_on else iterators.clear())
+        return outcome, rows_of(iterators[0])
+
+    outcome, rest = in_new_process(scenario)
+    assert "FailedPrecondition" in outcome if goes_on else outcome is None
+    assert [0, *rest] == stored_rows(tmp_path) == [*range(100)]
