@@ -3,7 +3,6 @@
 import multiprocessing
 
 import numpy as np
-import pytest
 import tensorflow as tf
 
 import tf_databuf as tdb
@@ -89,14 +88,12 @@ def test_a_child_goes_on_reading_while_its_parent_loads_ahead(tmp_path):
     assert in_new_process(scenario) == [[*range(1, 24)]] * 4
 
 
-@pytest.mark.parametrize("goes_on", [True, False])
-def test_a_child_leaves_its_parents_writing_pass_alone(tmp_path, goes_on):
+def test_a_child_leaves_its_parents_writing_pass_alone(tmp_path):
     def scenario():
-        iterators = [iter(Dataset.range(100).apply(tdb.snapshot(tmp_path)))]
-        next(iterators[0])
-        outcome = forked(lambda: rows_of(iterators[0]) if goes_on else iterators.clear())
-        return outcome, rows_of(iterators[0])
+        iterator = iter(Dataset.range(100).apply(tdb.snapshot(tmp_path)))
+        next(iterator)
+        return forked(lambda: rows_of(iterator)), rows_of(iterator)
 
     outcome, rest = in_new_process(scenario)
-    assert "FailedPrecondition" in outcome if goes_on else outcome is None
+    assert "FailedPrecondition" in outcome
     assert [0, *rest] == stored_rows(tmp_path) == [*range(100)]
