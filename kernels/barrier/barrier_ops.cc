@@ -8,6 +8,7 @@
 #include "kernels/barrier/barrier_resource.h"
 #include "kernels/barrier/rows.h"
 #include "kernels/core/barrier/alarm.h"
+#include "kernels/core/interruption.h"
 #include "kernels/core/status.h"
 #include "tensorflow/core/framework/common_shape_fns.h"
 #include "tensorflow/core/framework/op.h"

@@ -1,32 +1,21 @@
 #include "kernels/core/barrier/alarm.h"
 
-#include <signal.h>
-
-#include <atomic>
 #include <map>
 #include <thread>
 #include <utility>
 #include <vector>
 
 #include "absl/base/thread_annotations.h"
+#include "kernels/core/interruption.h"
 #include "kernels/core/mutex.h"
 
 namespace tf_databuf {
 namespace {
 
 using Clock = std::chrono::steady_clock;
-using SignalHandler = void (*)(int);
 
 // A signal handler may not notify a condition, so the thread polls while any alarm is set.
 constexpr std::chrono::milliseconds kTick(20);
-
-std::atomic<unsigned> interrupts{0};
-std::atomic<SignalHandler> chained_handler{nullptr};
-
-void OnInterrupt(int signal) {
-  chained_handler.load()(signal);
-  ++interrupts;
-}
 
 struct Setting {
   Clock::time_point deadline;
@@ -69,7 +58,7 @@ class Ticker {
     std::vector<std::pair<Setting, absl::Status>> due;
     const Clock::time_point now = Clock::now();
     for (auto it = settings_.begin(); it != settings_.end();) {
-      const bool interrupted = it->second.interrupts_before != interrupts;
+      const bool interrupted = it->second.interrupts_before != InterruptsSoFar();
       if (!interrupted && now < it->second.deadline) {
         ++it;
         continue;
@@ -92,21 +81,9 @@ class Ticker {
 Alarm::Alarm(std::optional<std::chrono::milliseconds> timeout,
              std::function<void(absl::Status)> ring) {
   const Clock::time_point deadline = timeout ? Clock::now() + *timeout : Clock::time_point::max();
-  Ticker::Get().Set(this, {deadline, interrupts, std::move(ring)});
+  Ticker::Get().Set(this, {deadline, InterruptsSoFar(), std::move(ring)});
 }
 
 Alarm::~Alarm() { Ticker::Get().Clear(this); }
-
-void WatchInterrupts() {
-  struct sigaction action;
-  if (sigaction(SIGINT, nullptr, &action) != 0 || (action.sa_flags & SA_SIGINFO)) return;
-  const SignalHandler current = action.sa_handler;
-  if (current == SIG_DFL || current == SIG_IGN) return;
-  // Only ever one handler is chained to: a later one may itself call ours.
-  SignalHandler first = nullptr;
-  if (!chained_handler.compare_exchange_strong(first, current) && first != current) return;
-  action.sa_handler = OnInterrupt;
-  sigaction(SIGINT, &action, nullptr);
-}
 
 }  // namespace tf_databuf

@@ -22,11 +22,6 @@ class Alarm {
   ~Alarm();
 };
 
-// Lets SIGINT ring the alarms, besides calling the handler that it has now. Python only notes a
-// signal, and cannot act on it while its main thread waits for an op. Whoever installs another
-// handler ends the watch.
-void WatchInterrupts();
-
 }  // namespace tf_databuf
 
 #endif  // KERNELS_CORE_BARRIER_ALARM_H_

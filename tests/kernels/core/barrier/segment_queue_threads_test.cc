@@ -11,6 +11,7 @@
 #include "kernels/core/barrier/alarm.h"
 #include "kernels/core/barrier/monitor.h"
 #include "kernels/core/barrier/segment_queue.h"
+#include "kernels/core/interruption.h"
 #include "tests/kernels/testing.h"
 
 namespace tf_databuf {
