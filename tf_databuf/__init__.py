@@ -13,6 +13,7 @@ _MODULE_OF = {
     "load_ops": "_native",
     "snapshot": "snapshots",
     "materialize": "snapshots",
+    "keyed": "snapshots",
     "Snapshot": "snapshots",
     "legacy_snapshot": "snapshots",
     "import_snapshot": "snapshots",
@@ -51,6 +52,7 @@ if TYPE_CHECKING:  # For type checkers and editors, which also report a misspelt
     from tf_databuf.sequences import SequenceQueueingStateSaver as SequenceQueueingStateSaver
     from tf_databuf.sequences import batch_sequences_with_states as batch_sequences_with_states
     from tf_databuf.sequences import segment as segment
+    from tf_databuf.snapshots.code_digest.own_keys import keyed as keyed
     from tf_databuf.snapshots.legacy import COMPRESSION_GZIP as COMPRESSION_GZIP
     from tf_databuf.snapshots.legacy import COMPRESSION_NONE as COMPRESSION_NONE
     from tf_databuf.snapshots.legacy import COMPRESSION_SNAPPY as COMPRESSION_SNAPPY

@@ -1,23 +1,37 @@
 """Finds the Python functions that a dataset calls, and digests each."""
 
 import hashlib
+import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
 
 from tf_databuf import _native, _tf_private
+from tf_databuf.snapshots.code_digest import named_values
 from tf_databuf.snapshots.code_digest.values import digest_function
 
 _PYTHON_OPS = ("PyFunc", "PyFuncStateless", "EagerPyFunc")
 
 
+def code_attributes(
+    dataset: tf.data.Dataset, extra_functions: Sequence[tf.types.experimental.ConcreteFunction]
+) -> dict[str, Any]:
+    """The `code` and the `python_values` of a snapshot op."""
+    named: list[named_values.NamedValues] = []
+    code = code_digests(dataset, extra_functions, named)
+    return {"code": code, "python_values": json.dumps(named_values.stored(named))}
+
+
 def code_digests(
-    dataset: tf.data.Dataset, extra_functions: Sequence[tf.types.experimental.ConcreteFunction] = ()
+    dataset: tf.data.Dataset,
+    extra_functions: Sequence[tf.types.experimental.ConcreteFunction] = (),
+    named: list[named_values.NamedValues] | None = None,
 ) -> list[str]:
     """The `code` of a snapshot op: pairs of a token and "digest name", flattened.
 
     The first pair is for the element spec, since the graph knows the columns but not their nesting.
+    `named` gets the values of each function.
 
     Raises:
         ValueError: a function uses a value that has no digest.
@@ -32,7 +46,10 @@ def code_digests(
     pairs = ["element_spec", hashlib.sha256(spec).hexdigest()[:32]]
     for token in sorted(tokens):
         if (function := _tf_private.python_function(token)) is not None:
-            pairs += [token, " ".join(digest_function(function))]
+            values = named_values.NamedValues()
+            pairs += [token, " ".join(digest_function(function, values))]
+            if named is not None:
+                named.append(values)
     return pairs
 
 

@@ -2,13 +2,15 @@
 
 import copyreg
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sized
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 
-from tf_databuf.snapshots.code_digest import bytecode, ownership
+from tf_databuf.snapshots.code_digest import bytecode, named_values, ownership
+from tf_databuf.snapshots.code_digest.named_values import NamedValues, member, variable
+from tf_databuf.snapshots.code_digest.own_keys import own_key
 from tf_databuf.snapshots.code_digest.stand_ins import stand_in
 
 _PLAIN = frozenset({type(None), type(...), type(NotImplemented), bool, int, float, complex, str})
@@ -25,22 +27,24 @@ _BOOKKEEPING = frozenset(
 )
 
 
-def digest_function(function: Any) -> tuple[str, str]:
+def digest_function(function: Any, named: NamedValues | None = None) -> tuple[str, str]:
     """The digest of a callable, and the name of the first function of the user's behind it.
+
+    `named` gets the digests of the values that it reaches.
 
     Raises:
         ValueError: it reaches a value that has no digest.
     """
-    walk = _Walk()
+    walk = _Walk(named or NamedValues())
     try:
         digest = walk.finish(walk.digest(function))
     except Exception as error:  # Objects are asked for their state, and can raise anything.
         reason = "it is nested too deeply" if isinstance(error, RecursionError) else error
-        path = " > ".join([step for step in walk.path if step][:_MAX_PATH_SHOWN])
+        path = "".join([step for step in walk.path if step][:_MAX_PATH_SHOWN]).lstrip(" >.")
         raise ValueError(
             f"The snapshot's key cannot cover {path or 'a Python function'}, of type "
             f'{walk.last_type.__name__} ({reason}). Pass key="a-name", and change that name '
-            "whenever the data changes."
+            "whenever the data changes, or give that object a key with tdb.keyed(object, key)."
         ) from None
     return digest.hex()[:32], walk.first_name or "(from a library)"
 
@@ -50,8 +54,13 @@ def _combine(*parts: object) -> bytes:
     return hashlib.sha256(ascii(parts).encode()).digest()
 
 
+def _is_own(function: FunctionType) -> bool:
+    return ownership.is_own_file(function.__code__.co_filename)
+
+
 class _Walk:
-    def __init__(self) -> None:
+    def __init__(self, named: NamedValues) -> None:
+        self._named: NamedValues | None = named  # None inside a value that counts as one.
         self.path: list[str] = []  # Left as it is by an exception.
         self.last_type: type = object
         self.first_name = ""
@@ -63,17 +72,25 @@ class _Walk:
         self._parameters: list[tuple[str, ...]] = []
 
     def digest(self, value: Any, name: str = "") -> bytes:
+        """`name` is the step that leads to `value` in a path, if it has one."""
+        if type(value) is FunctionType and not name and _is_own(value):
+            name = variable(value.__name__)
         if type(value) in _PLAIN:
             if type(value) is str and value.isidentifier():
                 self._words.add(value)
-            return _combine(hex(value), "int") if type(value) is int else _combine(value)
-        if id(value) not in self._digests:
+            digest = _combine(hex(value), "int") if type(value) is int else _combine(value)
+        elif id(value) in self._digests:
+            return self._digests[id(value)][1]
+        else:
             self._digests[id(value)] = value, _combine("cycle", len(self.path))
             self.path.append(name)
             self.last_type = type(value)
-            self._digests[id(value)] = value, self._compound(value)
+            digest = self._compound(value)
+            self._digests[id(value)] = value, digest
             self.path.pop()
-        return self._digests[id(value)][1]
+        if name and self._named:
+            self._named.note((*filter(None, self.path), name), digest)
+        return digest
 
     def finish(self, digest: bytes) -> bytes:
         """Adds the members of the user's modules, and the parameters, that something names."""
@@ -86,7 +103,9 @@ class _Walk:
         ]:
             for number, name in named:
                 module = self._modules[number]
-                members[number, name] = self.digest(vars(module)[name], f"{module.__name__}.{name}")
+                members[number, name] = self.digest(
+                    vars(module)[name], module.__name__ + member(name)
+                )
         keywords = [[name * (name in self._words) for name in some] for some in self._parameters]
         return _combine(digest, members, keywords)
 
@@ -97,13 +116,20 @@ class _Walk:
         return hashed.digest()
 
     def _mapping(self, items: Iterable[tuple[Any, Any]]) -> bytes:
-        hashed = hashlib.sha256()
+        hashed, named = hashlib.sha256(), self._named
+        if isinstance(items, Sized) and len(items) > named_values.MAX_ENTRIES:
+            self._named = None
         for key, value in items:
-            hashed.update(self.digest(key) + self.digest(value, key if type(key) is str else ""))
+            hashed.update(
+                self.digest(key) + self.digest(value, member(key) if type(key) is str else "")
+            )
+        self._named = named
         return hashed.digest()
 
     def _compound(self, value: Any) -> bytes:
         kind = type(value)
+        if (key := own_key(value)) is not None:
+            return _combine("own key", self._all([kind, *key]))
         if kind in (bytes, bytearray):
             return _combine(kind.__name__, hashlib.sha256(value).digest())
         if kind in (list, tuple):
@@ -164,14 +190,13 @@ class _Walk:
                 cells[name] = cell.cell_contents
             except ValueError:  # Not assigned yet.
                 cells[name] = None
-        if not ownership.is_own_file(code.co_filename):
+        if not _is_own(function):
             if (public := ownership.library_name(function)) is not None:
                 return _combine("function", public)
             # A library's wrapper, which may well hold a function of the user's.
             return _combine("closure", code.co_name, self._all(cells.values()))
 
         self.first_name = self.first_name or function.__name__
-        self.path[-1] = function.__name__
         program = bytecode.read(code)
         used = sorted(cells, key=program.variables.__getitem__)
         attributes = {
@@ -181,7 +206,7 @@ class _Walk:
         }
         return _combine(
             self._code(code, program, function.__globals__),
-            [self.digest(cells[name], name) for name in used],
+            [self.digest(cells[name], variable(name)) for name in used],
             self._all([function.__defaults__, function.__kwdefaults__, attributes]),
         )
 
@@ -192,7 +217,7 @@ class _Walk:
             if isinstance(argument, CodeType):
                 part = self._code(argument, bytecode.read(argument, program.variables), scope)
             elif operation in ("LOAD_GLOBAL", "LOAD_NAME") and argument in scope:
-                part = _combine("global", self.digest(scope[argument], argument))
+                part = _combine("global", self.digest(scope[argument], variable(argument)))
             elif operation == "IMPORT_NAME":
                 level, names = (step.argument for step in program.steps[place - 2 : place])
                 part = self._all([argument, *ownership.own_imports(argument, names, level, scope)])
