@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 import tensorflow as tf
@@ -15,6 +17,7 @@ from tensorflow.python.data.ops import dataset_ops, iterator_ops, map_op, struct
 from tensorflow.python.data.util import nest, structure
 from tensorflow.python.eager import context
 from tensorflow.python.framework import op_def_registry
+from tensorflow.python.lib.io import file_io
 from tensorflow.python.ops import lookup_ops, script_ops
 from tensorflow.python.saved_model import nested_structure_coder
 from tensorflow.python.trackable.base import Trackable
@@ -293,6 +296,28 @@ def from_generator(generate: Callable[[], Any], element_spec: Any) -> tf.data.Da
         dataset._python_functions = tuple(kept[others:])
         del kept[others:]
     return dataset
+
+
+def token_called_by(frame: FrameType) -> str | None:
+    """The token of the Python function that an op calls through this frame, if it is such a one."""
+    is_call = frame.f_code is script_ops.FuncRegistry.__call__.__code__
+    return frame.f_locals["token"] if is_call else None
+
+
+def audit_gfile(event: str) -> None:
+    """Has each new tf.io.gfile.GFile raise an audit event with its name and mode, as open does."""
+    initialize = file_io.FileIO.__init__
+
+    def audited(self: Any, name: Any, mode: str, *args: Any, **kwargs: Any) -> None:
+        sys.audit(event, name, mode)
+        initialize(self, name, mode, *args, **kwargs)
+
+    file_io.FileIO.__init__ = audited
+
+
+def hides_interrupt(error: BaseException) -> bool:
+    """An op that fails while a Ctrl-C is pending raises a RuntimeError, with nothing but a text."""
+    return type(error) is RuntimeError and "REPLACED BY KeyboardInterrupt" in str(error)
 
 
 def user_part(value: object) -> Any:

@@ -3,6 +3,7 @@
 #include <set>
 
 #include "absl/strings/match.h"
+#include "kernels/core/errors.h"
 #include "kernels/core/snapshot/epoch_order.h"
 #include "kernels/core/snapshot/policy_parser.h"
 #include "kernels/core/snapshot/runs.h"
@@ -41,6 +42,22 @@ absl::StatusOr<Schema> SchemaOf(const tf::NodeDef& node, const tf::DataTypeVecto
     TDB_ASSIGN_OR_RETURN(columns[c], ColumnFor(names[c], dtypes[c], shapes[c]));
   }
   return Schema::Create(std::move(columns));
+}
+
+absl::StatusOr<KeyOptions> KeyOptionsOf(const tf::NodeDef& node,
+                                        const std::vector<std::string>& code, std::string root) {
+  KeyOptions options{std::move(root)};
+  TDB_RETURN_IF_ERROR(tf::GetNodeAttr(node, "check_sources", &options.check_sources));
+  std::vector<std::string> declared;
+  TDB_RETURN_IF_ERROR(tf::GetNodeAttr(node, "sources", &declared));
+  options.declared.insert(declared.begin(), declared.end());
+  // The first pair is the element spec's.
+  for (size_t i = 2; i < code.size(); i += 2) options.tokens.insert(code[i]);
+  TDB_ASSIGN_OR_RETURN(const Json::Value values, JsonAttr(node, "python_values"));
+  for (const auto& [path, digest] : ReadTexts(values)) {
+    options.python_values[Printable(path)] = Printable(digest);
+  }
+  return options;
 }
 
 // A rewrite fills the hint in for each worker, after the key has been computed from the original.
@@ -156,7 +173,7 @@ absl::Status SnapshotDataset::ConfigureKey(tf::OpKernelContext* ctx) {
   const tf::NodeDef& node = ctx->op_kernel().def();
   std::vector<std::string> code;
   TDB_RETURN_IF_ERROR(tf::GetNodeAttr(node, "code", &code));
-  TDB_RETURN_IF_ERROR(tf::GetNodeAttr(node, "check_sources", &check_sources_));
+  TDB_ASSIGN_OR_RETURN(key_options_, KeyOptionsOf(node, code, read_root_));
   TDB_RETURN_IF_ERROR(tf::GetNodeAttr(node, "key", &key_name_));
   if (absl::StartsWith(key_name_, ".") || key_name_.find_first_of({'/', '\0'}) != key_name_.npos) {
     return absl::InvalidArgumentError("A snapshot's key must be the name of one folder.");
@@ -174,10 +191,9 @@ absl::Status SnapshotDataset::ConfigureKey(tf::OpKernelContext* ctx) {
 
 absl::StatusOr<SnapshotDataset::Location> SnapshotDataset::Locate(
     data::IteratorContext* ctx) const {
-  ResolvedKey key{key_name_};
-  if (key_name_.empty()) {
-    TDB_ASSIGN_OR_RETURN(key, key_->Resolve(ctx, read_root_, check_sources_));
-  }
+  TDB_ASSIGN_OR_RETURN(ResolvedKey key, key_name_.empty()
+                                            ? key_->Resolve(ctx, key_options_)
+                                            : ResolveNamed(ctx, key_name_, key_options_));
   std::string folder = JoinPath(write_root_, key.name);
   return Location{std::move(key), std::move(folder)};
 }
@@ -215,12 +231,15 @@ DraftOptions SnapshotDataset::DraftOptionsAt(const Location& location) const {
 absl::StatusOr<std::unique_ptr<Draft>> SnapshotDataset::BeginDraft(const Location& location) const {
   const DraftOptions options = DraftOptionsAt(location);
   MentionStockData(options.files, write_root_);
-  const std::string reason = key_name_.empty() ? ExplainWrite(read_root_, location.key) : "";
+  const std::string reason = ExplainWrite(read_root_, location.key);
   if (!reason.empty()) LOG(WARNING) << reason;
 
   Metadata description = description_;
   description.ingredients = location.key.ingredients;
+  PipelineKey::Amender amender = key_name_.empty() ? key_->Watch(key_options_, nullptr) : nullptr;
   TDB_ASSIGN_OR_RETURN(std::unique_ptr<Draft> draft, Draft::Begin(options, std::move(description)));
+  draft->set_amender(std::move(amender));
+  TDB_RETURN_IF_ERROR(draft->Amend());
   if (policy_->shows_pending_runs()) {
     const std::string graph = key_ ? key_->Description() : "# The pipeline cannot be described.\n";
     // A commit removes the temporaries that it finds under this lock.
@@ -240,12 +259,32 @@ absl::StatusOr<std::unique_ptr<Draft>> SnapshotDataset::ResumeDraft(const Locati
         absl::StrCat("The checkpoint is of other data: it wrote (", draft->schema().ToString(),
                      "), and this pipeline has (", description_.schema.ToString(), ")."));
   }
+  TDB_ASSIGN_OR_RETURN(const std::string change,
+                       ChangeInFoundSources(key_options_, draft->ingredients()));
+  if (!change.empty()) {
+    return absl::FailedPreconditionError(
+        absl::StrCat("The saved pass is of other data: ", change, "."));
+  }
+  if (key_name_.empty()) draft->set_amender(key_->Watch(key_options_, &draft->ingredients()));
   return draft;
 }
 
 absl::Status SnapshotDataset::Commit(data::IteratorContext* ctx, Draft& draft) const {
-  if (key_name_.empty()) TDB_RETURN_IF_ERROR(key_->Confirm(ctx, draft.ingredients()));
-  return draft.Commit();
+  TDB_RETURN_IF_ERROR(draft.Amend());
+  TDB_RETURN_IF_ERROR(key_name_.empty() ? key_->Confirm(ctx, key_options_, draft.ingredients())
+                                        : ConfirmNamed(ctx, key_options_, draft.ingredients()));
+  const absl::Status committed = draft.Commit();
+  if (!Means(Meaning::kSuperseded, committed)) return committed;
+
+  // Writers whose functions open different files, as in different folders, share a name.
+  const Site& site = draft.site();
+  TDB_ASSIGN_OR_RETURN(const std::optional<Metadata> winner, ReadMetadata(site.files, site.folder));
+  TDB_ASSIGN_OR_RETURN(const std::string change,
+                       ChangeInFoundSources(key_options_, winner.value_or(Metadata()).ingredients));
+  if (change.empty()) return committed;
+  return absl::FailedPreconditionError(absl::StrCat("Another writer finished ", site.folder,
+                                                    " first, from other data (", change,
+                                                    "). Run it again."));
 }
 
 int64_t SnapshotDataset::CardinalityInternal(data::CardinalityOptions options) const {

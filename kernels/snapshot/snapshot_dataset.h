@@ -103,7 +103,7 @@ class SnapshotDataset : public RecipeDataset {
 
   std::string key_name_;
   std::optional<PipelineKey> key_;  // Under a name, only if the pipeline can be hashed.
-  bool check_sources_ = true;
+  KeyOptions key_options_;
 };
 
 }  // namespace tf_databuf

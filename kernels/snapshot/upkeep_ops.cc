@@ -126,6 +126,9 @@ absl::StatusOr<Json::Value> DescribeStorage(tf::OpKernelContext* ctx, const std:
   for (const auto& [name, file] : ingredients.sources.value_or(SourceFiles())) {
     sources[name] = file.size;
   }
+  for (const auto& [name, file] : ingredients.found.value_or(FoundSources()).files) {
+    if (!file.digest.empty()) sources[name] = file.size;
+  }
   return answer;
 }
 

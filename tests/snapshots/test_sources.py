@@ -1,13 +1,19 @@
 """A snapshot is stale when the content of a file that its pipeline reads has changed."""
 
+import json
 import os
 import shutil
+import signal
+import threading
+from pathlib import Path
 
 import pytest
 import tensorflow as tf
 
 import tf_databuf as tdb
-from tests.processes import wait_until
+from tests.processes import in_new_process, wait_until
+from tests.snapshots.on_disk import key_folder, metadata
+from tests.snapshots.test_format import crc32c
 
 Dataset = tf.data.Dataset
 
@@ -192,3 +198,79 @@ def test_saving_a_dataset_again_makes_a_snapshot_of_its_load_stale(tmp_path):
     for start in (0, 5):
         Dataset.range(start, start + 2).save(str(tmp_path / "saved"))
         assert run(Dataset.load(str(tmp_path / "saved")), tmp_path / "s") == [start, start + 1]
+
+
+def bytes_read():
+    return int(Path("/proc/self/io").read_text().split()[1])
+
+
+def test_a_file_is_read_again_for_another_time_but_not_for_another_inode(tmp_path, request):
+    def reads_to_check():
+        run(Dataset.range(0), tmp_path / "loads the libraries")
+        before = bytes_read()
+        run(lines([large]).take(0), tmp_path / "s")
+        return round((bytes_read() - before) / large.stat().st_size)
+
+    large = tmp_path / "large"
+    large.write_bytes(bytes(32 << 20))
+    request.getfixturevalue("files")  # Waits for the clock.
+    assert reads_to_check() == 1
+    # As when a bucket is mounted again.
+    stored = metadata(tmp_path / "s")
+    del stored["crc32c"]
+    text, inode = json.dumps(stored)[1:], f"/{large.stat().st_ino}"
+    assert text.count(inode) == 1
+    text = text.replace(inode, "/0")
+    head = f'{{"crc32c": "{crc32c(text.encode()):08x}",\n'
+    (key_folder(tmp_path / "s") / "snapshot.metadata").write_text(head + text)
+    assert in_new_process(reads_to_check) == 0
+    large.touch()
+    assert (reads_to_check(), count(tmp_path / "s")) == (1, 1)
+
+
+@pytest.mark.parametrize("by_link", [False, True])
+def test_a_twin_of_the_same_size_and_time_is_another_file(tmp_path, request, by_link):
+    def are_twins():
+        for file in twins:
+            file.write_text(file.parent.name)
+        return twins[0].stat().st_ctime_ns == twins[1].stat().st_ctime_ns
+
+    twins, current = [tmp_path / "a/file", tmp_path / "b/file"], tmp_path / "current"
+    for file in twins:
+        file.parent.mkdir()
+    any(are_twins() for _ in range(100))  # Unless the clock is too fine for that.
+    request.getfixturevalue("files")
+    for name in "ab":
+        if by_link:
+            current.symlink_to(name)
+        else:
+            (tmp_path / name).rename(current)
+        assert run(lines([current / "file"]), tmp_path / "s") == [name.encode()]
+        current.rename(tmp_path / f"was {name}")
+
+
+def test_ctrl_c_ends_the_hashing_of_sources(tmp_path):
+    def interrupted():
+        def press_once_it_reads():
+            start = bytes_read()
+            wait_until(lambda: bytes_read() > start + (256 << 20), "the file is being hashed")
+            os.kill(os.getpid(), signal.SIGINT)
+
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
+        spec = tf.TensorSpec([], tf.int64)
+        opening = Dataset.from_generator(
+            lambda: [endless.open().close() or 0], output_signature=spec
+        )
+        for dataset in (lines([endless]), opening):
+            threading.Thread(target=press_once_it_reads).start()
+            with pytest.raises(KeyboardInterrupt):
+                tdb.materialize(dataset, tmp_path / "s")
+        return count(tmp_path / "s")
+
+    endless = tmp_path / "endless"
+    with endless.open("wb") as file:
+        file.truncate(8 << 40)  # A hole, which takes no room and an hour to hash.
+    try:
+        assert in_new_process(interrupted) == 0
+    finally:
+        endless.unlink()

@@ -11,7 +11,7 @@ from tf_databuf._native import load_ops
 from tf_databuf.checks import integer
 from tf_databuf.snapshots import arguments
 from tf_databuf.snapshots.listing import METADATA
-from tf_databuf.snapshots.sources import Sources
+from tf_databuf.snapshots.sources import Sources, warn_of_parts_elsewhere
 from tf_databuf.snapshots.stored import Snapshot, open_as
 from tf_databuf.snapshots.transformation import SnapshotDataset, Storage, standard_policy
 
@@ -45,9 +45,9 @@ def materialize(
         key: as for `snapshot`. Parts require it.
         part: which of `num_parts` consecutive parts of the snapshot `dataset` is.
         num_parts: how many calls, in any processes, write the snapshot together.
-        check_sources: as for `snapshot`.
+        check_sources: as for `snapshot`. All parts name the same.
         progress: whether to show a progress bar; by default, on a terminal.
-        sources: as for `snapshot`.
+        sources: as for `snapshot`. All parts name the same.
 
     Returns:
         The snapshot, or None while other parts are missing.
@@ -68,6 +68,8 @@ def materialize(
 
     folder = _write(rows, total if total >= 0 else None, progress)
     if num_parts > 1 and not tf.io.gfile.exists(f"{folder}/{METADATA}"):
+        if storage.sources:
+            warn_of_parts_elsewhere(folder)
         return None
     snapshot = open_as(folder, dataset.element_spec)
     if num_parts not in (1, snapshot.num_parts):
@@ -97,8 +99,10 @@ def _write(rows: SnapshotDataset, total: int | None, progress: bool | None) -> s
             if bar is None:
                 bar = tqdm(desc="Writing", total=total, initial=start, unit=" rows", disable=hidden)
             bar.update(int(written) - bar.n)
-    except BaseException:
+    except BaseException as error:
         _tf_private.restart(reports, writing)  # Or the traceback would keep the run locked.
+        if _tf_private.hides_interrupt(error):
+            raise KeyboardInterrupt from None
         raise
     finally:
         if bar is not None:

@@ -12,10 +12,10 @@ import tensorflow as tf
 from tf_databuf import _tf_private, paths
 from tf_databuf._native import load_ops
 from tf_databuf.checks import boolean
-from tf_databuf.snapshots import arguments, columns, spec_json
-from tf_databuf.snapshots.code_digest import code_digests
+from tf_databuf.snapshots import arguments, columns, python_files, spec_json
+from tf_databuf.snapshots.code_digest import code_attributes
 from tf_databuf.snapshots.reader import Reader
-from tf_databuf.snapshots.sources import Sources, declared
+from tf_databuf.snapshots.sources import Sources, declared, let_ctrl_c_end_hashing
 from tf_databuf.snapshots.unbuffered import Unbuffered
 
 Transformation = Callable[[tf.data.Dataset], tf.data.Dataset]
@@ -155,6 +155,7 @@ class SnapshotDataset(Unbuffered, _tf_private.DatasetWithFunctions):
             "column_names": [leaf.name for leaf in leaves for _ in leaf.columns],
             "column_shapes": [part.shape for part in _tf_private.component_specs(spec)],
             "pinned_key": [],
+            "code": [],
         }
         location = (tf.TensorSpec([], tf.string), tf.TensorSpec([], tf.int64))
         traced = {
@@ -164,7 +165,11 @@ class SnapshotDataset(Unbuffered, _tf_private.DatasetWithFunctions):
         for argument, wrappers in traced.items():
             functions = op_arguments[argument] = [wrapper.function for wrapper in wrappers]
             op_arguments[f"{argument}_args"] = functions[0].captured_inputs if functions else []
-        op_arguments["code"] = [] if storage.key else code_digests(rows, op_arguments["shard_func"])
+        if not storage.key:
+            op_arguments |= code_attributes(rows, op_arguments["shard_func"])
+        if storage.check_sources and op_arguments["code"][2:]:  # It has Python functions.
+            python_files.report_from_now_on()
+        let_ctrl_c_end_hashing()
         return cls(rows, _Recipe(op_arguments, traced["reader_func"] + traced["shard_func"], name))
 
     @property

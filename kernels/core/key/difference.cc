@@ -4,6 +4,7 @@
 #include <set>
 #include <vector>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 
@@ -37,8 +38,10 @@ class Findings {
     if (more > 0) absl::StrAppend(&line, ", and ", more, " more");
     // Names are stored printable, unless someone edited the metadata.
     std::replace_if(line.begin(), line.end(), [](unsigned char c) { return c < ' '; }, '?');
-    return {line, distance_};
+    return {line, distance_, blames_value};
   }
+
+  bool blames_value = false;
 
  private:
   std::set<std::string> seen_;
@@ -82,12 +85,67 @@ void CompareSteps(const std::vector<Step>& before, const std::vector<Step>& afte
   }
 }
 
+// Whether `path` is that of a variable, an attribute or an item of the value at `outer`.
+bool IsInside(const std::string& path, const std::string& outer) {
+  return absl::StartsWith(path, outer + ".") || absl::StartsWith(path, outer + " > ");
+}
+
+// The paths of the innermost values that differ.
+std::vector<std::string> ChangedValues(const Ingredients& before, const Ingredients& after) {
+  const auto &was = before.python_values, &is = after.python_values;
+  std::set<std::string> changed;
+  for (const auto* side : {&was, &is}) {
+    for (const auto& [path, digest] : *side) {
+      const bool in_both = was.count(path) > 0 && is.count(path) > 0;
+      // An attribute may come or go. A variable that does so belongs to other code.
+      const std::string owner = path.substr(0, path.rfind('.'));
+      const bool comes_or_goes = !in_both && was.count(owner) > 0 && is.count(owner) > 0 &&
+                                 !absl::StrContains(path.substr(owner.size()), " > ");
+      if (comes_or_goes || (in_both && was.at(path) != is.at(path))) changed.insert(path);
+    }
+  }
+  std::vector<std::string> innermost;
+  for (const std::string& path : changed) {
+    const auto next = changed.upper_bound(path);  // A dot and a space sort before any name.
+    if (next == changed.end() || !IsInside(*next, path)) innermost.push_back(path);
+  }
+  return innermost;
+}
+
 void ComparePython(const Ingredients& before, const Ingredients& after, Findings& findings) {
   if (before.python.size() != after.python.size()) return;
+  std::set<std::string> functions;
   for (size_t i = 0; i < after.python.size(); ++i) {
-    if (before.python[i].digest == after.python[i].digest) continue;
-    findings.Add(kValueDistance, absl::StrCat("the Python function ", after.python[i].name,
+    if (before.python[i].digest != after.python[i].digest) functions.insert(after.python[i].name);
+  }
+  if (functions.empty()) return;
+  const auto blame = [&findings](const std::string& function) {
+    findings.Add(kValueDistance, absl::StrCat("the Python function ", function,
                                               " or a value that it uses changed"));
+  };
+  const std::vector<std::string> values = ChangedValues(before, after);
+  if (values.empty()) std::for_each(functions.begin(), functions.end(), blame);
+  for (const std::string& path : values) {
+    if (functions.count(path) > 0) {
+      blame(path);
+    } else {
+      findings.Add(kValueDistance, absl::StrCat("the Python value ", path, " changed"));
+      findings.blames_value = true;
+    }
+  }
+}
+
+void CompareListings(const Listings& before, const Listings& after, Findings& findings) {
+  for (const auto& [pattern, digest] : after) {
+    const auto old = before.find(pattern);
+    if (old == before.end()) {
+      findings.Add(kFileDistance, pattern + " is a new source");
+    } else if (old->second != digest) {
+      findings.Add(kFileDistance, OtherMatches(pattern));
+    }
+  }
+  for (const auto& [pattern, digest] : before) {
+    if (after.count(pattern) == 0) findings.Add(kFileDistance, pattern + " is no longer a source");
   }
 }
 
@@ -121,6 +179,11 @@ Difference Compare(const Ingredients& before, const Ingredients& after) {
   } else if (before.SourcesPart() != after.SourcesPart()) {
     findings.Add(kFileDistance, "only one of the two has its source files recorded");
   }
+  if (findings.empty()) CompareListings(before.declared, after.declared, findings);
+  if (before.found && after.found && before.graph == after.graph) {
+    CompareSources(before.found->files, after.found->files, findings);
+    if (findings.empty()) CompareListings(before.found->listings, after.found->listings, findings);
+  }
   if (before.graph != after.graph) {
     ComparePython(before, after, findings);
     CompareSteps(before.steps, after.steps, findings);
@@ -139,6 +202,10 @@ Difference Compare(const Ingredients& before, const Ingredients& after) {
     findings.Add(kFileDistance, "a pattern matches other files");
   }
   return findings.Summary();
+}
+
+std::string OtherMatches(const std::string& pattern) {
+  return absl::StrCat("other files match ", pattern);
 }
 
 std::string DescribeDifference(const Json::Value& old_ingredients,

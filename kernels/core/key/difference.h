@@ -12,11 +12,15 @@
 namespace tf_databuf {
 
 struct Difference {
-  std::string line;      // Empty if there is none.
-  int64_t distance = 0;  // Only for comparing: the smaller, the more alike the pipelines are.
+  std::string line;           // Empty if there is none.
+  int64_t distance = 0;       // Only for comparing: the smaller, the more alike the pipelines are.
+  bool blames_value = false;  // Whether the line names a Python value.
 };
 
 Difference Compare(const Ingredients& before, const Ingredients& after);
+
+// The words for a pattern whose listing has changed.
+std::string OtherMatches(const std::string& pattern);
 
 // One line such as "variable scale changed", or "" if nothing differs. Takes any JSON.
 std::string DescribeDifference(const Json::Value& old_ingredients,

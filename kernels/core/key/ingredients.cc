@@ -37,17 +37,25 @@ Json::Value& Append(Json::Value& array, const std::string& name, const std::stri
   return entry;
 }
 
-// A file is one string, "digest size stamp", since every reader parses all of them.
+// A file is one string, "digest size stamp place", since every reader parses all of them.
 SourceFiles ReadSources(const Json::Value& object) {
   SourceFiles files;
-  for (auto entry = object.begin(); entry != object.end(); ++entry) {
-    std::vector<std::string> fields = absl::StrSplit(AsString(*entry).value_or(""), ' ');
-    fields.resize(3);
-    SourceFile file{fields[0], 0, fields[2]};
-    if (absl::SimpleAtoi(fields[1], &file.size))
-      files.emplace_hint(files.end(), entry.name(), file);
+  for (const auto& [name, text] : ReadTexts(object)) {
+    std::vector<std::string> fields = absl::StrSplit(text, ' ');
+    fields.resize(4);
+    SourceFile file{fields[0], 0, fields[2], fields[3]};
+    if (absl::SimpleAtoi(fields[1], &file.size)) files.emplace_hint(files.end(), name, file);
   }
   return files;
+}
+
+Json::Value WriteSources(const SourceFiles& files) {
+  Json::Value object(Json::objectValue);
+  for (const auto& [name, file] : files) {
+    object[name] = absl::StrCat(file.digest, " ", file.size, " ", file.stamp,
+                                file.place.empty() ? "" : " ", file.place);
+  }
+  return object;
 }
 
 // The length of the printable character that starts `text`, or 0.
@@ -81,6 +89,14 @@ Ingredients Ingredients::FromJson(const Json::Value& json) {
     read.steps.push_back({TextAt(step, "name"), TextAt(step, "digest"), TextAt(step, "seed")});
   }
   if (Member(json, "sources").isObject()) read.sources = ReadSources(Member(json, "sources"));
+  read.declared = ReadTexts(Member(json, "declared"));
+  read.python_values = ReadTexts(Member(json, "python_values"));
+  if (const Json::Value& found = Member(json, kFound); found.isObject()) {
+    read.found = {ReadSources(Member(found, "files")), ReadTexts(Member(found, "listings"))};
+    for (const Json::Value& name : ArrayAt(found, "required")) {
+      read.found->required.insert(AsString(name).value_or(""));
+    }
+  }
   return read;
 }
 
@@ -96,12 +112,18 @@ Json::Value Ingredients::ToJson() const {
   for (const Step& step : steps) {
     PutText(Append(json["steps"], step.name, step.digest), "seed", step.seed);
   }
-  if (sources) {
-    Json::Value& files = json["sources"] = Json::Value(Json::objectValue);
-    for (const auto& [name, file] : *sources) {
-      files[name] = absl::StrCat(file.digest, " ", file.size, " ", file.stamp);
-    }
-  }
+  for (const auto& [path, digest] : python_values) json["python_values"][path] = digest;
+  if (sources) json["sources"] = WriteSources(*sources);
+  for (const auto& [pattern, digest] : declared) json["declared"][pattern] = digest;
+  if (found) json[kFound] = found->ToJson();
+  return json;
+}
+
+Json::Value FoundSources::ToJson() const {
+  Json::Value json;
+  json["files"] = WriteSources(files);
+  for (const auto& [pattern, digest] : listings) json["listings"][pattern] = digest;
+  for (const std::string& name : required) json["required"].append(name);
   return json;
 }
 
@@ -117,7 +139,22 @@ std::string Ingredients::SourcesPart() const {
   if (sources) {
     for (const auto& [name, file] : *sources) digest.Add(name).Add(file.digest);
   }
+  for (const auto& [pattern, listing] : declared) digest.Add(pattern).Add(listing);
   return digest.Hex().substr(0, kSourcesPartDigits);
+}
+
+std::map<std::string, std::string> ReadTexts(const Json::Value& object) {
+  std::map<std::string, std::string> texts;
+  if (!object.isObject()) return texts;
+  for (auto entry = object.begin(); entry != object.end(); ++entry) {
+    texts.emplace_hint(texts.end(), entry.name(), AsString(*entry).value_or(""));
+  }
+  return texts;
+}
+
+bool EndsLikeAKey(absl::string_view name) {
+  const size_t dash = name.find_last_not_of("0123456789abcdef");
+  return dash != name.npos && name[dash] == '-' && name.size() - dash - 1 == kSourcesPartDigits;
 }
 
 std::string Printable(absl::string_view text) {
@@ -132,6 +169,18 @@ std::string Printable(absl::string_view text) {
     text.remove_prefix(length > 0 ? length : 1);
   }
   return printable;
+}
+
+std::string FromPrintable(absl::string_view printable) {
+  std::string text;
+  for (size_t i = 0; i < printable.size(); ++i) {
+    int byte = 0;
+    const bool escaped =
+        printable.substr(i, 2) == "\\x" && absl::SimpleHexAtoi(printable.substr(i + 2, 2), &byte);
+    text += escaped ? static_cast<char>(byte) : printable[i];
+    if (escaped) i += 3;
+  }
+  return text;
 }
 
 }  // namespace tf_databuf

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -15,17 +16,33 @@
 namespace tf_databuf {
 
 struct SourceFile {
-  std::string digest;  // Of the content.
+  std::string digest;  // Of the content. Empty for a file that was looked for in vain.
   int64_t size = 0;
-  std::string stamp;  // While the file has this one, it need not be read again. May be empty.
+  // While the file has the same time of change, and the same inode or else the same place, it need
+  // not be read again.
+  std::string stamp;  // "time/inode", or for a URL "time". Empty if the time proves nothing.
+  std::string place;
 };
 
 // By the Printable() form of their names.
 using SourceFiles = std::map<std::string, SourceFile>;
 
+// By the Printable() form of a pattern, the ListingDigest() of what it matched.
+using Listings = std::map<std::string, std::string>;
+
+// The sources that a writing pass turned out to have. They are no part of the folder's name.
+struct FoundSources {
+  Json::Value ToJson() const;
+
+  SourceFiles files;
+  Listings listings;
+  std::set<std::string> required;  // Files without which the pipeline gives other rows.
+};
+
 // Digests are hexadecimal. Names are for messages only, and never enter a key.
 struct Ingredients {
   static constexpr int kVersion = 1;
+  static constexpr char kFound[] = "found";  // The member of the JSON that holds `found`.
 
   struct Step {
     std::string name;
@@ -52,14 +69,25 @@ struct Ingredients {
   std::string matches;  // Of the names that fit the patterns which the pipeline matches as it runs.
   std::vector<Named> resources;
   std::optional<SourceFiles> sources;  // None if the check was switched off.
+  Listings declared;                   // Their files are among `sources`.
+  std::optional<FoundSources> found;   // None if nothing watched the pass.
 
   // Pieces of `graph`.
   std::vector<Step> steps;
   std::vector<Named> python;
+  // Pieces of `python`, by paths such as "rows > args.run_id".
+  std::map<std::string, std::string> python_values;
 };
+
+// The strings in a JSON object.
+std::map<std::string, std::string> ReadTexts(const Json::Value& object);
+
+// Whether a folder's name ends in a dash and a sources part.
+bool EndsLikeAKey(absl::string_view name);
 
 // `text` as valid UTF-8 on one line: backslashes, control characters and stray bytes are escaped.
 std::string Printable(absl::string_view text);
+std::string FromPrintable(absl::string_view printable);
 
 }  // namespace tf_databuf
 

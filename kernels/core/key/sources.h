@@ -9,6 +9,7 @@
 #include "absl/status/statusor.h"
 #include "kernels/core/executor.h"
 #include "kernels/core/file_system.h"
+#include "kernels/core/interruption.h"
 #include "kernels/core/key/ingredients.h"
 
 namespace tf_databuf {
@@ -21,12 +22,13 @@ class SourceScan {
 
   // Names of nothing, of folders and of pipes count as missing.
   static absl::StatusOr<SourceScan> Of(const std::vector<std::string>& names,
-                                       FileSystemOf file_system_of, Executor& executor);
+                                       FileSystemOf file_system_of, Executor& executor,
+                                       const Interruption& interruption);
 
   bool any_missing() const { return any_missing_; }
 
-  // Whether every file that is not missing has the content that `recorded` gives for it.
-  absl::StatusOr<bool> Matches(const SourceFiles& recorded);
+  // The name of a file that is not missing and lacks the content that `recorded` gives, or "".
+  absl::StatusOr<std::string> FirstChange(const SourceFiles& recorded);
 
   // Every file that is not missing.
   absl::StatusOr<SourceFiles> Record();
@@ -34,12 +36,13 @@ class SourceScan {
  private:
   struct Entry {
     std::string path;
-    std::string name;  // Printable; empty if the file is missing.
-    SourceFile file;   // Without a digest until it is known.
+    std::string name;       // Printable; empty if the file is missing.
+    SourceFile file;        // Without a digest until it is known.
+    bool was_read = false;  // Then `file` also has its place.
   };
 
-  SourceScan(FileSystemOf file_system_of, Executor& executor)
-      : file_system_of_(file_system_of), executor_(&executor) {}
+  SourceScan(FileSystemOf file_system_of, Executor& executor, const Interruption& interruption)
+      : file_system_of_(file_system_of), executor_(&executor), interruption_(interruption) {}
 
   absl::Status Stat(Entry& entry) const;
   absl::Status Read(Entry& entry) const;
@@ -47,6 +50,7 @@ class SourceScan {
 
   FileSystemOf file_system_of_;
   Executor* executor_;
+  Interruption interruption_;
   std::vector<Entry> entries_;
   bool any_missing_ = false;
 };

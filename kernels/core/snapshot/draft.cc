@@ -104,6 +104,7 @@ absl::Status Draft::Append(Row row, int64_t shard_value) {
 
 absl::StatusOr<std::string> Draft::Save() {
   TDB_RETURN_IF_ERROR(owner_.CheckMayChange(kPass));
+  TDB_RETURN_IF_ERROR(Amend());
   absl::StatusOr<Contents> contents = writer_->Flush();
   if (!contents.ok()) return Explain(contents.status());
   metadata_.contents = *std::move(contents);

@@ -4,6 +4,7 @@
 #define KERNELS_CORE_SNAPSHOT_DRAFT_H_
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string>
 
@@ -41,6 +42,12 @@ class Draft {
 
   absl::Status Append(Row row, int64_t shard_value = 0);
 
+  // For ingredients that come to light during the pass. Amend() and Save() let `amender` add them.
+  void set_amender(std::function<absl::Status(Json::Value& ingredients)> amender) {
+    amender_ = std::move(amender);
+  }
+  absl::Status Amend() { return amender_ ? amender_(metadata_.ingredients) : absl::OkStatus(); }
+
   // Makes the rows so far durable, and keeps the run from being taken for a dead one.
   absl::StatusOr<std::string> Save();
 
@@ -63,6 +70,7 @@ class Draft {
   const DraftOptions options_;
   const Site site_;
   Metadata metadata_;
+  std::function<absl::Status(Json::Value&)> amender_;
   std::unique_ptr<FolderLock> lock_;
   std::unique_ptr<Writer> writer_;
   bool noted_as_saved_ = false;

@@ -183,7 +183,7 @@ Strings StringsMadeBy(const PipelineNode& node, int depth) {
   } else if (depth < kMaxJoinDepth && IsOneOf(node.op, {"MatchingFiles", "MatchingFilesDataset"})) {
     const Strings patterns = StringsIn(node.inputs[0].value, depth + 1);
     strings = {{}, patterns.values, patterns.complete && patterns.patterns.empty()};
-  } else {
+  } else if (node.op != "ListSnapshotChunksDataset") {  // Whose files count by themselves.
     strings.complete = false;
   }
   return strings;
@@ -200,23 +200,87 @@ Strings StringsIn(const PipelineValue& value, int depth) {
   return all;
 }
 
+// An argument of an op that leads to a file which the op reads.
+struct FileArgument {
+  absl::string_view op;
+  absl::string_view name;    // Of an input or an attribute.
+  absl::string_view suffix;  // Joined to its value.
+  std::set<std::string> NamedFiles::* kind;
+};
+
+// tests/snapshots/test_file_ops.py holds this against TensorFlow's op registry.
+constexpr FileArgument kFileArguments[] = {
+    {"ReadFile", "filename", "", &NamedFiles::names},
+    // Each Dataset.save writes its metadata file anew.
+    {"LoadDataset", "path", "/snapshot.metadata", &NamedFiles::names},
+    // A distributed save writes the same metadata for any rows.
+    {"ListSnapshotChunksDataset", "snapshot_path", "/chunks/*", &NamedFiles::unkeyed},
+    {"SnapshotChunkDataset", "chunk_file", "", &NamedFiles::unkeyed},
+    {"SnapshotDatasetReader", "shard_dir", "/*", &NamedFiles::unkeyed},
+    // The index of a cache or a checkpoint has the checksums of its data.
+    {"CacheDataset", "filename", ".index", &NamedFiles::caches},
+    {"RestoreV2", "prefix", ".index", &NamedFiles::unkeyed},
+    {"RestoreV2", "prefix", "", &NamedFiles::unkeyed},
+    {"DTensorRestoreV2", "prefix", ".index", &NamedFiles::unkeyed},
+    {"LoadAndRemapMatrix", "ckpt_path", ".index", &NamedFiles::unkeyed},
+    {"Restore", "file_pattern", "", &NamedFiles::unkeyed},
+    {"RestoreSlice", "file_pattern", "", &NamedFiles::unkeyed},
+    {"SqlDataset", "data_source_name", "", &NamedFiles::unkeyed},
+    {"SqlDataset", "data_source_name", "-wal", &NamedFiles::unkeyed},
+    {"ImmutableConst", "memory_region_name", "", &NamedFiles::unkeyed},
+    {"InitializeTableFromTextFileV2", "filename", "", &NamedFiles::unkeyed},
+    {"GenerateVocabRemapping", "new_vocab_file", "", &NamedFiles::unkeyed},
+    {"GenerateVocabRemapping", "old_vocab_file", "", &NamedFiles::unkeyed},
+    {"FixedUnigramCandidateSampler", "vocab_file", "", &NamedFiles::unkeyed},
+    {"Skipgram", "filename", "", &NamedFiles::unkeyed},
+    {"RecordInput", "file_pattern", "", &NamedFiles::unkeyed},
+    {"DecodeProtoV2", "descriptor_source", "", &NamedFiles::unkeyed},
+    {"EncodeProto", "descriptor_source", "", &NamedFiles::unkeyed},
+};
+
+// That of the TFRecord, text, CSV and fixed-length readers, and of those in other libraries.
+constexpr FileArgument kFileNames = {"", "filenames", "", &NamedFiles::names};
+
+// They read files that follow from a hash or come from a queue.
+bool HidesItsFiles(const PipelineNode& node) {
+  return IsOneOf(node.op, {"SnapshotDataset", "ReaderReadV2", "ReaderReadUpToV2"});
+}
+
+void AddFiles(const PipelineNode& node, const FileArgument& argument, NamedFiles& files) {
+  const auto add = [&](const std::string& name) {
+    // A cache without a name is in memory.
+    if (name.empty() && argument.kind != &NamedFiles::names) return;
+    (files.*argument.kind).insert(absl::StrCat(name, argument.suffix));
+  };
+  for (const PipelineValue& input : node.InputsNamed(argument.name)) {
+    const Strings strings = StringsIn(input, 0);
+    for (const std::string& name : strings.values) add(name);
+    auto& patterns = argument.kind == &NamedFiles::names ? files.patterns : files.unkeyed;
+    patterns.insert(strings.patterns.begin(), strings.patterns.end());
+    if (!strings.complete) files.untracked_op = node.op;
+  }
+  const tf::AttrValue* attr = node.def ? tf::AttrSlice(*node.def).Find(argument.name) : nullptr;
+  if (attr == nullptr || attr->s().empty()) return;
+  // The descriptors of protocol buffers may also be linked in, or be part of the graph.
+  if (!absl::StartsWith(attr->s(), "local://") && !absl::StartsWith(attr->s(), "bytes://")) {
+    add(attr->s());
+  }
+}
+
 }  // namespace
 
 NamedFiles FindFiles(const PipelineGraph& graph) {
   NamedFiles files;
   for (const PipelineNode* node : graph.nodes()) {
-    for (const PipelineInput& input : node->inputs) {
-      // Each Dataset.save writes its metadata file anew.
-      const bool loads = node->op == "LoadDataset" && input.name == "path";
-      const bool reads =
-          node->op == "ReadFile" || (node->is_dataset() && input.name == "filenames");
-      if (!loads && !reads) continue;
-      const Strings strings = StringsIn(input.value, 0);
-      for (const std::string& name : strings.values) {
-        files.names.insert(loads ? name + "/snapshot.metadata" : name);
-      }
-      files.patterns.insert(strings.patterns.begin(), strings.patterns.end());
-      if (!strings.complete) files.untracked_op = node->op;
+    if (node->is_dataset()) AddFiles(*node, kFileNames, files);
+    for (const FileArgument& argument : kFileArguments) {
+      if (argument.op == node->op) AddFiles(*node, argument, files);
+    }
+    if (HidesItsFiles(*node)) files.untracked_op = node->op;
+    std::vector<std::string> declared;
+    if (node->op == "DatabufSnapshotDataset" &&
+        tf::TryGetNodeAttr(*node->def, "sources", &declared)) {
+      files.declared.insert(declared.begin(), declared.end());
     }
   }
   return files;

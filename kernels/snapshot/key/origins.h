@@ -15,7 +15,11 @@ namespace tf_databuf {
 struct NamedFiles {
   std::set<std::string> names;
   std::set<std::string> patterns;  // That the pipeline matches as it runs.
-  std::string untracked_op;        // An op that reads files whose names the graph doesn't hold.
+  std::set<std::string> declared;  // The `sources` of the snapshots in it.
+  // Released keys do not cover these, so they are recorded beside the key.
+  std::set<std::string> unkeyed;  // Names and patterns.
+  std::set<std::string> caches;
+  std::string untracked_op;  // An op that reads files whose names the graph doesn't hold.
 };
 
 NamedFiles FindFiles(const PipelineGraph& graph);

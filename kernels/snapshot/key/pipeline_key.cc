@@ -5,19 +5,18 @@
 #include <optional>
 #include <set>
 
-#include "absl/strings/match.h"
 #include "kernels/core/key/difference.h"
 #include "kernels/core/key/digest.h"
 #include "kernels/core/key/ingredients.h"
-#include "kernels/core/key/sources.h"
 #include "kernels/core/mutex.h"
-#include "kernels/core/snapshot/metadata.h"
 #include "kernels/core/status.h"
-#include "kernels/snapshot/environment.h"
 #include "kernels/snapshot/key/graph_digest.h"
 #include "kernels/snapshot/key/op_rules.h"
 #include "kernels/snapshot/key/origins.h"
 #include "kernels/snapshot/key/resource_digest.h"
+#include "kernels/snapshot/key/source_check.h"
+#include "kernels/snapshot/key/source_watch.h"
+#include "tensorflow/core/framework/cancellation.h"
 #include "tensorflow/core/platform/env.h"
 #include "tensorflow/core/platform/logging.h"
 
@@ -28,7 +27,6 @@ namespace tf = ::tensorflow;
 
 // Python passes the element spec as if it were the code behind this token.
 constexpr char kElementSpecToken[] = "element_spec";
-constexpr size_t kMaxSnapshotsCompared = 200;
 
 enum PinnedTensor { kSummary, kDescription, kFileNames, kPatterns, kFirstHandle };
 
@@ -65,8 +63,32 @@ absl::Status Hash(const PipelineGraph& graph, PythonCode python, Json::Value& su
   return absl::OkStatus();
 }
 
-absl::StatusOr<SourceScan> Scan(const std::vector<std::string>& names) {
-  return SourceScan::Of(names, FileSystemFor, ExecutorFor(names.empty() ? "" : names[0]));
+Interruption InterruptionOf(tf::data::IteratorContext* ctx) {
+  return Interruption([manager = ctx->cancellation_manager()] {
+    return manager != nullptr && (manager->IsCancelling() || manager->IsCancelled());
+  });
+}
+
+// `now` has all but its sources.
+absl::Status ExpectUnchanged(const Ingredients& then, Ingredients now,
+                             std::vector<std::string> files, const std::set<std::string>& declared,
+                             const std::string& root, const Interruption& interruption) {
+  now.sources = then.sources;
+  now.declared = then.declared;
+  if (then.sources) {
+    TDB_ASSIGN_OR_RETURN(KnownSources known,
+                         KnownSources::Of(std::move(files), declared, root, interruption));
+    TDB_ASSIGN_OR_RETURN(const bool matches, known.Match(then));
+    if (!matches) TDB_RETURN_IF_ERROR(known.Record(now));
+  }
+  std::string line = Compare(then, now).line;
+  if (line.empty() && then.found) {
+    TDB_ASSIGN_OR_RETURN(line, ChangeIn(then.found->files, {}, interruption));
+  }
+  if (line.empty()) return absl::OkStatus();
+  return absl::FailedPreconditionError(
+      absl::StrCat("While the snapshot was being written, ", line,
+                   ", so its rows may be a mixture and are not kept. Run it again."));
 }
 
 // A pipeline that advances a variable, such as a random generator's state, has another key after
@@ -94,32 +116,28 @@ class Outcomes {
   std::map<std::string, std::string> starts_ ABSL_GUARDED_BY(mutex_);
 };
 
-struct Finished {
-  std::string name;
-  int64_t created_micros;
-  Json::Value ingredients;
-};
+// A snapshot of release 0.1, or one that was written unchecked, has no record of what it found.
+void WarnOfNoRecord(const std::string& folder) {
+  static Mutex mutex;
+  static auto* const warned = new std::set<std::string>;
+  MutexLock lock(mutex);
+  if (!warned->insert(folder).second) return;
+  LOG(WARNING) << "Snapshot " << Printable(folder) << " has no record of the files that its Python "
+               << "code, caches or databases read, so it will not notice changes to them. Delete "
+               << "it to have them recorded; check_sources=False silences this.";
+}
 
-// The newest comes first. `unreadable` gets the error of one that had to be left out.
-absl::StatusOr<std::vector<Finished>> FinishedSnapshots(const std::string& root,
-                                                        absl::string_view prefix,
-                                                        absl::Status& unreadable) {
-  FileSystem& files = FileSystemFor(root);
-  TDB_ASSIGN_OR_RETURN(const std::vector<std::string> names, files.List(root));
-  std::vector<Finished> all;
-  for (const std::string& name : names) {
-    if (!absl::StartsWith(name, prefix) || absl::StrContains(name, "-tmp-")) continue;
-    if (prefix.empty() && all.size() == kMaxSnapshotsCompared) break;
-    absl::StatusOr<std::optional<Metadata>> read = ReadMetadata(files, JoinPath(root, name));
-    unreadable.Update(read.status());
-    if (read.ok() && read->has_value() && (*read)->finished) {
-      all.push_back({name, (*read)->created_micros, std::move((*read)->ingredients)});
-    }
-  }
-  std::stable_sort(all.begin(), all.end(), [](const Finished& a, const Finished& b) {
-    return a.created_micros > b.created_micros;
-  });
-  return all;
+template <typename Names>
+Json::Value NamesToJson(const Names& names) {
+  Json::Value array(Json::arrayValue);
+  for (const std::string& name : names) array.append(Printable(name));
+  return array;
+}
+
+std::vector<std::string> NamesFromJson(const Json::Value& array) {
+  std::vector<std::string> names;
+  for (const Json::Value& name : array) names.push_back(FromPrintable(AsString(name).value_or("")));
+  return names;
 }
 
 }  // namespace
@@ -148,7 +166,18 @@ struct PipelineKey::Parts {
     return now;
   }
 
+  std::set<std::string> Declared(const KeyOptions& options) const {
+    std::set<std::string> all = options.declared;
+    all.insert(declared.begin(), declared.end());
+    return all;
+  }
+
+  bool FindsSources() const {
+    return !ingredients.python.empty() || !unkeyed.empty() || !caches.empty();
+  }
+
   std::vector<tf::Tensor> tensors;
+  std::vector<std::string> declared, unkeyed, caches;  // See NamedFiles.
   Ingredients ingredients;  // Without the values of resources, and without sources.
   std::vector<bool> written;
   std::string random_op;
@@ -180,6 +209,9 @@ absl::StatusOr<PipelineKey> PipelineKey::Compute(tf::OpKernelContext* ctx,
   }
   const NamedFiles files = FindFiles(*graph);
   summary["untracked_op"] = files.untracked_op;
+  summary["declared"] = NamesToJson(files.declared);
+  summary["unkeyed"] = NamesToJson(files.unkeyed);
+  summary["caches"] = NamesToJson(files.caches);
   tensors[kSummary] = tf::Tensor(FormatJson(summary));
   tensors[kDescription] = tf::Tensor(form.Text());
   tensors[kFileNames] = ToTensor(files.names);
@@ -209,6 +241,9 @@ absl::StatusOr<PipelineKey> PipelineKey::FromTensors(const std::vector<tf::Tenso
   parts->refusal = AsString(Member(*summary, "refusal")).value_or("");
   parts->random_op = AsString(Member(*summary, "random_op")).value_or("");
   parts->untracked_op = AsString(Member(*summary, "untracked_op")).value_or("");
+  parts->declared = NamesFromJson(Member(*summary, "declared"));
+  parts->unkeyed = NamesFromJson(Member(*summary, "unkeyed"));
+  parts->caches = NamesFromJson(Member(*summary, "caches"));
   for (const Json::Value& flag : Member(*summary, "written")) {
     parts->written.push_back(flag.isBool() && flag.asBool());
   }
@@ -221,33 +256,49 @@ absl::StatusOr<PipelineKey> PipelineKey::FromTensors(const std::vector<tf::Tenso
 }
 
 absl::StatusOr<ResolvedKey> PipelineKey::Resolve(tf::data::IteratorContext* ctx,
-                                                 const std::string& root,
-                                                 bool check_sources) const {
-  std::vector<std::string> files;
-  TDB_ASSIGN_OR_RETURN(Ingredients now, parts_->Look(ctx, files));
-  TDB_ASSIGN_OR_RETURN(SourceScan scan, Scan(check_sources ? files : std::vector<std::string>()));
-  std::vector<std::string> pipelines;
-  if (auto before = Outcomes::Get().StartOf(now.PipelinePart())) pipelines.push_back(*before);
-  if (!files.empty()) pipelines.push_back(now.PipelinePart());
-  for (const std::string& pipeline : pipelines) {
-    absl::Status unreadable;
-    TDB_ASSIGN_OR_RETURN(auto candidates, FinishedSnapshots(root, pipeline + "-", unreadable));
-    for (Finished& candidate : candidates) {
-      Ingredients then = Ingredients::FromJson(candidate.ingredients);
-      if (!then.sources) then.sources.emplace();
-      TDB_ASSIGN_OR_RETURN(const bool matches, scan.Matches(*then.sources));
-      if (matches) return ResolvedKey{candidate.name, std::move(candidate.ingredients)};
+                                                 const KeyOptions& options) const {
+  Search search{options.root, {}, options.check_sources};
+  search.declared = parts_->Declared(options);
+  search.caches = parts_->caches;
+  search.finds_sources = parts_->FindsSources();
+  TDB_ASSIGN_OR_RETURN(Ingredients now, parts_->Look(ctx, search.files));
+  now.python_values = options.python_values;
+  if (auto before = Outcomes::Get().StartOf(now.PipelinePart())) {
+    search.pipelines.push_back(*before);
+  }
+  search.pipelines.push_back(now.PipelinePart());
+  TDB_ASSIGN_OR_RETURN(ResolvedKey key, LookUp(search, std::move(now), InterruptionOf(ctx)));
+  if (!key.finished || !parts_->FindsSources()) return key;
+
+  if (!Member(key.ingredients, Ingredients::kFound).isObject()) {
+    if (options.check_sources) WarnOfNoRecord(JoinPath(options.root, key.name));
+  } else if (!options.tokens.empty()) {
+    // A snapshot that is being written from this one depends on the same files.
+    for (const auto& outer : SourceWatch::Of(options.tokens)) {
+      outer->NoteAll(*Ingredients::FromJson(key.ingredients).found);
     }
-    // Without all of the sources there is no telling that the unreadable one is not ours.
-    if (!check_sources || scan.any_missing()) TDB_RETURN_IF_ERROR(unreadable);
   }
-  if (check_sources) {
-    TDB_ASSIGN_OR_RETURN(now.sources, scan.Record());
-  }
-  return ResolvedKey{absl::StrCat(now.PipelinePart(), "-", now.SourcesPart()), now.ToJson()};
+  return key;
 }
 
-absl::Status PipelineKey::Confirm(tf::data::IteratorContext* ctx,
+PipelineKey::Amender PipelineKey::Watch(const KeyOptions& options,
+                                        const Json::Value* continued) const {
+  const std::optional<FoundSources> so_far =
+      continued == nullptr ? FoundSources() : Ingredients::FromJson(*continued).found;
+  if (!options.check_sources || !parts_->FindsSources() || !so_far) return nullptr;
+  const auto watch = SourceWatch::Begin(
+      {options.tokens, options.root, /*warn_of_processes=*/parts_->Declared(options).empty()},
+      *so_far);
+  for (const std::string& name : parts_->unkeyed) watch->NotePattern(name);
+  for (const std::string& name : parts_->caches) watch->NoteCache(name, continued == nullptr);
+  return [watch](Json::Value& ingredients) -> absl::Status {
+    TDB_ASSIGN_OR_RETURN(const FoundSources found, watch->Found());
+    ingredients[Ingredients::kFound] = found.ToJson();
+    return absl::OkStatus();
+  };
+}
+
+absl::Status PipelineKey::Confirm(tf::data::IteratorContext* ctx, const KeyOptions& options,
                                   const Json::Value& ingredients) const {
   const Ingredients then = Ingredients::FromJson(ingredients);
   std::vector<std::string> files;
@@ -256,24 +307,15 @@ absl::Status PipelineKey::Confirm(tf::data::IteratorContext* ctx,
   for (size_t i = 0; i < std::min(now.resources.size(), then.resources.size()); ++i) {
     if (parts_->written[i]) now.resources[i] = then.resources[i];
   }
-  now.sources = then.sources;
-  if (then.sources) {
-    TDB_ASSIGN_OR_RETURN(SourceScan scan, Scan(files));
-    TDB_ASSIGN_OR_RETURN(const bool matches, scan.Matches(*then.sources));
-    if (!matches) {
-      TDB_ASSIGN_OR_RETURN(now.sources, scan.Record());
-    }
-  }
-  if (const std::string line = Compare(then, now).line; !line.empty()) {
-    return absl::FailedPreconditionError(
-        absl::StrCat("While the snapshot was being written, ", line,
-                     ", so its rows may be a mixture and are not kept. Run it again."));
-  }
+  const Interruption interruption = InterruptionOf(ctx);
+  TDB_RETURN_IF_ERROR(ExpectUnchanged(then, std::move(now), std::move(files),
+                                      parts_->Declared(options), options.root, interruption));
   if (outcome != then.PipelinePart()) Outcomes::Get().Note(then.PipelinePart(), outcome);
-  if (then.sources && !parts_->untracked_op.empty()) {
+  if (then.sources && then.declared.empty() && !parts_->untracked_op.empty()) {
     LOG(WARNING) << "The snapshot will not notice changes to some of the files that "
                  << parts_->untracked_op << " reads, because their names are computed as the "
-                 << "pipeline runs. Delete it when they change; check_sources=False silences this.";
+                 << "pipeline runs. Name them in sources=[...], or silence this with "
+                 << "check_sources=False.";
   }
   return absl::OkStatus();
 }
@@ -282,27 +324,25 @@ std::string PipelineKey::RandomOp() const { return parts_->random_op; }
 
 std::string PipelineKey::Description() const { return ToStrings(parts_->tensors[kDescription])[0]; }
 
-std::string ExplainWrite(const std::string& root, const ResolvedKey& key) {
-  const Ingredients now = Ingredients::FromJson(key.ingredients);
-  std::optional<Difference> nearest;
-  std::string nearest_name;
-  // A snapshot of the same pipeline is nearer than any other.
-  for (const std::string& prefix : {now.PipelinePart(), std::string()}) {
-    if (now.graph.empty() || nearest) break;
-    absl::Status unreadable;
-    const auto others = FinishedSnapshots(root, prefix, unreadable);
-    if (!others.ok()) break;
-    for (const Finished& other : *others) {
-      Difference difference = Compare(Ingredients::FromJson(other.ingredients), now);
-      if (difference.line.empty() || (nearest && nearest->distance <= difference.distance))
-        continue;
-      nearest = std::move(difference);
-      nearest_name = other.name;
-    }
-  }
-  if (!nearest) return "";
-  return absl::StrCat("Writing snapshot ", Printable(JoinPath(root, key.name)), ". Compared with ",
-                      Printable(nearest_name), ": ", nearest->line, ".");
+absl::StatusOr<ResolvedKey> ResolveNamed(tf::data::IteratorContext* ctx, const std::string& name,
+                                         const KeyOptions& options) {
+  if (options.declared.empty()) return ResolvedKey{name};
+  return LookUp({options.root, {name}, options.check_sources, {}, options.declared}, Ingredients(),
+                InterruptionOf(ctx));
+}
+
+absl::Status ConfirmNamed(tf::data::IteratorContext* ctx, const KeyOptions& options,
+                          const Json::Value& ingredients) {
+  if (options.declared.empty()) return absl::OkStatus();
+  return ExpectUnchanged(Ingredients::FromJson(ingredients), Ingredients(), {}, options.declared,
+                         options.root, InterruptionOf(ctx));
+}
+
+absl::StatusOr<std::string> ChangeInFoundSources(const KeyOptions& options,
+                                                 const Json::Value& ingredients) {
+  const std::optional<FoundSources> found = Ingredients::FromJson(ingredients).found;
+  if (!options.check_sources || !found) return "";
+  return ChangeIn(*found, {}, options.root, Interruption());
 }
 
 }  // namespace tf_databuf

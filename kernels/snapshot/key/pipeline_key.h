@@ -2,18 +2,23 @@
 //
 // It comes about in two steps. The structure, the constants and the Python code are hashed once,
 // before tf.data rewrites anything. Variables, tables and source files can change at any time, so
-// they are looked at when the first element is asked for, and again before the commit.
+// they are looked at when the first element is asked for, and again before the commit. Sources
+// that only the pass brings to light are recorded beside the key, and checked with it.
 
 #ifndef KERNELS_SNAPSHOT_KEY_PIPELINE_KEY_H_
 #define KERNELS_SNAPSHOT_KEY_PIPELINE_KEY_H_
 
+#include <functional>
+#include <map>
 #include <memory>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "kernels/core/json.h"
+#include "kernels/snapshot/key/lookup.h"
 #include "tensorflow/core/data/captured_function.h"
 #include "tensorflow/core/framework/dataset.h"
 #include "tensorflow/core/framework/op_kernel.h"
@@ -21,9 +26,13 @@
 
 namespace tf_databuf {
 
-struct ResolvedKey {
-  std::string name;  // "<pipeline part>-<sources part>", both hexadecimal.
-  Json::Value ingredients;
+// What a snapshot's op says of its key, apart from its input.
+struct KeyOptions {
+  std::string root;
+  bool check_sources = true;
+  std::set<std::string> declared;  // Files, folders and patterns.
+  std::set<std::string> tokens;    // Of the input's Python functions.
+  std::map<std::string, std::string> python_values;
 };
 
 // Immutable, and cheap to copy.
@@ -40,13 +49,19 @@ class PipelineKey {
   std::vector<tensorflow::Tensor> ToTensors() const;
   static absl::StatusOr<PipelineKey> FromTensors(const std::vector<tensorflow::Tensor>& tensors);
 
-  // Names the folder under `root` to read or write. Without `check_sources` no source file is
-  // touched, and the newest snapshot of the pipeline serves.
+  // Names the folder to read or write.
   absl::StatusOr<ResolvedKey> Resolve(tensorflow::data::IteratorContext* ctx,
-                                      const std::string& root, bool check_sources) const;
+                                      const KeyOptions& options) const;
 
-  // FailedPrecondition naming what has changed since Resolve() gave `ingredients`.
-  absl::Status Confirm(tensorflow::data::IteratorContext* ctx,
+  // Adds to a writing pass's ingredients the sources that it has found so far.
+  using Amender = std::function<absl::Status(Json::Value& ingredients)>;
+
+  // Watches a pass for as long as the result lives; null if there is nothing to find. `continued`
+  // is null, or the saved ingredients of a pass that goes on.
+  Amender Watch(const KeyOptions& options, const Json::Value* continued) const;
+
+  // FailedPrecondition naming what has changed since it went into `ingredients`.
+  absl::Status Confirm(tensorflow::data::IteratorContext* ctx, const KeyOptions& options,
                        const Json::Value& ingredients) const;
 
   // An op in a function of the input, such as a random one, whose state no iterator's checkpoint
@@ -64,9 +79,15 @@ class PipelineKey {
   std::shared_ptr<const Parts> parts_;
 };
 
-// How `key` differs from the nearest finished snapshot under `root`, as a line for the log. Empty
-// if there is none.
-std::string ExplainWrite(const std::string& root, const ResolvedKey& key);
+// Resolve() and Confirm() for a name that replaces the key. Only declared sources count with it.
+absl::StatusOr<ResolvedKey> ResolveNamed(tensorflow::data::IteratorContext* ctx,
+                                         const std::string& name, const KeyOptions& options);
+absl::Status ConfirmNamed(tensorflow::data::IteratorContext* ctx, const KeyOptions& options,
+                          const Json::Value& ingredients);
+
+// What has changed in the sources that another pass has found, or "".
+absl::StatusOr<std::string> ChangeInFoundSources(const KeyOptions& options,
+                                                 const Json::Value& ingredients);
 
 }  // namespace tf_databuf
 
