@@ -87,7 +87,7 @@ def report_from_now_on() -> None:
         start(thread)
 
     sys.addaudithook(hook)
-    threading.Thread.start = noted_start  # type: ignore[method-assign]
+    threading.Thread.start = noted_start  # type: ignore[assignment,method-assign]
     _tf_private.audit_gfile(_GFILE_EVENT)
 
 

@@ -14,6 +14,9 @@ Ingredients Example() {
   example.python = {{"rows", "05"}};
   example.resources = {{"variable scale", "06"}};
   example.sources = SourceFiles{{"a b.txt", {"07", 1, "8/9"}}};
+  example.declared = {{"*.txt", "0a"}};
+  example.found = {{{"c", {"0b", 2, "8/9", "0c"}}, {"missing", {}}}, {{"d/*", "0d"}}, {"c"}};
+  example.python_values = {{"rows", "0e"}, {"rows > args", "0f"}, {"rows > args.id", "10"}};
   return example;
 }
 
@@ -30,6 +33,22 @@ TEST(ManyChangesFitOneLineAndAreNearerThanAnotherStep) {
   step.graph = step.steps[0].digest = "ff";
   EXPECT_EQ(Compare(Example(), files).line, "10 is new, 11 is new, 12 is new, and 86 more");
   EXPECT(Compare(Example(), files).distance < Compare(Example(), step).distance);
+}
+
+TEST(OnlyTheInnermostPythonValueIsNamed) {
+  Ingredients other = Example();
+  other.graph = other.python[0].digest = other.python_values["rows"] = "ff";
+  EXPECT(!Compare(Example(), other).blames_value);
+  other.python_values["rows > args"] = other.python_values["rows > args.id"] = "ff";
+  EXPECT_EQ(Compare(Example(), other).line, "the Python value rows > args.id changed");
+  EXPECT(Compare(Example(), other).blames_value);
+}
+
+TEST(EveryByteComesBackFromPrintable) {
+  std::string text = "\\x41";
+  for (int byte = 0; byte < 256; ++byte) text += static_cast<char>(byte);
+  EXPECT_EQ(FromPrintable(Printable(text)), text);
+  EXPECT_EQ(FromPrintable("\\x"), "\\x");
 }
 
 TEST(AnyJsonInAnyMemberGivesOneLine) {
