@@ -32,6 +32,7 @@ _MODULE_OF = {
     "buckets": "buckets",
     "DataLoader": "loader",
     "Dataset": "loader",
+    "ArrayDataset": "loader",
     "Checkpointer": "training",
     "fit": "training",
 }
@@ -45,6 +46,7 @@ if TYPE_CHECKING:  # For type checkers and editors, which also report a misspelt
     from tf_databuf.buffers import DataBuffer as DataBuffer
     from tf_databuf.buffers import PrioritizedBuffer as PrioritizedBuffer
     from tf_databuf.buffers import TrajectoryBuffer as TrajectoryBuffer
+    from tf_databuf.loader import ArrayDataset as ArrayDataset
     from tf_databuf.loader import DataLoader as DataLoader
     from tf_databuf.loader import Dataset as Dataset
     from tf_databuf.sequences import Barrier as Barrier

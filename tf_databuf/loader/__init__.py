@@ -7,11 +7,11 @@ so `DataLoader` is loaded on first use.
 from typing import TYPE_CHECKING
 
 from tf_databuf._lazy import lazy_getattr
-from tf_databuf.loader.dataset import Dataset
+from tf_databuf.loader.dataset import ArrayDataset, Dataset
 
 if TYPE_CHECKING:
     from tf_databuf.loader.data_loader import DataLoader
 
-__all__ = ["DataLoader", "Dataset"]
+__all__ = ["ArrayDataset", "DataLoader", "Dataset"]
 
 __getattr__ = lazy_getattr(__name__, {"DataLoader": "data_loader"})
