@@ -1,3 +1,7 @@
+import importlib
+import sys
+import textwrap
+
 import pytest
 
 
@@ -15,3 +19,20 @@ def num_workers(request):
 @pytest.fixture(params=[False, True], ids=["in_process", "worker"])
 def use_multiprocess(request):
     return request.param
+
+
+@pytest.fixture
+def write_module(tmp_path, monkeypatch):
+    """Writes a module beside the script, and imports it."""
+
+    def write(name, text):
+        (tmp_path / f"{name}.py").write_text(textwrap.dedent(text))
+        importlib.invalidate_caches()
+        names.append(name)
+        return importlib.import_module(name)
+
+    names = []
+    monkeypatch.syspath_prepend(tmp_path)
+    yield write
+    for name in names:
+        del sys.modules[name]

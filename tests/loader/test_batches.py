@@ -189,3 +189,94 @@ def test_places_chooses_the_device():
 def test_a_missing_device_is_an_error(device):
     with pytest.raises(ValueError, match=f"no device '{device}'. TensorFlow has .*CPU:0"):
         iter(tdb.DataLoader([1], places=device))
+
+
+def refillers(size):
+    """Functions that give the sample `i` in memory that they use again."""
+    Pair = collections.namedtuple("Pair", "x y")
+    array, ring, raw = np.zeros(size), np.zeros((2, size)), bytearray(8 * size)
+    kept_tuple, kept_dict, kept_list = (np.zeros(size),), {}, [0.0] * size
+
+    def fill(target, i):
+        target[:] = [float(i)] * size
+        return target
+
+    return [
+        lambda i: fill(array, i),
+        lambda i: {"a": [Pair(fill(array, i)[:], i)]},
+        lambda i: fill(ring[i % 2], i),
+        lambda i: fill(np.frombuffer(raw), i),
+        lambda i: (fill(kept_tuple[0], i), kept_tuple)[1],
+        lambda i: kept_dict.update(x=np.full(size, i), y=i) or kept_dict,
+        lambda i: fill(kept_list, i),
+    ]
+
+
+@pytest.mark.parametrize("size", [4095, 4096])  # Larger arrays are copied only if need be.
+@pytest.mark.parametrize("kind", ["dataset", "collate_fn", "generator"])
+def test_a_source_that_refills_its_sample_loses_none(kind, size, num_workers):
+    for i, refill in enumerate(refillers(size)):
+        if num_workers and (i or kind == "collate_fn"):
+            continue
+        if kind == "generator":
+            loader = tdb.DataLoader.from_generator(2, num_workers > 0)
+            loader.set_sample_generator(lambda refill=refill: map(refill, range(7)), 4)
+        else:
+            collate_fn = (lambda samples: tuple(samples)) if kind == "collate_fn" else None
+            loader = tdb.DataLoader(
+                Calls(7, refill), 4, collate_fn=collate_fn, num_workers=num_workers
+            )
+        rows = []
+        for batch in loader:
+            samples = batch if kind == "collate_fn" else zip(*tf.nest.flatten(batch), strict=True)
+            rows += [np.unique(np.hstack(tf.nest.flatten(sample))).tolist() for sample in samples]
+        assert rows == [[index] for index in range(7)]
+
+
+def test_large_arrays_that_nobody_can_refill_are_not_copied(tmp_path):
+    np.save(tmp_path / "rows.npy", np.zeros((3, 4096)))
+    mapped, addresses = np.load(tmp_path / "rows.npy", mmap_mode="r"), []
+
+    def sample(index):
+        arrays = (
+            np.zeros(4096),
+            np.zeros((2, 4096))[1],
+            mapped[index],
+            np.frombuffer(bytes(1 << 15)),
+        )
+        addresses.append([array.ctypes.data for array in arrays])
+        return {"arrays": arrays}
+
+    def collate(samples):
+        return [[array.ctypes.data for array in sample["arrays"]] for sample in samples]
+
+    assert plain(list(tdb.DataLoader(Calls(3, sample), 3, collate_fn=collate))) == [addresses]
+
+
+def test_a_dtype_that_changes_between_batches_is_an_error(num_workers):
+    samples = [{"x": 1.0, "y": (label,)} for label in (1, 0, 0.5, 1)]
+    loader = tdb.DataLoader(samples, 2, num_workers=num_workers)
+    batches = iter(loader)
+    next(batches)
+    message = r"^DataLoader: batch\['y'\]\[0\] was int64 in earlier batches, but is float32"
+    for again in (batches.__next__, batches.__next__, loader.as_dataset):
+        with pytest.raises(TypeError, match=message):
+            again()
+
+
+def test_a_dtype_that_changes_with_the_shape_is_an_error_too():
+    with pytest.raises(TypeError, match="batch was int64 in earlier batches, but is float32"):
+        list(tdb.DataLoader([[1], [0.5, 2]]))
+
+
+def test_a_collate_fn_may_get_samples_of_any_depth():
+    tree = {"children": []}
+    for _ in range(50):
+        tree = {"children": [tree, tree]}
+    loader = tdb.DataLoader(Calls(3, lambda _: tree), 3, collate_fn=len)
+    assert plain(list(loader)) == [3]
+
+
+def test_empty_and_missing_fields_are_no_change_of_dtype():
+    samples = [{"a": []}, {"a": [0.5]}, {"b": "text", "a": [1.5]}, {"a": []}]
+    assert len(list(tdb.DataLoader(samples))) == 4

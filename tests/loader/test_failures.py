@@ -2,6 +2,7 @@
 
 import atexit
 import concurrent.futures
+import contextlib
 import errno
 import json
 import os
@@ -10,13 +11,15 @@ import sys
 import threading
 import time
 
+import keras
 import pytest
+import tensorflow as tf
 
 import tf_databuf as tdb
 from tests.loader.datasets import Calls, augmented, block, die, first_time, pid
 from tests.processes import DEADLINE_SECONDS, wait_until
 from tests.resuming import plain
-from tf_databuf.loader.shipping import ship
+from tf_databuf.loader.shipping import Shipment
 from tf_databuf.loader.sources import DatasetSource
 from tf_databuf.loader.worker import Worker
 
@@ -199,8 +202,9 @@ def test_a_failed_start_is_still_reported_after_an_abandoned_epoch():
             return __import__, ("no_such_module",)
 
     source = DatasetSource([Unloadable()], seed=0, collate_fn=None)
-    with ship(source) as shipment:
-        worker = Worker(source, shipment.fileno(), timeout=60)
+    with contextlib.closing(Shipment(source)) as shipment:
+        shipment.update()
+        worker = Worker(0, shipment, timeout=60)
         try:
             for _ in range(2):
                 worker.submit((0, [0], False))
@@ -240,3 +244,45 @@ def test_close_ends_the_wait_of_another_thread(tmp_path):
         with pytest.raises(RuntimeError, match="closed during an epoch"):
             waiting.result()
     assert len(list(loader)) == 20
+
+
+@pytest.mark.parametrize("error", [StopIteration(), tf.errors.OutOfRangeError(None, None, "past")])
+def test_a_samples_error_never_passes_for_the_end_of_the_data(tmp_path, error):
+    def load(index):
+        if index == 1:
+            raise error
+        return [1.0], 1.0
+
+    model = keras.Sequential([keras.Input([1]), keras.layers.Dense(1)])
+    model.compile("sgd", "mse")
+    spec = tf.TensorSpec([None, 1]), tf.TensorSpec([None])
+    stream = tdb.DataLoader.from_generator(1, False)
+    for loader in (
+        tdb.DataLoader(Calls(3, load)),
+        stream.set_sample_generator(lambda: map(load, range(3)), 1),
+    ):
+        with pytest.raises(RuntimeError, match="sample 1") as caught:
+            list(loader)
+        assert caught.value.__cause__ is error
+        with pytest.raises(tf.errors.UnknownError, match="sample 1"):
+            list(loader.as_dataset(spec))
+    with pytest.raises(RuntimeError, match="sample 1"):
+        tdb.fit(model, tdb.DataLoader(Calls(3, load)), tmp_path, verbose=0)
+
+
+def test_an_iterator_class_ends_the_epoch_also_under_map():
+    class Countdown:
+        left = 3
+
+        def __iter__(self):
+            return self
+
+        def __next__(self):
+            self.left -= 1
+            if self.left == -1:  # It doesn't stay exhausted.
+                raise StopIteration
+            return self.left
+
+    loader = tdb.DataLoader.from_generator(1, False)
+    for function in (Countdown, lambda: map(abs, Countdown())):
+        assert plain(list(loader.set_sample_generator(function, 2))) == [[2, 1], [0]]

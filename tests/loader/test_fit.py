@@ -1,5 +1,7 @@
 """A loader as the data of `tdb.fit`."""
 
+import types
+
 import keras
 import numpy as np
 import pytest
@@ -44,6 +46,20 @@ def test_fit_sees_each_batch_once_wherever_it_crashes(tmp_path, from_generator):
     model = fit(2)
     assert model.optimizer.iterations.numpy() == 9
     np.testing.assert_allclose(model.get_weights()[0], expected.get_weights()[0], rtol=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore:tdb.fit. LambdaCallback")
+def test_workers_hear_of_the_epoch_that_a_callback_sets(tmp_path):
+    rows = types.SimpleNamespace(epoch=-1)
+    dataset = Calls(2, lambda _: (np.zeros(3, np.float32), float(rows.epoch)))
+    tell = keras.callbacks.LambdaCallback(
+        on_epoch_begin=lambda epoch, _: setattr(rows, "epoch", epoch)
+    )
+    model = make_model()
+    model.compile(keras.optimizers.SGD(0.0), "mae")
+    with tdb.DataLoader(dataset, num_workers=1) as loader:
+        history = tdb.fit(model, loader, tmp_path, epochs=3, callbacks=[tell], verbose=0)
+    assert history.history["loss"] == [0, 1, 2]
 
 
 def test_a_validation_loader_that_is_not_tracked_draws_a_warning(tmp_path):

@@ -109,6 +109,10 @@ def test_misuse_is_explained():
         iter(loader)
     with pytest.raises(TypeError, match="pass the function"):
         loader.set_batch_generator(n for n in range(3))
+    with pytest.raises(TypeError, match="drop_last"):
+        loader.set_sample_generator(list, 2, ["/CPU:0"])
+    with pytest.raises(TypeError, match="use_multiprocess"):
+        tdb.DataLoader.from_generator(2, "no")
     with pytest.raises(TypeError, match="isn't known"):
         len(loader)
     with pytest.raises(TypeError, match="not iterable"):

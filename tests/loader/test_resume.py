@@ -149,11 +149,11 @@ def test_a_generator_may_be_set_after_the_restore_but_must_fit(tmp_path):
 def test_a_checkpoint_of_a_newer_release_is_refused_and_changes_nothing(tmp_path, monkeypatch):
     loader = tdb.DataLoader(range(3))
     with monkeypatch.context() as patch:
-        patch.setattr(position, "_FORMAT_VERSION", 2)
+        patch.setattr(position, "_FORMAT_VERSION", 3)
         path = save(loader, tmp_path)
     batches = iter(loader)
     next(batches)
-    with pytest.raises(ValueError, match=r"version 2, so a newer tf_databuf wrote it.*Upgrade"):
+    with pytest.raises(ValueError, match=r"version 3, so a newer tf_databuf wrote it.*Upgrade"):
         restore(loader, path)
     assert plain(list(batches)) == [[1], [2]]
 

@@ -111,7 +111,7 @@ def test_overlapping_views_take_no_more_memory_than_their_base(tmp_path):
     mapped = np.load(tmp_path / "series.npy", mmap_mode="r")
     windows = np.lib.stride_tricks.sliding_window_view
     views = [windows(series, 100), windows(series, 100)[::-2, ::-1], windows(mapped, 20)]
-    views += [np.broadcast_to(series, (100, 10_000)), np.broadcast_to(np.float32(7), (10**6, 2))]
+    views += [np.broadcast_to(series, (100, 10_000)), np.broadcast_to(np.int64(7), (10**6, 2))]
 
     dataset = Calls(len(views), lambda i: (views[i][[0, 5, -1], :20], os.getpid()))
     with tdb.DataLoader(dataset, num_workers=1) as loader:
@@ -146,3 +146,13 @@ def test_arrays_of_any_type_reach_the_workers(dtype):
     array = np.arange(6).astype(dtype)[::2]
     loader = tdb.DataLoader(Calls(3, lambda i: str(array[i])), num_workers=1)
     assert values(loader) == [str(value).encode() for value in array]
+
+
+@needs_proc
+def test_memory_is_shared_in_a_python_without_memfd_create(monkeypatch):
+    monkeypatch.delattr(os, "memfd_create", raising=False)
+    with tdb.DataLoader(
+        Calls(1, image), num_workers=1, worker_init_fn=lambda _: vars(os).pop("memfd_create", None)
+    ) as loader:
+        (batch,) = loader
+        assert any(np.asarray(memoryview(batch)).ctypes.data in span for span in shared_ranges())

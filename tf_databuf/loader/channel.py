@@ -1,8 +1,10 @@
 """The two ends of the Unix socket between a worker and its parent.
 
-Tasks go one way. Replies come back, each with the descriptor of its memory if that is new.
+Tasks and shipments go one way. Replies come back, each with the descriptor of its memory if that
+is new.
 """
 
+import array
 import collections
 import contextlib
 import errno
@@ -14,10 +16,11 @@ import struct
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from tf_databuf.loader.interrupts import ctrl_c_deferred
+from tf_databuf.loader.ctrl_c import ctrl_c_deferred
 from tf_databuf.loader.memory import Segment
 
-_HEADER = struct.Struct("<Q?")  # The payload's size, and whether a segment comes with it.
+_HEADER = struct.Struct("<QB")  # The payload's size, and how many descriptors come with it.
+_MAX_DESCRIPTORS = 253  # In one message, on Linux.
 _READ_SIZE = 1 << 16
 _NO_SIGNAL = getattr(socket, "MSG_NOSIGNAL", 0)
 
@@ -36,13 +39,22 @@ class WorkerEnd:
         end.setblocking(True)
         self._socket = end
 
-    def tasks(self) -> Iterator[Task | None]:
-        """What the parent posts, until it hangs up."""
-        with open(self._socket.fileno(), "rb", closefd=False) as stream:
-            while len(header := stream.read(_HEADER.size)) == _HEADER.size:
-                size, _ = _HEADER.unpack(header)
-                if len(payload := stream.read(size)) < size:
+    def orders(self) -> Iterator[Task | list[int] | None]:
+        """What the parent sends, until it hangs up. A list holds a shipment's descriptors."""
+        inbox = bytearray()
+        descriptors: list[int] = []
+        while True:
+            while not (message := _parse(inbox)):
+                data, arrived, _, _ = socket.recv_fds(self._socket, _READ_SIZE, _MAX_DESCRIPTORS)
+                if not data:
                     return
+                inbox += data
+                descriptors += arrived
+            payload, count = message
+            if count:
+                yield descriptors[:count]
+                del descriptors[:count]
+            else:
                 yield Task(*fields) if (fields := pickle.loads(payload)) else None
 
     def send(self, reply: bytes, descriptor: int | None = None) -> None:
@@ -61,6 +73,7 @@ class ParentEnd:
         self._poll = select.poll()
         self._inbox = bytearray()
         self._outbox = bytearray()
+        self._attached: list[int] = []  # They leave with the next bytes, and so never come late.
         self._segments: collections.deque[Segment] = collections.deque()
 
     def post(self, task: Task | None) -> None:
@@ -69,9 +82,15 @@ class ParentEnd:
         self._outbox += _HEADER.pack(len(payload), False) + payload
         self._flush()
 
+    def ship(self, descriptors: list[int]) -> None:
+        """Has the worker unpack these files before its next task."""
+        with ctrl_c_deferred():
+            self._attached += map(os.dup, descriptors)
+        self._outbox += _HEADER.pack(0, len(descriptors))
+
     def receive(self, seconds: float) -> tuple[bytearray, Segment | None] | None:
         """The next reply, or None after `seconds` of silence. EOFError if the worker is gone."""
-        while not (message := self._parse()):
+        while not (message := _parse(self._inbox)):
             self._poll.register(self._socket, select.POLLIN | select.POLLOUT * bool(self._outbox))
             events = self._poll.poll(seconds * 1000)
             if not events:
@@ -81,7 +100,7 @@ class ParentEnd:
             else:
                 with ctrl_c_deferred():
                     self._read()
-        return message
+        return message[0], self._segments.popleft() if message[1] else None
 
     def close(self) -> None:
         # Unlike closing, shutting down reaches the peer even if a fork holds the socket too.
@@ -89,10 +108,17 @@ class ParentEnd:
             self._socket.shutdown(socket.SHUT_RDWR)
         self._socket.close()
         self._segments.clear()
+        self._close_attached()
 
     def _flush(self) -> None:
         try:
-            del self._outbox[: self._socket.send(self._outbox, _NO_SIGNAL)]
+            if self._attached:
+                rights = socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", self._attached)
+                with ctrl_c_deferred():
+                    del self._outbox[: self._socket.sendmsg([self._outbox], [rights], _NO_SIGNAL)]
+                    self._close_attached()
+            else:
+                del self._outbox[: self._socket.send(self._outbox, _NO_SIGNAL)]
         except BlockingIOError:
             pass
         except ConnectionError:
@@ -114,13 +140,19 @@ class ParentEnd:
             raise EOFError
         self._inbox += data
 
-    def _parse(self) -> tuple[bytearray, Segment | None] | None:
-        if len(self._inbox) < _HEADER.size:
-            return None
-        size, has_segment = _HEADER.unpack_from(self._inbox)
-        end = _HEADER.size + size
-        if len(self._inbox) < end:
-            return None
-        payload = self._inbox[_HEADER.size : end]
-        del self._inbox[:end]
-        return payload, self._segments.popleft() if has_segment else None
+    def _close_attached(self) -> None:
+        while self._attached:
+            os.close(self._attached.pop())
+
+
+def _parse(inbox: bytearray) -> tuple[bytearray, int] | None:
+    """Takes the first message out, if it is whole: its payload, and its number of descriptors."""
+    if len(inbox) < _HEADER.size:
+        return None
+    size, count = _HEADER.unpack_from(inbox)
+    end = _HEADER.size + size
+    if len(inbox) < end:
+        return None
+    payload = inbox[_HEADER.size : end]
+    del inbox[:end]
+    return payload, count

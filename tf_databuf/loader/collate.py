@@ -8,7 +8,7 @@ import numpy as np
 from tf_databuf.loader.fields import Field, is_array_like
 from tf_databuf.loader.memory import align
 
-_MAX_DEPTH = 32
+MAX_DEPTH = 32
 _LEAF_TYPES = frozenset([np.ndarray, int, float, str, bytes])
 # Smaller fields stay out of a batch's memory, so that keeping its labels doesn't pin its images.
 _MIN_PLACED_BYTES = 4096
@@ -64,8 +64,8 @@ class Draft:
         return Batch(self._structure, list(map(pack, self._fields)), memory)
 
     def _gather(self, name: str, values: Sequence[Any], depth: int) -> Any:
-        if depth > _MAX_DEPTH:
-            raise ValueError(f"{name} is nested more than {_MAX_DEPTH} deep.")
+        if depth > MAX_DEPTH:
+            raise ValueError(f"{name} is nested more than {MAX_DEPTH} deep.")
         first, keys = values[0], self._common_keys(name, values)
         if keys is None:
             self._fields.append(Field(name, values, self._labels))

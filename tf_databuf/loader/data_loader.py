@@ -1,20 +1,19 @@
 """The public face of the loader: its arguments, and what Python and TensorFlow expect of it."""
 
 import functools
-import numbers
-import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import tensorflow as tf
 
 from tf_databuf._tf_private import PythonState
-from tf_databuf.checks import integer
+from tf_databuf.checks import boolean, integer, real
+from tf_databuf.loader.dataset import check_dataset
 from tf_databuf.loader.feed import Epoch, Feed, Runner
 from tf_databuf.loader.in_process import InProcess
 from tf_databuf.loader.plans import DatasetPlan, GeneratorPlan
 from tf_databuf.loader.pool import Pool
-from tf_databuf.loader.sources import Collate, DatasetSource, GeneratorSource, Source
+from tf_databuf.loader.sources import Collate, DatasetSource, GeneratorSource, Source, WorkerInit
 from tf_databuf.loader.tensors import device_of
 from tf_databuf.loader.tf_data import infer_spec, make_dataset
 
@@ -40,10 +39,11 @@ class DataLoader(PythonState):
 
     Args:
         dataset: anything with `__len__` and `__getitem__`, whose samples are nests of arrays,
-            numbers and strings.
+            numbers and strings. `ArrayDataset` pairs the rows of arrays.
         batch_size: the number of samples in one shard's batch.
         shuffle: whether each epoch has another order, the one of `Snapshot.dataset`.
-        seed: decides the order, and what `np.random` and `random` give to each sample.
+        seed: decides the order, and what `np.random`, `random` and the generator objects in the
+            dataset give to each sample.
         drop_last: whether to leave out an epoch's last step if it is short.
         num_workers: the number of worker processes. With 0, the caller's thread does the work.
         places: the name of the device for the tensors, or a list of one name.
@@ -52,6 +52,8 @@ class DataLoader(PythonState):
         timeout: the most seconds that a worker may spend on one sample.
         shard_index: which slice of each step's `batch_size * num_shards` samples to load.
         num_shards: the number of loaders that share the dataset.
+        worker_init_fn: is called with the worker's number, in each worker that has got a new copy
+            of the dataset. Without workers it isn't called.
     """
 
     def __init__(
@@ -69,18 +71,18 @@ class DataLoader(PythonState):
         timeout: float | None = None,
         shard_index: int = 0,
         num_shards: int = 1,
+        worker_init_fn: WorkerInit | None = None,
     ) -> None:
-        _check_dataset(dataset)
-        if collate_fn is not None and not callable(collate_fn):
-            raise TypeError(f"DataLoader: collate_fn must be a function, not {collate_fn!r}.")
+        check_dataset(dataset)
+        _check_functions(collate_fn=collate_fn, worker_init_fn=worker_init_fn)
         num_workers = integer("num_workers", num_workers, 0, _MAX_WORKERS)
         self._set_up(seed, num_workers, integer("prefetch", prefetch, 1), timeout)
         num_shards = integer("num_shards", num_shards, 1)
         plan = DatasetPlan(
-            DatasetSource(dataset, self._seed, collate_fn),
+            DatasetSource(dataset, self._seed, collate_fn, worker_init_fn),
             integer("batch_size", batch_size, 1),
-            bool(shuffle),
-            bool(drop_last),
+            boolean("shuffle", shuffle),
+            boolean("drop_last", drop_last),
             integer("shard_index", shard_index, 0, num_shards - 1),
             num_shards,
         )
@@ -88,7 +90,12 @@ class DataLoader(PythonState):
 
     @staticmethod
     def from_generator(
-        capacity: int, use_multiprocess: bool = True, *, seed: int = 0, timeout: float | None = None
+        capacity: int,
+        use_multiprocess: bool = True,
+        *,
+        seed: int = 0,
+        timeout: float | None = None,
+        worker_init_fn: WorkerInit | None = None,
     ) -> "GeneratorLoader":
         """A loader that awaits `set_batch_generator` or `set_sample_generator`.
 
@@ -103,13 +110,15 @@ class DataLoader(PythonState):
             use_multiprocess: whether it runs in a worker, rather than in the caller's thread.
             seed: decides what `np.random` and `random` give to the generator in each epoch.
             timeout: the most seconds that the worker may take to yield one item.
+            worker_init_fn: is called with 0 in the worker, when it has got a new copy of the
+                generator's function.
         """
         if callable(capacity):
             raise TypeError(
                 "DataLoader.from_generator takes a capacity, not the function. Pass that to the "
                 "result's set_batch_generator or set_sample_generator."
             )
-        return GeneratorLoader(capacity, use_multiprocess, seed, timeout)
+        return GeneratorLoader(capacity, use_multiprocess, seed, timeout, worker_init_fn)
 
     @property
     def epoch(self) -> int:
@@ -178,7 +187,7 @@ class DataLoader(PythonState):
         self._feed.restore(string_value)
 
     def _set_up(self, seed: int, num_workers: int, prefetch: int, timeout: float | None) -> None:
-        if timeout is not None and not (isinstance(timeout, numbers.Real) and timeout > 0):
+        if timeout is not None and (timeout := real("timeout", timeout)) <= 0:
             raise ValueError(f"DataLoader: timeout must be above 0, or None, not {timeout!r}.")
         make_runner: Callable[[Source], Runner] = InProcess
         if num_workers:
@@ -193,9 +202,17 @@ class GeneratorLoader(DataLoader):
     """What `DataLoader.from_generator` returns."""
 
     def __init__(
-        self, capacity: int, use_multiprocess: bool, seed: int, timeout: float | None
+        self,
+        capacity: int,
+        use_multiprocess: bool,
+        seed: int,
+        timeout: float | None,
+        worker_init_fn: WorkerInit | None = None,
     ) -> None:
-        self._set_up(seed, int(bool(use_multiprocess)), integer("capacity", capacity, 1), timeout)
+        _check_functions(worker_init_fn=worker_init_fn)
+        self._worker_init_fn = worker_init_fn
+        num_workers = int(boolean("use_multiprocess", use_multiprocess))
+        self._set_up(seed, num_workers, integer("capacity", capacity, 1), timeout)
 
     def set_batch_generator(
         self, function: Callable[[], Iterable[Any]], places: Places = None
@@ -212,7 +229,7 @@ class GeneratorLoader(DataLoader):
     ) -> "GeneratorLoader":
         """Has each epoch call `function`, and stack the samples it yields. Returns the loader."""
         batch_size = integer("batch_size", batch_size, 1)
-        return self._set_generator(function, batch_size, bool(drop_last), places)
+        return self._set_generator(function, batch_size, boolean("drop_last", drop_last), places)
 
     def __len__(self) -> int:
         raise TypeError("DataLoader: the length of a generator isn't known.")
@@ -225,24 +242,12 @@ class GeneratorLoader(DataLoader):
                 "DataLoader: each epoch starts the generator anew, so pass the function that "
                 f"makes it, not a {type(function).__name__}."
             )
-        source = GeneratorSource(function, self._seed, batch_size, drop_last)
+        source = GeneratorSource(function, self._seed, batch_size, drop_last, self._worker_init_fn)
         self._feed.use(GeneratorPlan(source), device_of(places))
         return self
 
 
-def _check_dataset(dataset: Any) -> None:
-    if isinstance(dataset, type):
-        fault = f"is the class {dataset.__name__}. Pass an instance of it"
-    elif isinstance(dataset, tf.data.Dataset):
-        fault = "is a tf.data.Dataset. Batch it with tf.data, or store it with tdb.materialize"
-    elif isinstance(dataset, str | bytes | os.PathLike):
-        fault = f"is the name {dataset!r}. Pass an object whose __getitem__ loads a sample"
-    elif isinstance(dataset, Mapping) and dataset and 0 not in dataset:
-        fault = "is a mapping with no key 0. For columns, pass list(zip(*columns.values()))"
-    elif not all(hasattr(type(dataset), name) for name in ("__len__", "__getitem__")):
-        fault = f"is a {type(dataset).__name__}. For a generator, use DataLoader.from_generator"
-    else:
-        return
-    raise TypeError(
-        f"DataLoader: dataset must give its samples through __len__ and __getitem__, but {fault}."
-    )
+def _check_functions(**functions: Any) -> None:
+    for name, function in functions.items():
+        if function is not None and not callable(function):
+            raise TypeError(f"DataLoader: {name} must be a function, not {function!r}.")

@@ -5,7 +5,7 @@ import pickle
 import traceback
 from typing import Any
 
-from tf_databuf.loader.shipping import dump_reply
+from tf_databuf.loader.pickling import dump_reply
 
 
 class Closed(RuntimeError):
@@ -61,7 +61,9 @@ def _restate(kind: type[Exception], message: str, original: Exception | None) ->
 
 
 def _instantiate(kind: type[Exception], message: str) -> Exception:
-    if issubclass(kind, StopIteration):  # It would pass for the end of the epoch.
+    import tensorflow as tf  # Workers import this module, but never get here.
+
+    if issubclass(kind, StopIteration | tf.errors.OutOfRangeError):  # They'd pass for the end.
         return RuntimeError(message)
     with contextlib.suppress(Exception):
         error = kind(_Verbatim(message))

@@ -2,18 +2,21 @@
 
 import contextlib
 import itertools
-import threading
+import os
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import tensorflow as tf
 
 from tf_databuf.loader.collate import Batch
+from tf_databuf.loader.dtypes import Dtypes
+from tf_databuf.loader.errors import Closed
+from tf_databuf.loader.forks import ForkSafeLock
 from tf_databuf.loader.in_process import InProcess
 from tf_databuf.loader.plans import Plan
 from tf_databuf.loader.pool import Pool
 from tf_databuf.loader.position import Position
-from tf_databuf.loader.sources import End, Source
+from tf_databuf.loader.sources import End, GeneratorSource, Source
 from tf_databuf.loader.tensors import check_device, to_tensors
 
 Runner = InProcess | Pool
@@ -30,7 +33,9 @@ class Feed:
         self.position = Position()
         self._seed = seed
         self._make_runner = make_runner
-        self._lock = threading.RLock()
+        self._locks = ForkSafeLock()
+        self._process = os.getpid()
+        self._dtypes = Dtypes()
         self._plan: Plan | None = None
         self._device: str | None = None
         self._runner: Runner | None = None
@@ -42,6 +47,12 @@ class Feed:
         if self._plan is None:
             raise ValueError("DataLoader: call set_batch_generator or set_sample_generator first.")
         return self._plan
+
+    @property
+    def _lock(self) -> Any:
+        if self._process != os.getpid():  # A forked child goes on with workers of its own.
+            self._process, self._runner, self._run = os.getpid(), None, None
+        return self._locks.get()
 
     def use(self, plan: Plan, device: str | None) -> None:
         with self._lock:
@@ -56,7 +67,7 @@ class Feed:
         position = Position.deserialize(text)
         with self._lock:
             if self._plan:
-                self._refresh()
+                self._plan.refresh()
             position.check(self._settings())
             self.position, self._run = position, None
 
@@ -83,13 +94,16 @@ class Feed:
                     "DataLoader: this iterator's epoch is over, because the loader has begun "
                     "another or was closed. To iterate twice at once, use two loaders."
                 )
-            epoch, offset, _ = self.position
+            epoch, offset, *_ = self.position
             with self._stopping_on_error():
                 self._run = self._run or self._start_run(epoch, offset)
                 batch = next(self._run, None)
+                if ticket is not self._ticket:
+                    raise Closed
                 if isinstance(batch, Batch):
+                    self._dtypes.check(batch)
                     tensors = to_tensors(batch, self._device)
-                    self.position = Position(epoch, self.plan.advance(offset))
+                    self.position = self.position.moved_to(self.plan.advance(offset))
                     return tensors
                 if batch and batch.num_batches < offset:
                     raise ValueError(
@@ -106,7 +120,10 @@ class Feed:
             with self._stopping_on_error():
                 self._run = None
                 run = self._start_run(self.position.epoch, 0, limit=count)
-                return [to_tensors(batch, None) for batch in run if isinstance(batch, Batch)]
+                batches = [batch for batch in run if isinstance(batch, Batch)]
+                for batch in batches:
+                    self._dtypes.check(batch)
+                return [to_tensors(batch, None) for batch in batches]
 
     def abandon(self, ticket: object) -> None:
         """Stops working ahead for an iterator that is gone. The collector may call this."""
@@ -121,27 +138,33 @@ class Feed:
         self._ticket = None
         if runner := self._runner:
             runner.interrupt()
-        with self._lock:
-            self._stop()
+        # The user's code can't be made to return, and then there is nothing to wait for.
+        if self._lock.acquire(blocking=not isinstance(runner, InProcess)):
+            try:
+                self._stop()
+            finally:
+                self._lock.release()
+        self._dtypes = Dtypes()
 
     def _settings(self) -> dict[str, Any]:
         return {**(self._plan.settings() if self._plan else {}), "seed": self._seed}
-
-    def _refresh(self) -> None:
-        if self.plan.refresh():
-            self._stop()  # The workers have copies of the old dataset.
 
     def _prepare(self) -> None:
         if tf.inside_function():
             raise RuntimeError("DataLoader: in a tf.function, iterate over loader.as_dataset().")
         if self._device:
             check_device(self._device)
-        self._refresh()
+        self.plan.refresh()
 
     def _start_run(
         self, epoch: int, offset: int, limit: int | None = None
     ) -> Iterator[Batch | End]:
-        self._runner = self._runner or self._make_runner(self.plan.source)
+        if self._runner and self._runner.is_outdated():
+            self._stop()
+        source = self.plan.source
+        if isinstance(source, GeneratorSource):  # Its draws may decide which rows are left.
+            source.seeds_stored = not self.position.is_version_1
+        self._runner = self._runner or self._make_runner(source)
         return self._runner.run(itertools.islice(self.plan.requests(epoch, offset), limit))
 
     @contextlib.contextmanager

@@ -6,7 +6,7 @@ import mmap
 import os
 import tempfile
 import weakref
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -17,6 +17,9 @@ _libc = ctypes.CDLL(None, use_errno=True)
 _libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_int64]
 _libc.mmap.restype = ctypes.c_ssize_t
 _libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
+_libc.memcmp.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t]
+
+_MFD_CLOEXEC = 1
 
 
 def align(size: int) -> int:
@@ -36,14 +39,28 @@ def private_copy(data: bytes | memoryview) -> np.ndarray:
     return memory
 
 
+def is_equal(first: Any, second: Any) -> bool:
+    """Compares two buffers' bytes. A memoryview would take twenty times as long."""
+    a, b = np.frombuffer(first, np.uint8), np.frombuffer(second, np.uint8)
+    return a.size == b.size and not _libc.memcmp(a.ctypes.data, b.ctypes.data, a.size)
+
+
 def anonymous_file(size: int = 0) -> io.BufferedRandom:
     """A file in memory, which doesn't count against the size of /dev/shm."""
-    if hasattr(os, "memfd_create"):
-        file = os.fdopen(os.memfd_create("tf_databuf"), "w+b")
-    else:
+    # Python has this function only if it was built against a C library that has, unlike conda's.
+    if hasattr(_libc, "memfd_create"):
+        if (descriptor := _libc.memfd_create(b"tf_databuf", _MFD_CLOEXEC)) < 0:
+            raise _last_error("Can't make a file in memory")
+        file = os.fdopen(descriptor, "w+b")
+    else:  # Before glibc 2.27.
         file = tempfile.TemporaryFile()  # noqa: SIM115
     file.truncate(size)
     return file
+
+
+def _last_error(what: str) -> OSError:
+    code = ctypes.get_errno()
+    return OSError(code, f"{what}: {os.strerror(code)}")
 
 
 class Segment:
@@ -56,8 +73,7 @@ class Segment:
         protection = mmap.PROT_READ | mmap.PROT_WRITE
         self.address = _libc.mmap(None, self.size, protection, flags, descriptor, 0)
         if self.address == -1:
-            code = ctypes.get_errno()
-            raise OSError(code, f"Can't map {self.size} bytes of memory: {os.strerror(code)}")
+            raise _last_error(f"Can't map {self.size} bytes of memory")
         # Tensors may still be read while the interpreter shuts down.
         weakref.finalize(self, _libc.munmap, self.address, self.size).atexit = False
         Segment.mapped.add(self)

@@ -42,10 +42,9 @@ class DatasetPlan:
         """What has to be equal for an offset to mean the same."""
         return {"source": "dataset", "samples": self.size, "shuffle": self._shuffle}
 
-    def refresh(self) -> bool:
-        """Looks at the dataset's length again, and says whether it has changed."""
-        before, self.size = self.size, len(self.source.dataset)
-        return self.size != before
+    def refresh(self) -> None:
+        """Looks at the dataset's length again."""
+        self.size = len(self.source.dataset)
 
     def num_batches(self, offset: int = 0) -> int:
         return len(self._steps(offset))
@@ -89,8 +88,8 @@ class GeneratorPlan:
     def settings(self) -> dict[str, Any]:
         return {"source": "generator", "batch_size": self.source.batch_size}
 
-    def refresh(self) -> bool:
-        return False
+    def refresh(self) -> None:
+        """Nothing is known of a generator in advance."""
 
     def num_batches(self, offset: int = 0) -> None:
         return None

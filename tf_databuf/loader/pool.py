@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import io
 import itertools
 import os
 import time
@@ -12,7 +11,8 @@ from typing import Any
 
 from tf_databuf.loader.collate import Batch
 from tf_databuf.loader.errors import Closed
-from tf_databuf.loader.shipping import ship
+from tf_databuf.loader.process import inheritance
+from tf_databuf.loader.shipping import Shipment
 from tf_databuf.loader.sources import End, Source
 from tf_databuf.loader.worker import Worker
 
@@ -26,16 +26,9 @@ class Pool:
     def __init__(
         self, source: Source, num_workers: int, prefetch: int, timeout: float | None
     ) -> None:
-        try:
-            shipment = ship(source)
-        except (OSError, MemoryError):
-            raise
-        except Exception as error:
-            raise TypeError(
-                f"DataLoader can't pickle its dataset or functions for the workers: {error}. "
-                "Open files, locks and connections on first use, or load without workers."
-            ) from error
-        self._workers = [Worker(source, shipment.fileno(), timeout) for _ in range(num_workers)]
+        self._shipment = shipment = Shipment(source)
+        self._inheritance = inheritance()
+        self._workers = [Worker(number, shipment, timeout) for number in range(num_workers)]
         self._window = num_workers * min(prefetch, _MAX_PREFETCH)
         self._owner = os.getpid()
         self._is_idle = True
@@ -47,6 +40,7 @@ class Pool:
             for worker in self._workers:
                 worker.end(patience=0)
                 worker.abandon()
+        self._update_shipment()
         self._is_idle = False
         turns = zip(itertools.cycle(self._workers), requests)
         busy: collections.deque[Worker] = collections.deque()
@@ -77,13 +71,32 @@ class Pool:
             self._is_idle = True
             raise
 
+    def is_outdated(self) -> bool:
+        """Whether the environment, the working directory or the import path has changed."""
+        return inheritance() != self._inheritance
+
     def interrupt(self) -> None:
         """Has a run that waits in another thread raise `Closed`. Only `close` may follow."""
         for worker in self._workers:
             worker.dismiss()
 
+    def _update_shipment(self) -> None:
+        try:
+            self._shipment.update()
+        except (OSError, MemoryError, Warning):
+            raise
+        except Exception as error:
+            fault = f"DataLoader can't pickle its dataset or functions for the workers: {error}."
+            if not self._shipment.version:
+                raise TypeError(
+                    f"{fault} Open files, locks and connections on first use, or load without "
+                    "workers."
+                ) from error
+            remedy = "Leave that object out in __getstate__."
+            self._shipment.warn([f"{fault} They miss all changes since it last could. {remedy}"])
 
-def _shut_down(workers: list[Worker], shipment: io.BufferedRandom, owner: int) -> None:
+
+def _shut_down(workers: list[Worker], shipment: Shipment, owner: int) -> None:
     if os.getpid() != owner:  # A fork inherits the pool, but the workers aren't its own.
         return
     deadline = time.monotonic() + _EXIT_SECONDS
@@ -92,7 +105,7 @@ def _shut_down(workers: list[Worker], shipment: io.BufferedRandom, owner: int) -
         worker.end(max(0, deadline - time.monotonic()))
 
     # The stack goes on to the other workers if Ctrl-C interrupts the wait for one.
-    with shipment, contextlib.ExitStack() as stack:
+    with contextlib.closing(shipment), contextlib.ExitStack() as stack:
         for worker in workers:
             stack.callback(end, worker)
         for worker in workers:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from tf_databuf.checks import format_version
 
-_FORMAT_VERSION = 1
+_FORMAT_VERSION = 2
 
 
 class Position(NamedTuple):
@@ -15,16 +15,22 @@ class Position(NamedTuple):
     offset: int = 0
     # The settings that a restored position was saved under, until a batch is handed out.
     saved_settings: dict[str, Any] | None = None
+    # Under version 1, no generator object was seeded. A run that began so stays with that version.
+    is_version_1: bool = False
 
     @property
     def is_resuming(self) -> bool:
         return self.saved_settings is not None and self.offset > 0
 
     def next_epoch(self) -> "Position":
-        return Position(self.epoch + 1)
+        return Position(self.epoch + 1, is_version_1=self.is_version_1)
+
+    def moved_to(self, offset: int) -> "Position":
+        return Position(self.epoch, offset, is_version_1=self.is_version_1)
 
     def serialize(self, settings: dict[str, Any]) -> str:
-        state = {"format_version": _FORMAT_VERSION, "epoch": self.epoch, "offset": self.offset}
+        version = 1 if self.is_version_1 else _FORMAT_VERSION
+        state = {"format_version": version, "epoch": self.epoch, "offset": self.offset}
         return json.dumps({**state, "settings": {**(self.saved_settings or {}), **settings}})
 
     @classmethod
@@ -39,7 +45,7 @@ class Position(NamedTuple):
         match state:
             case {"epoch": int(epoch), "offset": int(offset), "settings": dict(settings)}:
                 if min(epoch, offset) >= 0:
-                    return cls(epoch, offset, settings)
+                    return cls(epoch, offset, settings, state["format_version"] == 1)
         raise ValueError("DataLoader: the checkpoint doesn't hold a loader's position.")
 
     def check(self, settings: dict[str, Any]) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tf_databuf.loader.channel import ParentEnd
 from tf_databuf.loader.memory import Segment, anonymous_file
-from tf_databuf.loader.progress import STARTING, Progress
+from tf_databuf.loader.progress import Progress
 
 # A new interpreter, rather than multiprocessing's: that would fork TensorFlow's threads, or
 # else run the user's main module again.
@@ -26,14 +26,20 @@ _KEEP_HEAP = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_":
 _NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
 
 
+def inheritance() -> tuple[object, ...]:
+    """What a process that was started now would take from this one."""
+    folder = os.stat(os.curdir)
+    return folder.st_dev, folder.st_ino, list(sys.path), dict(os.environ)
+
+
 class Process:
     """A running worker. It leads a session of its own, so Ctrl-C reaches only the parent."""
 
-    def __init__(self, shipment: int) -> None:
+    def __init__(self, number: int) -> None:
         with contextlib.ExitStack() as theirs, contextlib.ExitStack() as ours:
             page = theirs.enter_context(anonymous_file(Progress.SIZE))
             self.progress = Progress(Segment(page.fileno()).view())
-            self.progress.reach(STARTING)
+            self.progress.begin_start_up()
 
             our_end, their_end = socket.socketpair()
             theirs.enter_context(their_end)
@@ -44,8 +50,8 @@ class Process:
             theirs.callback(os.close, lifeline)
             ours.callback(os.close, held_end)
 
-            descriptors = (lifeline, their_end.fileno(), page.fileno(), shipment)
-            arguments = map(str, (os.getpid(), *descriptors, *sys.path, _PACKAGE_ROOT))
+            descriptors = (lifeline, their_end.fileno(), page.fileno())
+            arguments = map(str, (os.getpid(), number, *descriptors, *sys.path, _PACKAGE_ROOT))
             self._process = subprocess.Popen(
                 [sys.executable, "-u", "-c", _PROGRAM, *arguments],
                 stdin=subprocess.DEVNULL,

@@ -31,6 +31,13 @@ class Progress:
     def item(self) -> int:
         return self._words[_ITEM]
 
+    @property
+    def is_cancelled(self) -> bool:
+        return self._words[_TASK] < self._words[_FIRST_WANTED]
+
+    def begin_start_up(self) -> None:
+        self._words[_ITEM] = STARTING
+
     def begin(self, task: int) -> None:
         self._words[_ITEM] = BATCHING
         self._words[_TASK] = task

@@ -1,18 +1,24 @@
-"""Seeds NumPy's and Python's global generators, and hides that from the caller."""
+"""Seeds the global generators and those that the user's code keeps, and hides that from the caller.
+
+Checkpoints rely on the values of the seeds.
+"""
 
 import contextlib
 import hashlib
+import json
 import random
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import numpy.random  # Or else NumPy loads it within the first sample's timeout.
 
+from tf_databuf.loader.stored_generators import StoredGenerator
 
-def seeder(seed: int, epoch: int) -> Callable[[int], None]:
-    """A function that seeds both generators for one index. Checkpoints rely on its values."""
+
+def seeder(seed: int, epoch: int, stored: Sequence[StoredGenerator] = ()) -> Callable[[int], None]:
+    """A function that seeds both global generators, and the `stored` ones, for one index."""
     digest = hashlib.sha256(struct.pack("<qq", seed, epoch)).digest()
     stride, start = struct.unpack_from("<QQ", digest)
     # NumPy seeds six times faster from 32 bits than from more. An odd stride makes sure that
@@ -23,25 +29,42 @@ def seeder(seed: int, epoch: int) -> Callable[[int], None]:
         value = start + stride * index
         np.random.seed(value & 0xFFFFFFFF)
         random.seed(value)
+        for generator in stored:
+            generator.seed(_hash(f"{seed} {epoch} {index} {generator.path}"))
 
     return seed_for
 
 
-class RandomState:
-    """The state of both generators at the moment of construction."""
+def branch_off(stored: Sequence[StoredGenerator], seed: int, epoch: int) -> None:
+    """Gives each generator a stream that follows from its state and `epoch`, if that isn't 0."""
+    for generator in stored if epoch else ():
+        state = json.dumps(generator.get_state(), default=np.ndarray.tolist, sort_keys=True)
+        generator.seed(_hash(f"{seed} {epoch} {state}"))
 
-    def __init__(self) -> None:
+
+def _hash(text: str) -> int:
+    digest = hashlib.blake2s(text.encode(errors="replace"), digest_size=16).digest()
+    return int.from_bytes(digest, "little")
+
+
+class RandomState:
+    """The state of the global generators and the `stored` ones at the moment of construction."""
+
+    def __init__(self, stored: Sequence[StoredGenerator]) -> None:
         self._numpy: Any = np.random.get_state(legacy=False)
         self._python = random.getstate()
+        self._stored = [(generator, generator.get_state()) for generator in stored]
 
     def restore(self) -> None:
         np.random.set_state(self._numpy)
         random.setstate(self._python)
+        for generator, state in self._stored:
+            generator.set_state(state)
 
 
 @contextlib.contextmanager
-def preserved_random_state() -> Iterator[None]:
-    state = RandomState()
+def preserved_random_state(stored: Sequence[StoredGenerator]) -> Iterator[None]:
+    state = RandomState(stored)
     try:
         yield
     finally:

@@ -15,27 +15,19 @@ import numpy as np
 from tf_databuf.loader.channel import Task, WorkerEnd
 from tf_databuf.loader.errors import Failure
 from tf_databuf.loader.memory import Segment, anonymous_file
+from tf_databuf.loader.pickling import dump_reply
 from tf_databuf.loader.progress import START_UP, Cancelled, Progress
-from tf_databuf.loader.shipping import dump_reply, unpack
-from tf_databuf.loader.sources import End, Source
+from tf_databuf.loader.receiving import Receiver
+from tf_databuf.loader.sources import End
 
 
-def main(parent: int, lifeline: int, connection: int, progress: int, shipment: int) -> None:
-    """Answers tasks until the parent hangs up. All but `parent` are file descriptors."""
-    for descriptor in (lifeline, connection, progress, shipment):
+def main(parent: int, number: int, lifeline: int, connection: int, progress: int) -> None:
+    """Answers tasks until the parent hangs up. The last three are file descriptors."""
+    for descriptor in (lifeline, connection, progress):
         os.set_inheritable(descriptor, False)
     _die_with(parent, lifeline)
     with socket.socket(fileno=connection) as end, contextlib.suppress(ConnectionError):
-        channel = WorkerEnd(end)
-        try:
-            source = unpack(shipment)
-        except Exception as error:
-            # Leaving would look like a crash, and a single reply could go to an abandoned epoch.
-            reply = dump_reply((None, Failure(error, START_UP), 0))
-            for _ in channel.tasks():
-                channel.send(reply)
-        else:
-            _Server(source, channel, Progress(Segment(progress).view())).serve()
+        _Server(number, WorkerEnd(end), Progress(Segment(progress).view())).serve()
 
 
 def _die_with(parent: int, lifeline: int) -> None:
@@ -56,40 +48,65 @@ def _die_with(parent: int, lifeline: int) -> None:
 
 
 class _Server:
-    def __init__(self, source: Source, channel: WorkerEnd, progress: Progress) -> None:
-        self._source = source
+    def __init__(self, number: int, channel: WorkerEnd, progress: Progress) -> None:
+        self._number = number
         self._channel = channel
         self._progress = progress
+        self._receiver = Receiver()
+        self._failed_start: Failure | None = None
         self._segments: dict[int, Segment] = {}
         self._new_file: io.BufferedRandom | None = None
 
     def serve(self) -> None:
         try:
-            for task in self._channel.tasks():
-                if task:
-                    self._answer(task)
+            for order in self._channel.orders():
+                if isinstance(order, Task):
+                    self._answer(order)
+                elif order:
+                    self._start_up(order)
                 else:
                     self._segments.clear()
-                    self._source.reset()
+                    self._reset_source()
         finally:
-            self._source.reset()
+            self._reset_source()
+
+    def _reset_source(self) -> None:
+        if self._receiver.source:
+            self._receiver.source.reset()
+
+    def _start_up(self, shipment: list[int]) -> None:
+        self._progress.begin_start_up()
+        self._reset_source()
+        self._failed_start = None
+        try:
+            if self._receiver.receive(shipment) and self._receiver.source.worker_init_fn:
+                self._receiver.source.worker_init_fn(self._number)
+        except Exception as error:
+            # Leaving would look like a crash, and a single reply could go to an abandoned epoch.
+            self._failed_start, self._receiver = Failure(error, START_UP), Receiver()
+        finally:
+            for descriptor in shipment:
+                os.close(descriptor)
 
     def _answer(self, task: Task) -> None:
         self._progress.begin(task.number)
+        notices = tuple(self._receiver.notices.values())
         try:
-            reply = dump_reply((task.number, *self._load(task)))
+            reply = dump_reply((task.number, *self._load(task), notices))
         except Cancelled:
             return
         except Exception as error:
-            failure = Failure(error, self._source.describe(task.request, self._progress.item))
-            reply = dump_reply((task.number, failure, 0))
+            place = self._receiver.source.describe(task.request, self._progress.item)
+            reply = dump_reply((task.number, Failure(error, place), 0, notices))
         file, self._new_file = self._new_file, None
         with file or contextlib.nullcontext():
             self._channel.send(reply, file.fileno() if file else None)
 
     def _load(self, task: Task) -> tuple[Any, int]:
         """The result without its memory, and how many bytes of the task's slot that is."""
-        draft = self._source.load(task.request, self._progress)
+        if self._failed_start:
+            return self._failed_start, 0
+        draft = self._receiver.source.load(task.request, self._progress)
         if isinstance(draft, End):
             return draft, 0
         batch = draft.write(lambda size: self._allocate(task, size))

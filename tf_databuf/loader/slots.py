@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from tf_databuf.loader import forks
 from tf_databuf.loader.memory import Segment, private_copy
 
 _MAX_AWAITED = 8
@@ -23,12 +24,13 @@ class Slots:
         self._count = 0
         self._segments: dict[int, Segment] = {}
         self._free: list[int] = []
-        self._lent: dict[int, weakref.ref[Any]] = {}
+        self._lent: dict[int, tuple[weakref.ref[Any], int]] = {}  # With the count of forks.
 
     def take(self) -> tuple[int, bool]:
         """A slot for a task, and whether the worker may reuse the segment that it has there."""
-        for slot in [slot for slot, view in self._lent.items() if view() is None]:
-            del self._lent[slot]
+        for slot in [slot for slot, (view, _) in self._lent.items() if view() is None]:
+            if self._lent.pop(slot)[1] != forks.count:  # A child may still hold the batch.
+                del self._segments[slot]
             self._free.append(slot)
         if self._free:
             slot = self._free.pop()
@@ -47,5 +49,5 @@ class Slots:
             self._free.append(slot)
             return None
         memory = self._segments[slot].view(size)
-        self._lent[slot] = weakref.ref(memory.base)
+        self._lent[slot] = weakref.ref(memory.base), forks.count
         return memory if len(Segment.mapped) <= _MAX_MAPPINGS else private_copy(memory.data)

@@ -1,14 +1,20 @@
 """Runs the user's code. A source behaves the same in a worker and in the user's process."""
 
 import itertools
+import traceback
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from tf_databuf.loader.collate import Draft
+from tf_databuf.loader.dataset import is_plain_data
 from tf_databuf.loader.progress import BATCHING, Progress
-from tf_databuf.loader.seeding import seeder
+from tf_databuf.loader.reach import Reach
+from tf_databuf.loader.samples import Samples
+from tf_databuf.loader.seeding import RandomState, branch_off, seeder
+from tf_databuf.loader.stored_generators import StoredGenerator, adapt
 
 Collate = Callable[[list[Any]], Any]
+WorkerInit = Callable[[int], Any]
 
 _MAX_NAMED_SAMPLES = 8
 
@@ -27,20 +33,49 @@ DatasetRequest = tuple[int, list[int], bool]
 GeneratorRequest = tuple[int, int]
 
 
-class DatasetSource:
-    def __init__(self, dataset: Any, seed: int, collate_fn: Collate | None) -> None:
-        self.dataset = dataset
+class _UserCode:
+    """What both sources know of the code that they run."""
+
+    def __init__(self, seed: int, worker_init_fn: WorkerInit | None, **roots: Any) -> None:
+        """The names of `roots` begin the paths of stored generators, and so decide their seeds."""
         self.seed = seed
+        self.worker_init_fn = worker_init_fn
+        self._roots = roots
+        self._stored: list[StoredGenerator] | None = None
+        self._epoch: int | None = None
+
+    def stored_generators(self) -> list[StoredGenerator]:
+        """They are looked for once after each `reset`."""
+        if self._stored is None:
+            self._stored = adapt(Reach(self._roots).generators)
+        return self._stored
+
+    def reset(self) -> None:
+        """Forgets the epoch that was under way."""
+        self._stored = self._epoch = None
+
+
+class DatasetSource(_UserCode):
+    def __init__(
+        self,
+        dataset: Any,
+        seed: int,
+        collate_fn: Collate | None,
+        worker_init_fn: WorkerInit | None = None,
+    ) -> None:
+        super().__init__(seed, worker_init_fn, dataset=dataset, collate_fn=collate_fn)
+        self.dataset = dataset
         self._collate_fn = collate_fn
 
     def load(self, request: DatasetRequest, progress: Progress) -> Draft:
         epoch, indices, empty = request
-        seed_for, samples = seeder(self.seed, epoch), []
-        for index in indices:
-            progress.reach(index)
-            seed_for(index)
-            samples.append(self.dataset[index])
-        progress.reach(BATCHING)
+        samples = self._samples(epoch, indices, progress)
+        if epoch != self._epoch:
+            # The dataset may have made a generator on first use, too late for it to be seeded.
+            known = {generator.path for generator in self.stored_generators()}
+            self._stored, self._epoch = None, epoch
+            if any(generator.path not in known for generator in self.stored_generators()):
+                samples = self._samples(epoch, indices, progress)
         if self._collate_fn is None:
             draft = Draft(samples, indices)
         else:
@@ -56,11 +91,24 @@ class DatasetSource:
         named = ", ".join(map(str, indices[:_MAX_NAMED_SAMPLES]))
         return f"the batch of samples {named}{', ...' * (len(indices) > _MAX_NAMED_SAMPLES)}"
 
-    def reset(self) -> None:
-        """A dataset has no position to forget."""
+    def _samples(self, epoch: int, indices: list[int], progress: Progress) -> list[Any]:
+        seed_for = seeder(self.seed, epoch, self.stored_generators())
+        samples = Samples(as_arrays=self._collate_fn is None)
+        kept, runs_code = samples.kept, not is_plain_data(self.dataset)
+        for index in indices:
+            progress.reach(index)
+            if runs_code:
+                if kept:
+                    samples.secure_last()
+                seed_for(index)
+            kept.append(self.dataset[index])
+        if not runs_code:
+            seed_for(indices[-1])  # A collate_fn draws from the last sample's stream.
+        progress.reach(BATCHING)
+        return kept
 
 
-class GeneratorSource:
+class GeneratorSource(_UserCode):
     """Reaches any batch of a generator, by starting it again or running it forward if need be."""
 
     def __init__(
@@ -69,25 +117,26 @@ class GeneratorSource:
         seed: int,
         batch_size: int | None = None,
         drop_last: bool = False,
+        worker_init_fn: WorkerInit | None = None,
     ) -> None:
         """Without a `batch_size`, `function` yields batches."""
+        super().__init__(seed, worker_init_fn, function=function)
         self._function = function
-        self.seed = seed
         self.batch_size = batch_size
         self._drop_last = drop_last
         self._items: Iterator[Any] = iter(())
-        self._epoch: int | None = None
         self._number = 0
+        self._state_before: RandomState | None = None
+        self.seeds_stored = True
+
+    def stored_generators(self) -> list[StoredGenerator]:
+        return super().stored_generators() if self.seeds_stored else []
 
     def load(self, request: GeneratorRequest, progress: Progress) -> Draft | End:
         epoch, number = request
         if epoch != self._epoch or number < self._number:
             progress.reach(0)
-            self.reset()
-            seeder(self.seed, epoch)(0)
-            # Unlike some iterators, a chain stays exhausted.
-            self._items = itertools.chain(self._function())
-            self._epoch, self._number = epoch, 0
+            self._start(epoch)
         size = self.batch_size or 1
         while True:
             labels = range(self._number * size, (self._number + 1) * size)
@@ -108,17 +157,45 @@ class GeneratorSource:
 
     def reset(self) -> None:
         """Drops the running generator, which runs its `finally` blocks."""
-        self._items, self._epoch = iter(()), None
+        self._items = iter(())
+        if self._state_before:
+            self._state_before.restore()
+        self._state_before = None
+        super().reset()
+
+    def _start(self, epoch: int) -> None:
+        self.reset()
+        stored = self.stored_generators()
+        self._state_before = RandomState(stored)
+        seeder(self.seed, epoch)(0)
+        branch_off(stored, self.seed, epoch)
+        self._items = iter(self._function())
+        self._epoch, self._number = epoch, 0
 
     def _take(self, labels: range, progress: Progress) -> list[Any]:
-        items = []
+        samples = Samples(as_arrays=True)
+        kept = samples.kept
         for label in labels:
+            if kept:
+                samples.secure_last()
             progress.reach(label)
             try:
-                items.append(next(self._items))
-            except StopIteration:
+                kept.append(next(self._items))
+            except StopIteration as stop:
+                if _is_from_a_sample(stop, self._items):
+                    raise
+                self._items = iter(())  # Not every iterator stays exhausted.
                 break
-        return items
+        return kept
+
+
+def _is_from_a_sample(stop: StopIteration, items: Iterator[Any]) -> bool:
+    """A generator reports a stray StopIteration, but `map` passes on that of its function."""
+    inner = stop.__traceback__ and stop.__traceback__.tb_next
+    if inner is None or not isinstance(items, map | filter | itertools.starmap):
+        return False
+    frames = [frame for frame, _ in traceback.walk_tb(inner)]
+    return not any(frame.f_code.co_name in ("__next__", "next") for frame in frames)
 
 
 Source = DatasetSource | GeneratorSource

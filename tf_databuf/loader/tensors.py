@@ -19,7 +19,7 @@ def device_of(places: Any) -> str | None:
                 "distribute as_dataset() with a tf.distribute strategy."
             )
         (places,) = places
-    if places is not None and not isinstance(places, str):
+    if places is not None and not (isinstance(places, str) and places):
         raise TypeError(f'DataLoader: places must be a name such as "/GPU:0", not {places!r}.')
     return places
 

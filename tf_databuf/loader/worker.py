@@ -8,12 +8,13 @@ from typing import Any
 
 from tf_databuf.loader.channel import Task
 from tf_databuf.loader.collate import Batch
+from tf_databuf.loader.ctrl_c import ctrl_c_deferred
 from tf_databuf.loader.errors import Closed, Failure
-from tf_databuf.loader.interrupts import ctrl_c_deferred
 from tf_databuf.loader.process import Process
 from tf_databuf.loader.progress import BATCHING, START_UP, STARTING
+from tf_databuf.loader.shipping import Shipment
 from tf_databuf.loader.slots import Slots
-from tf_databuf.loader.sources import End, Source
+from tf_databuf.loader.sources import End
 
 _DEATH_SECONDS = 10.0  # For a process that has hung up to exit, and so to tell why.
 _CHECK_SECONDS = 0.05  # Between looks at a silent process.
@@ -25,9 +26,10 @@ _MAX_DEATHS = 3
 class Worker:
     """Answers requests in the order of submission. Its process starts with the first of them."""
 
-    def __init__(self, source: Source, shipment: int, timeout: float | None) -> None:
-        self._source = source
+    def __init__(self, number: int, shipment: Shipment, timeout: float | None) -> None:
+        self._number = number
         self._shipment = shipment
+        self._shipped_version: int | None = None
         self._timeout = timeout
         self._process: Process | None = None
         self._slots = Slots()
@@ -40,7 +42,10 @@ class Worker:
             raise Closed
         if self._process is None:
             with ctrl_c_deferred():
-                self._process = Process(self._shipment)
+                self._process, self._shipped_version = Process(self._number), None
+        if self._shipped_version != self._shipment.version:
+            self._process.channel.ship(self._shipment.descriptors)
+            self._shipped_version = self._shipment.version
         task = Task(self._next_number, request, *self._slots.take())
         self._next_number += 1
         self._tasks.append(task)
@@ -108,9 +113,10 @@ class Worker:
             except EOFError:
                 raise _Died from None
             if message:
-                number, result, size = pickle.loads(message[0])
-                if number not in (task.number, None):
+                number, result, size, notices = pickle.loads(message[0])
+                if number != task.number:
                     continue
+                self._shipment.warn(notices)
                 if isinstance(result, Failure):
                     raise result.exception()
                 self._tasks.popleft()
@@ -139,7 +145,7 @@ class Worker:
         if progress.item == STARTING:
             return START_UP
         item = progress.item if progress.task == task.number else BATCHING
-        return self._source.describe(task.request, item)
+        return self._shipment.source.describe(task.request, item)
 
 
 class _Died(Exception):
