@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import FrameType
@@ -281,6 +282,33 @@ def handles_of(variable: tf.Variable) -> list[tf.Tensor]:
 def python_function(token: str) -> Any:
     """What a py_function or numpy_function op with this token calls, or None if it is gone."""
     return script_ops._py_funcs.get(token)
+
+
+def keep_ctrl_c_from_being_garbled() -> None:
+    """Has an op that fails while Ctrl-C is pending raise KeyboardInterrupt.
+
+    Before Python 3.12, the signal is handled in the constructor of the op's error, and TensorFlow
+    raises RuntimeError in place of both. So that constructor is put off until the error is read.
+    """
+    if sys.version_info < (3, 12):
+        with contextlib.suppress(AttributeError, ImportError):
+            _register_lazy_op_error()
+
+
+@functools.cache
+def _register_lazy_op_error() -> None:
+    from tensorflow.python import pywrap_tfe
+    from tensorflow.python.eager import core
+
+    class LazyError(core._NotOkStatusException):
+        __init__ = Exception.__init__
+
+        def __getattr__(self, name: str) -> Any:
+            if not vars(self):
+                super().__init__(*self.args)
+            return object.__getattribute__(self, name)
+
+    pywrap_tfe.TFE_Py_RegisterExceptionClass(LazyError)
 
 
 def from_generator(generate: Callable[[], Any], element_spec: Any) -> tf.data.Dataset:

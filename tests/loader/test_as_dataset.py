@@ -1,5 +1,9 @@
 import concurrent.futures
+import contextlib
 import itertools
+import os
+import signal
+import time
 
 import keras
 import numpy as np
@@ -8,7 +12,8 @@ import tensorflow as tf
 
 import tf_databuf as tdb
 from tests.loader.datasets import Calls, augmented, block, first_time, image
-from tests.processes import DEADLINE_SECONDS, wait_until
+from tests.loader.resources import children
+from tests.processes import DEADLINE_SECONDS, Child, in_new_process, wait_until
 from tests.resuming import plain
 
 
@@ -86,3 +91,67 @@ def test_keras_trains_on_the_epochs_in_turn():
         for batch in reference:
             stepped.train_on_batch(*batch)
     np.testing.assert_allclose(fitted.get_weights()[0], stepped.get_weights()[0], rtol=1e-5)
+
+
+@pytest.mark.parametrize("from_generator", [False, True])
+def test_after_a_failed_read_the_same_batch_comes(tmp_path, from_generator, num_workers):
+    dataset = Calls(4, lambda i: i // (i != 1 or not first_time(tmp_path / "failed")))
+    loader = tdb.DataLoader(dataset, num_workers=num_workers)
+    if from_generator:
+        loader = tdb.DataLoader.from_generator(2, num_workers > 0)
+        loader.set_sample_generator(lambda: (dataset[i] for i in range(4)), 1)
+    batches = iter(loader.as_dataset(tf.TensorSpec([None], tf.int64)))
+    assert plain(next(batches)) == [0]
+    with pytest.raises(tf.errors.UnknownError, match="ZeroDivisionError"):
+        next(batches)
+    assert plain(list(batches)) == [[1], [2], [3]]
+
+
+def test_a_batch_that_does_not_fit_the_spec_is_not_skipped():
+    loader = tdb.DataLoader.from_generator(1, False).set_batch_generator(lambda: [[1, 2], [3]])
+    batches = iter(loader.as_dataset(tf.TensorSpec([1], tf.int64)))
+    for _ in range(2):
+        with pytest.raises(tf.errors.InvalidArgumentError, match=r"shape \(2,\)"):
+            next(batches)
+
+
+@pytest.mark.parametrize("prefetch", [False, True])
+def test_ctrl_c_ends_the_wait_for_a_batch(tmp_path, num_workers, prefetch):
+    stuck = tmp_path / "stuck"
+
+    def train():
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        dataset = Calls(9, lambda i: first_time(stuck) and block())
+        others = children()
+        try:
+            with tdb.DataLoader(dataset, num_workers=min(num_workers, 1)) as loader:
+                batches = loader.as_dataset(tf.TensorSpec([None], tf.bool))
+                list(batches.prefetch(2) if prefetch else batches)
+        except KeyboardInterrupt:
+            return children() - others
+
+    with Child(train) as child:
+        wait_until(stuck.exists, "the sample is stuck")
+        os.kill(child.pid, signal.SIGINT)
+        assert child.result() == set()
+
+
+@pytest.mark.parametrize("own_handler", [False, True])
+def test_a_ctrl_c_that_the_script_handles_leaves_the_pass_alone(own_handler):
+    def train():
+        def sample(index):
+            if index == 0 and own_handler:
+                os.kill(os.getpid(), signal.SIGINT)
+            time.sleep(0.3)  # The loader must have had the time to give up.
+            return index
+
+        signal.signal(
+            signal.SIGINT, (lambda *_: None) if own_handler else signal.default_int_handler
+        )
+        batches = iter(tdb.DataLoader(Calls(3, sample)).as_dataset(tf.TensorSpec([1], tf.int64)))
+        first = next(batches)
+        with contextlib.suppress(KeyboardInterrupt):
+            signal.raise_signal(signal.SIGINT)
+        return plain([first, *batches])
+
+    assert in_new_process(train) == [[0], [1], [2]]

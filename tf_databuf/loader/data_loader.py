@@ -173,7 +173,7 @@ class DataLoader(PythonState):
                 )
             return iter(self)
 
-        dataset = make_dataset(epoch, element_spec)
+        dataset = make_dataset(epoch, element_spec, feed.close)
         if length is None:
             return dataset
         return dataset.apply(tf.data.experimental.assert_cardinality(length))
