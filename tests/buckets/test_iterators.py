@@ -60,9 +60,9 @@ def test_a_batch_shifts_the_target_and_counts_the_first_factor():
     batch = in_memory(ParallelDataSet([source], [target])).next()
     assert plain(batch._asdict()) == {
         "source": 2 * source.tolist(),
-        "target": 2 * [[2, 7, 3, 0]],
+        "target": 2 * [[2, 7, 0, 0]],
         "source_length": [2, 2],
-        "target_length": [3, 3],
+        "target_length": [2, 2],
         "labels": {"target_label": 2 * [[7, 3, 0, 0]]},
         "weights": [1, 0],
         "samples": 2,
@@ -70,6 +70,21 @@ def test_a_batch_shifts_the_target_and_counts_the_first_factor():
         "bucket_key": (10, 10),
     }
     assert (batch.source.dtype, batch.target.dtype) == (np.float32, np.uint8)
+
+
+@pytest.mark.parametrize("factors", [(), (2,)])
+def test_a_target_has_one_id_for_each_label_in_rows_of_any_length(factors):
+    for words in range(5):
+        sentence = [*range(3, 3 + words)]  # No id is taken for an end mark by its value.
+        stored = np.array([[1, *sentence, 9] + [0] * (4 - words)])
+        stored = np.stack([stored, 2 * stored], axis=2) if factors else stored
+        before = stored.copy()
+        batch = in_memory(ParallelDataSet([[[1]]], [stored]), 1).next()
+        target, label = batch.target.reshape(5, -1), batch.labels["target_label"].reshape(5, -1)
+        assert target[:, 0].tolist() == [1, *sentence] + [0] * (4 - words)
+        assert batch.target_length.tolist() == [words + 1]
+        assert ((target != 0) == (label != 0)).all()
+        assert (stored == before).all()
 
 
 def test_a_given_label_leaves_the_target_whole():

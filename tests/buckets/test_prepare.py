@@ -76,7 +76,7 @@ def test_rows_have_start_and_end_marks(run):
     data = run("b a a", "x", max_seq_len_source=5, max_seq_len_target=3)
     (batch,) = data.iterator(batch_size=1)
     assert batch.source.tolist() == [[5, 4, 4, Vocabulary.END, 0]]
-    assert batch.target.tolist() == [[Vocabulary.START, 4, Vocabulary.END]]
+    assert batch.target.tolist() == [[Vocabulary.START, 4, Vocabulary.PAD]]
     assert batch.labels["target_label"].tolist() == [[4, Vocabulary.END, 0]]
 
 

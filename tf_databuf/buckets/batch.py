@@ -12,7 +12,7 @@ class Batch(NamedTuple):
 
     Attributes:
         source: ids of shape (rows, width) or (rows, width, factors).
-        target: the decoder's input, likewise.
+        target: the decoder's input, likewise. It lacks the end mark, unless labels are stored.
         source_length: each row's number of non-zero ids, in the first factor.
         target_length: the same for `target`.
         labels: has the decoder's expected output under "target_label".
@@ -42,7 +42,7 @@ def make_batch(
     bucket: tuple[int, int],
 ) -> Batch:
     if label is None:
-        target, label = target[:, :-1].copy(), target[:, 1:].copy()
+        target, label = _shifted(target)
     return Batch(
         source=source,
         target=target,
@@ -60,6 +60,15 @@ def for_keras(batch: Batch) -> tuple[tuple[np.ndarray, np.ndarray], np.ndarray, 
     """`((source, target), label, sample_weight)`, where padding and copies weigh nothing."""
     label = batch.labels[TARGET_LABEL]
     return (batch.source, batch.target), label, _is_word(label) * batch.weights[:, None]
+
+
+def _shifted(ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The decoder's input and its label: each row less its last id, and less its first."""
+    target, label = ids[:, :-1].copy(), ids[:, 1:].copy()
+    zeros = _is_word(ids[:, ::-1]).argmax(axis=1)  # At each row's end.
+    short = zeros.nonzero()[0]  # The cut took the last id only from rows that fill their bucket.
+    target[short, -zeros[short]] = 0
+    return target, label
 
 
 def _is_word(ids: np.ndarray) -> np.ndarray:

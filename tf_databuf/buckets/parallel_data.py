@@ -25,8 +25,8 @@ class ParallelDataSet:
         source: numeric arrays of shape (rows, width) or (rows, width, factors), with 0 as
             padding. They are not copied. A bucket may have no rows.
         target: likewise.
-        label: likewise. Without it, a batch's target is `target` less its last position, and its
-            label is `target` less its first.
+        label: likewise. Without it, a batch's target is each row of `target` less its last id,
+            and its label is the row less its first.
         num_copies: how many rows at the end of each bucket only fill it up; see `fill_up`.
     """
 
