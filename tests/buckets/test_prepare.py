@@ -1,9 +1,15 @@
+import errno
+import fcntl
 import gzip
 import os
+import shutil
+import signal
 import tracemalloc
+from pathlib import Path
 
 import pytest
 
+from tests.processes import Child
 from tests.resuming import plain
 from tf_databuf.buckets import (
     ParallelDataSet,
@@ -11,6 +17,7 @@ from tf_databuf.buckets import (
     Vocabulary,
     prepare,
     prepared,
+    scratch,
     sharding,
 )
 
@@ -112,6 +119,13 @@ def test_untidy_files_give_the_same_shards_as_clean_ones(run):
     assert sentences(untidy) == sentences(clean)
 
 
+@pytest.mark.parametrize("ends", [("\n", ""), ("", "\r\n \n\t\n"), ("\n\n", "\n"), ("\n", "\n")])
+def test_blank_lines_at_the_end_are_no_pairs_and_others_are(run, ends):
+    data = run("a\n\n\nb\nc\n" + ends[0], "x\n\n\ny\n\n" + ends[1])
+    assert sorted(sentences(data)) == [("a", "x"), ("b", "y")]
+    assert data.dropped_empty == 3
+
+
 def test_vocabularies_are_limited_and_can_be_reused(run):
     train = run("a a a b b c c d", "x x y", "train", num_words=2, min_count=2)
     assert train.source_vocabulary.words == ("a", "b")
@@ -123,7 +137,7 @@ def test_vocabularies_are_limited_and_can_be_reused(run):
     ("source", "target", "message"),
     [
         ("a\nb\nc\nd\n", "x\ny\n", r"source.txt, line 3: the file has 4 lines, but .*target.txt"),
-        ("a\n", "x\n\n", r"target.txt, line 2: .* Remove the blank lines"),
+        ("a\n", "x\n\ny\n", r"target.txt, line 2: the file has 3 lines"),
         ("a\nb\n", b"x\n\xff\n", r"target.txt, line 2: some bytes are not valid"),
         ("", "", "no pair to keep"),
     ],
@@ -145,6 +159,49 @@ def test_an_interrupted_overwrite_leaves_the_earlier_output(run, tmp_path, monke
         run("b", "y", overwrite=True)
     assert sorted(os.listdir(tmp_path)) == ["out", "source.txt", "target.txt"]
     assert sentences(earlier) == [("a", "x")]
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "survivor"),
+    [(sharding, "encode_pile", "a"), (Path, "replace", "a"), (shutil, "rmtree", "b")],
+    ids=["writing", "between the renames", "cleaning up"],
+)
+def test_the_next_call_removes_what_a_killed_one_left(run, tmp_path, owner, name, survivor):
+    def overwrite_and_die():
+        original = getattr(owner, name)
+
+        def die_at_the_output(first, *rest, **options):
+            if owner is sharding or Path(rest[0] if rest else first).parent == tmp_path:
+                os.kill(os.getpid(), signal.SIGKILL)
+            return original(first, *rest, **options)
+
+        setattr(owner, name, die_at_the_output)
+        run("b", "x", "out[1]", overwrite=True)
+
+    run("a", "x", "out[1]")
+    (tmp_path / "out[1]-tmp-20240101").mkdir()  # The user's own.
+    expected = sorted(os.listdir(tmp_path))
+    with Child(overwrite_and_die) as child:
+        assert child.exit_code() == -signal.SIGKILL
+    assert set(os.listdir(tmp_path)) - set(expected)
+
+    with pytest.raises(FileExistsError):
+        run("c", "x", "out[1]")
+    assert sorted(os.listdir(tmp_path)) == expected
+    assert sentences(PreparedData.open(tmp_path / "out[1]")) == [(survivor, "x")]
+
+
+@pytest.mark.parametrize("locks_work", [True, False])
+def test_a_call_leaves_the_scratch_of_a_running_one_alone(run, tmp_path, monkeypatch, locks_work):
+    def no_locks(*_):
+        raise OSError(errno.ENOLCK, "No locks available")
+
+    if not locks_work:
+        monkeypatch.setattr(fcntl, "flock", no_locks)
+    with scratch.beside(tmp_path / "out") as in_use:
+        run("a", "x")
+        assert in_use.exists()
+    assert sorted(os.listdir(tmp_path)) == ["out", "source.txt", "target.txt"]
 
 
 def test_only_prepared_data_is_overwritten_and_only_on_request(run, tmp_path):

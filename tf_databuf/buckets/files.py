@@ -2,11 +2,11 @@
 
 import contextlib
 import os
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 from tf_databuf import paths
+from tf_databuf.buckets import scratch
 from tf_databuf.paths import PathLike
 
 
@@ -25,9 +25,8 @@ def is_vacant(path: Path) -> bool:
 def replacing(path: Path) -> Iterator[Path]:
     """Gives a free name in a scratch folder. What the block leaves there then moves to `path`."""
     final = path.resolve()
-    final.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=f"{final.name}-tmp-", dir=final.parent) as scratch:
-        new, old = Path(scratch, "new"), Path(scratch, "old")
+    with scratch.beside(final) as folder:
+        new, old = folder / scratch.NEW, folder / scratch.OLD
         yield new
         if new.is_dir() and final.is_dir():
             final.rename(old)  # A rename cannot replace a folder that holds files.

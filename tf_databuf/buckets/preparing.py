@@ -10,7 +10,7 @@ import numpy as np
 from tqdm import tqdm
 
 from tf_databuf import order
-from tf_databuf.buckets import files, prepared, sharding, text
+from tf_databuf.buckets import files, prepared, scratch, sharding, text
 from tf_databuf.buckets.definitions import MAX_SEQ_LEN, define_parallel_buckets
 from tf_databuf.buckets.parallel_data import ParallelDataSet
 from tf_databuf.buckets.prepared import BucketReport, PreparedData
@@ -78,6 +78,7 @@ def prepare(
     integer("pairs_per_shard", pairs_per_shard, 1)
     seed = integer("seed", seed)
     source, target, output = map(files.local, (source, target, output))
+    scratch.remove_abandoned(output.resolve())  # Also if this call is refused.
     _check_output(output, overwrite)
     vocabularies = None
     if vocabularies_from is not None:

@@ -78,29 +78,36 @@ def read_pairs(
     encoding: str | None = None,
     on_bytes: Callable[[int], object] = lambda _: None,
 ) -> Iterator[tuple[list[str], list[str]]]:
-    """Yields the words of each line of `source` with those of the same line of `target`."""
+    """Yields the words of each line of `source` with those of the same line of `target`.
+
+    Blank lines after the last words of both files are no pairs, however many each file has.
+    """
+    blank = 0  # Pairs that are held back until more words come.
     with (
         contextlib.closing(read_sentences(source, encoding, on_bytes)) as sources,
         contextlib.closing(read_sentences(target, encoding, on_bytes)) as targets,
     ):
         for paired, (left, right) in enumerate(itertools.zip_longest(sources, targets)):
             if left is None:
-                raise _unequal(target, source, paired, itertools.chain([right], targets))
+                return _check_rest(target, source, paired, itertools.chain([right], targets))
             if right is None:
-                raise _unequal(source, target, paired, itertools.chain([left], sources))
-            yield left, right
+                return _check_rest(source, target, paired, itertools.chain([left], sources))
+            if left or right:
+                yield from itertools.repeat(([], []), blank)
+                yield left, right
+            blank = 0 if left or right else blank + 1
 
 
-def _unequal(longer: object, shorter: object, paired: int, rest: Iterator[list[str]]) -> ValueError:
+def _check_rest(longer: object, shorter: object, paired: int, rest: Iterator[list[str]]) -> None:
     lines, blank = paired, True
     for words in rest:
         lines += 1
         blank = blank and not words
-    remedy = "Remove the blank lines at its end." if blank else "Each line needs its translation."
-    return ValueError(
-        f"{longer}, line {paired + 1}: the file has {lines} lines, but {shorter} has {paired}. "
-        f"{remedy}"
-    )
+    if not blank:
+        raise ValueError(
+            f"{longer}, line {paired + 1}: the file has {lines} lines, but {shorter} has {paired}. "
+            "Each line needs its translation."
+        )
 
 
 def _fault(line: str, number: int, encoding: str) -> str | None:
