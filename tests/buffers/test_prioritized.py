@@ -120,7 +120,7 @@ def test_other_bad_arguments_are_refused_and_change_nothing():
         filled([], alpha=None)
     assert plain(buffer.sample(30, 1.0)) == plain(filled([1, 2]).sample(30, 1.0))
     for alpha in (-1, 5, np.nan):
-        with pytest.raises(ValueError, match="alpha is"):
+        with pytest.raises(ValueError, match=r"alpha (is|must be)"):
             filled([], alpha=alpha)
 
 

@@ -416,3 +416,16 @@ def test_threads_never_see_a_row_from_two_adds():
         jobs = [pool.submit(write, first) for first in (1000, 2000, 3000)]
         jobs += [pool.submit(sample) for _ in range(3)]
     assert sum(len(ids_of(batch)) for job in jobs for batch in job.result()) == 9600
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, tf.function], ids=["eager", "function"])
+def test_bools_and_fractions_are_no_indices_or_ids(wrap):
+    buffer = tdb.PrioritizedBuffer(tf.TensorSpec([], tf.int32), 9)
+    buffer.add_batch([5, 6, 7])
+    for wrong in ([True, False, True], True, np.float64(1.5), [tf.constant(1.5)]):
+        with pytest.raises(TypeError, match="indices must be integers"):
+            wrap(lambda wrong=wrong: buffer.get_batch_by_indices(wrong))()
+    with pytest.raises(TypeError, match=r"ids must be integers.*For a mask"):
+        wrap(lambda: buffer.update_priorities([True], [1.0]))()
+    for indices, found in [([], []), (2, 7), ([np.uint8(1), 0], [6, 5]), (range(2), [5, 6])]:
+        assert plain(wrap(lambda given=indices: buffer.get_batch_by_indices(given))()) == found

@@ -167,3 +167,12 @@ def test_components_of_different_lengths_are_an_error():
 def test_bad_arguments_are_refused(element, options, error, text):
     with pytest.raises(error, match=text):
         make(tf.data.Dataset.from_tensors(element), **options)
+
+
+def test_no_flag_or_state_is_misread():
+    sequences = tf.data.Dataset.from_tensors([1, 2])
+    with pytest.raises(TypeError, match="allow_small_batch must be True or False"):
+        tdb.batch_sequences_with_states(sequences, {}, 1, 1, allow_small_batch="no")
+    batch = next(tdb.batch_sequences_with_states(sequences, {"h": 0}, 1, 1))
+    with pytest.raises(ValueError, match="h has dtype int32, which cannot hold"):
+        batch.save_state("h", [2**40 + 1])

@@ -1,11 +1,10 @@
 """The lengths of parallel buckets, and how many rows a batch of each holds."""
 
 import math
-import numbers
-from collections.abc import Iterable, Sequence, Sized
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping, Sequence, Sized
+from typing import Any, NamedTuple
 
-from tf_databuf.checks import integer
+from tf_databuf.checks import boolean, integer, real
 
 Bucket = tuple[int, int]
 
@@ -42,10 +41,15 @@ def define_parallel_buckets(
     source_max = integer("max_seq_len_source", max_seq_len_source, 1, MAX_SEQ_LEN)
     target_max = integer("max_seq_len_target", max_seq_len_target, 1, MAX_SEQ_LEN)
     width = integer("bucket_width", bucket_width, 1)
-    if not isinstance(length_ratio, numbers.Real):
-        raise TypeError(f"length_ratio must be a number, not {length_ratio!r}.")
-    if length_ratio == 1.0 and bucket_scaling:  # As a ratio, True is 1.
-        length_ratio = float(bucket_scaling)
+    length_ratio = real("length_ratio", length_ratio)
+    if bucket_scaling not in (None, False, True):
+        ratio = real("bucket_scaling, unless it is True or False,", bucket_scaling)
+        if length_ratio not in (1.0, ratio):
+            raise ValueError(
+                f"bucket_scaling gives the ratio {ratio}, but length_ratio is {length_ratio}. "
+                "Give bucket_scaling=True."
+            )
+        length_ratio = ratio
     if not 0 < length_ratio < math.inf:
         raise ValueError(f"length_ratio must be positive and finite, but is {length_ratio}.")
 
@@ -89,7 +93,7 @@ def define_bucket_batch_sizes(
     batch_size = integer("batch_size", batch_size, 1)
     devices = integer("batch_num_devices", batch_num_devices, 1)
     buckets = valid_buckets(buckets)
-    if not isinstance(data_target_average_len, Sized):
+    if not _is_listed(data_target_average_len):
         raise TypeError(
             f"data_target_average_len must be a list, not {data_target_average_len!r}. If no "
             "average is known, give [None] * len(buckets)."
@@ -100,14 +104,14 @@ def define_bucket_batch_sizes(
             f"for {len(buckets)} buckets. Give None for an average that is unknown."
         )
     averages = [
-        bucket[1] if average is None else average
+        bucket[1] if average is None else real("An average target length", average)
         for bucket, average in zip(buckets, data_target_average_len, strict=True)
     ]
     if not all(0 < average < math.inf for average in averages):
         raise ValueError(f"Average target lengths must be positive or None, but are {averages}.")
 
     rows = [batch_size] * len(buckets)
-    if batch_by_words:
+    if boolean("batch_by_words", batch_by_words):
         longest = max(target for _, target in buckets)
         if longest > batch_size:
             raise ValueError(
@@ -124,9 +128,7 @@ def define_bucket_batch_sizes(
 
 
 def valid_buckets(buckets: Sequence[Bucket]) -> list[Bucket]:
-    if not isinstance(buckets, Iterable) or not all(
-        isinstance(bucket, Sized) and len(bucket) == 2 for bucket in buckets
-    ):
+    if not _is_listed(buckets) or not all(_is_listed(b) and len(b) == 2 for b in buckets):
         raise TypeError(
             "buckets must be pairs of a source and a target length, as from "
             f"define_parallel_buckets, not {buckets!r}."
@@ -140,10 +142,16 @@ def valid_buckets(buckets: Sequence[Bucket]) -> list[Bucket]:
 
 
 def rows_per_batch(sizes: Sequence[BucketBatchSize], num_buckets: int) -> list[int]:
-    if not isinstance(sizes, Iterable) or not all(hasattr(size, "batch_size") for size in sizes):
+    if not _is_listed(sizes) or not all(hasattr(size, "batch_size") for size in sizes):
         raise TypeError(
             f"bucket_batch_sizes must be the result of define_bucket_batch_sizes, not {sizes!r}."
         )
     if len(sizes) != num_buckets:
         raise ValueError(f"bucket_batch_sizes has {len(sizes)} entries for {num_buckets} buckets.")
     return [integer("A bucket's batch_size", size.batch_size, 1) for size in sizes]
+
+
+def _is_listed(values: Any) -> bool:
+    """Whether the items have positions: a set has none, and a dict would give its keys."""
+    is_unordered = isinstance(values, Mapping | set | frozenset)
+    return isinstance(values, Sized) and isinstance(values, Iterable) and not is_unordered

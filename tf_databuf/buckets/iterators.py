@@ -13,7 +13,7 @@ from tf_databuf.buckets.epoch_order import BatchRows, EpochOrder
 from tf_databuf.buckets.iterator_state import State, digest
 from tf_databuf.buckets.parallel_data import ParallelDataSet, check_fill_up
 from tf_databuf.buckets.shards import InMemory, OnDisk, Shards
-from tf_databuf.checks import integer
+from tf_databuf.checks import boolean, integer
 from tf_databuf.paths import PathLike
 
 
@@ -95,6 +95,7 @@ class _BucketIterator(PythonState):
         Args:
             for_keras: gives the tuples of `keras_batches` in place of `Batch` records.
         """
+        for_keras = boolean("for_keras", for_keras)
         spec = (signature.keras_spec if for_keras else signature.batch_spec)(self._shards.headers)
         batches = self.keras_batches if for_keras else self._rest_or_next_epoch
         options = tf.data.Options()

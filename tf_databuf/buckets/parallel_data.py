@@ -48,7 +48,8 @@ class ParallelDataSet:
                     f"ParallelDataSet: the buckets of source have {counts} rows, "
                     f"but those of {name} have {rows}."
                 )
-        self.num_copies = [0] * len(self) if num_copies is None else [int(n) for n in num_copies]
+        given = [0] * len(self) if num_copies is None else num_copies
+        self.num_copies = [integer("Each of num_copies", n) for n in given]
         if len(self.num_copies) != len(self) or not all(
             0 <= copies < max(count, 1)
             for copies, count in zip(self.num_copies, counts, strict=True)

@@ -15,7 +15,7 @@ from tf_databuf.buckets.definitions import MAX_SEQ_LEN, define_parallel_buckets
 from tf_databuf.buckets.parallel_data import ParallelDataSet
 from tf_databuf.buckets.prepared import BucketReport, PreparedData
 from tf_databuf.buckets.vocabulary import Vocabulary, WordCounter
-from tf_databuf.checks import integer
+from tf_databuf.checks import boolean, integer
 from tf_databuf.paths import PathLike
 
 
@@ -77,6 +77,9 @@ def prepare(
     integer("min_count", min_count, 1)
     integer("pairs_per_shard", pairs_per_shard, 1)
     seed = integer("seed", seed)
+    bucket_scaling = boolean("bucket_scaling", bucket_scaling)
+    overwrite = boolean("overwrite", overwrite)
+    hidden = None if progress is None else not boolean("progress", progress)
     source, target, output = map(files.local, (source, target, output))
     scratch.remove_abandoned(output.resolve())  # Also if this call is refused.
     _check_output(output, overwrite)
@@ -84,7 +87,6 @@ def prepare(
     if vocabularies_from is not None:
         earlier = PreparedData.open(vocabularies_from)
         vocabularies = earlier.source_vocabulary, earlier.target_vocabulary
-    hidden = None if progress is None else not progress
 
     with files.replacing(output) as folder:
         pairs = folder.with_name("pairs")
@@ -101,7 +103,7 @@ def prepare(
         vocabularies[1].save(folder / prepared.TARGET_VOCABULARY_FILE)
 
         buckets = define_parallel_buckets(
-            *corpus.max_lens, bucket_width, bool(bucket_scaling), corpus.length_ratio
+            *corpus.max_lens, bucket_width, bucket_scaling, corpus.length_ratio
         )
         result = PreparedData(
             folder,

@@ -2,8 +2,10 @@
 
 import collections
 import heapq
+import io
 import os
-from collections.abc import Iterable, Sequence
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -29,17 +31,25 @@ class Vocabulary:
     PAD, UNKNOWN, START, END = range(len(_RESERVED))
 
     def __init__(self, words: Iterable[str]) -> None:
-        if isinstance(words, str | os.PathLike):
+        if isinstance(words, str | os.PathLike | io.IOBase):
             raise TypeError(
                 "Vocabulary takes a list of words. To read a file, use Vocabulary.load."
             )
         self.words = tuple(words)
         if not all(isinstance(word, str) for word in self.words):
             raise ValueError("A vocabulary's words must be strings.")
+        if isinstance(words, set | frozenset):  # Its order differs from process to process.
+            self.words = tuple(sorted(self.words))
         self._spellings = _RESERVED + self.words
         self._ids = {word: i for i, word in enumerate(self.words, start=len(_RESERVED))}
         if len(self._ids) != len(self.words):
             raise ValueError("A vocabulary's words must be distinct.")
+        if _gives_ids(words) and words != self._ids:
+            warnings.warn(
+                f"Vocabulary numbers its words itself, from {len(_RESERVED)} on, and does not keep "
+                "the ids in this dict. Give it a list of the words, without the reserved ones.",
+                stacklevel=2,
+            )
 
     def __len__(self) -> int:
         """The number of ids, the reserved ones included: the size of an embedding."""
@@ -51,13 +61,18 @@ class Vocabulary:
             raise TypeError("Vocabulary.encode takes a str or a list of words. Decode the bytes.")
         words = split_words(sentence) if isinstance(sentence, str) else sentence
         id_of, unknown = self._ids.get, self.UNKNOWN
-        return [id_of(word, unknown) for word in words]
+        ids = [id_of(word, unknown) for word in words]
+        if unknown in ids and (others := [word for word in words if not isinstance(word, str)]):
+            raise TypeError(f"Vocabulary.encode takes words as str, but got {others[0]!r}.")
+        return ids
 
     def decode(self, ids: Iterable[int]) -> str:
         """The words up to the first end mark."""
         row, words = np.asarray(list(ids)), []
         if row.ndim != 1:
             raise ValueError(f"Vocabulary.decode takes one row of ids, not the shape {row.shape}.")
+        if row.dtype.kind in "bSU" or (row != row.astype(np.int64)).any():
+            raise TypeError(f"Vocabulary.decode takes whole numbers, but got {row}.")
         for i in map(int, row):
             if not 0 <= i < len(self):
                 raise ValueError(f"There is no id {i} in a vocabulary of size {len(self)}.")
@@ -73,6 +88,14 @@ class Vocabulary:
     @classmethod
     def load(cls, path: PathLike) -> "Vocabulary":
         return cls(**records.loads(_KIND, files.local(path).read_bytes(), path, {"words": list}))
+
+
+def _gives_ids(words: Iterable[str]) -> bool:
+    """Whether this is a dict from words to consecutive numbers."""
+    if not isinstance(words, Mapping) or isinstance(words, collections.Counter):
+        return False
+    ids = {value for value in words.values() if isinstance(value, int | np.integer)}
+    return len(ids) == len(words) > 0 and max(ids) - min(ids) == len(ids) - 1
 
 
 class WordCounter:

@@ -23,11 +23,12 @@ def count(value: Any, name: str, least: int = 0) -> int | tf.Tensor:
 
 def indices(values: Any, name: str) -> Any:
     """Integers of any shape, as an int32 or int64 input."""
-    values, dtype = _with_dtype(values, name, tf.int64)
+    values, dtype = _with_dtype(values, name)  # A hint would turn [True] or 1.5 into 1.
     if dtype is tf.int64 or dtype is tf.int32:
         return lent(values)
-    if not dtype.is_integer:
-        raise TypeError(f"{name} must be integers, but have dtype {dtype.name}.")
+    if not dtype.is_integer and 0 not in tuple(values.shape or ()):
+        remedy = " For a mask, give tf.where(mask)[:, 0]." if dtype.is_bool else ""
+        raise TypeError(f"{name} must be integers, but have dtype {dtype.name}.{remedy}")
     return tf.cast(values, tf.int64)
 
 
@@ -54,7 +55,7 @@ def real(value: Any, name: str) -> Any:
     if isinstance(value, int | float | np.number):
         # TensorFlow caches a tensor for each Python float for ever, and a schedule makes many.
         return lent(np.array(value, np.float64))
-    if value is None or isinstance(value, str):
+    if value is None or isinstance(value, str | complex):
         raise TypeError(f"{name} must be a number, not {value!r}.")
     return tf.stop_gradient(tf.cast(value, tf.float64))
 
@@ -100,11 +101,14 @@ def lent(values: Any) -> Any:
     return values
 
 
-def _with_dtype(values: Any, name: str, hint: tf.DType) -> tuple[Any, tf.DType]:
+def _with_dtype(values: Any, name: str, hint: tf.DType | None = None) -> tuple[Any, tf.DType]:
     """An array or a tensor, and its dtype."""
     if not isinstance(values, tf.Tensor | np.ndarray):
         try:
-            values = tf.convert_to_tensor(values, dtype_hint=hint)
+            if hint is None and tf.executing_eagerly():
+                values = np.asarray(values)  # It also takes integers of mixed widths.
+            if not isinstance(values, np.ndarray) or values.dtype == object:
+                values = tf.convert_to_tensor(values, dtype_hint=hint)
         except (TypeError, ValueError) as error:
             raise TypeError(f"{name} must be a tensor, an array or a list: {error}") from None
     return values, tf.as_dtype(values.dtype)

@@ -1,6 +1,6 @@
 """The ring buffer with sampling in proportion to priorities."""
 
-from typing import Any, SupportsFloat
+from typing import Any
 
 import tensorflow as tf
 
@@ -8,7 +8,7 @@ from tf_databuf._native import load_ops
 from tf_databuf.buffers import arguments
 from tf_databuf.buffers.fields import Nest
 from tf_databuf.buffers.ring import Ring, endless_dataset
-from tf_databuf.checks import integer
+from tf_databuf.checks import integer, real
 
 
 class PrioritizedBuffer(Ring):
@@ -39,9 +39,8 @@ class PrioritizedBuffer(Ring):
         seed: int | None = None,
         name: str | None = None,
     ) -> None:
-        if not isinstance(alpha, SupportsFloat):
-            raise TypeError(f"alpha must be a number, not {alpha!r}.")
-        super().__init__("PrioritizedBuffer", data_spec, capacity, seed, name, alpha=float(alpha))
+        alpha = real("alpha", alpha)
+        super().__init__("PrioritizedBuffer", data_spec, capacity, seed, name, alpha=alpha)
 
     def add_batch(self, batch: Nest, priorities: Any = None) -> None:
         """Appends rows as `DataBuffer.add_batch` does.

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 INT32_MAX = 2**31 - 1
@@ -24,10 +25,25 @@ def integer_scalar(name: str, value: Any) -> tf.Tensor:
     return tf.cast(tensor, tf.int64)
 
 
-def named_tensors(name: str, values: Any) -> dict[str, tf.Tensor]:
-    """The values of a dict as tensors, in the order of their names."""
+def check_holds(name: str, values: Any, dtype: tf.DType) -> None:
+    """Refuses the arrays and lists that TensorFlow would truncate or wrap to integers or bools."""
+    if not (dtype.is_integer or dtype.is_bool) or any(map(tf.is_tensor, tf.nest.flatten(values))):
+        return
+    given = np.asarray(values)
+    with np.errstate(invalid="ignore"):
+        changed = given[given.astype(dtype.as_numpy_dtype) != given]
+    if changed.size:
+        raise ValueError(f"{name} has dtype {dtype.name}, which cannot hold {changed[0]}.")
+
+
+def check_names(name: str, values: Any) -> None:
     if not isinstance(values, Mapping) or not all(isinstance(key, str) for key in values):
         raise TypeError(f"{name} must be a dict with strings as keys, but is {values!r}.")
+
+
+def named_tensors(name: str, values: Any) -> dict[str, tf.Tensor]:
+    """The values of a dict as tensors, in the order of their names."""
+    check_names(name, values)
     tensors = {}
     for key in sorted(values):
         try:
@@ -37,6 +53,14 @@ def named_tensors(name: str, values: Any) -> dict[str, tf.Tensor]:
                 f'{name}["{key}"] must be one dense tensor. Give each tensor a name of its own.'
             ) from error
     return tensors
+
+
+def check_time_axes(sequences: Mapping[str, Any]) -> None:
+    if not sequences:
+        raise ValueError("input_sequences must have at least one sequence.")
+    for name, tensor in sequences.items():
+        if tensor.shape.rank == 0:
+            raise ValueError(f'The sequence "{name}" is a scalar, but needs a time axis.')
 
 
 def static_rows(count: Any, allow_small_batch: bool) -> tf.TensorShape:

@@ -9,7 +9,7 @@ from typing import Any
 import tensorflow as tf
 
 from tf_databuf._native import load_ops
-from tf_databuf.checks import integer
+from tf_databuf.checks import boolean, integer
 from tf_databuf.sequences import arguments
 
 _SIGNAL_CHECK_MS = 100
@@ -88,10 +88,12 @@ class Barrier(tf.saved_model.experimental.TrackableResource):
         CancelledError. A key whose tuple is complete starts another tuple.
         """
         index = integer("component_index", component_index, 0, len(self._specs) - 1)
+        tensor = tf.convert_to_tensor(values, self._specs[index].dtype)
+        arguments.check_holds(f"Component {index}", values, tensor.dtype)
         return load_ops().databuf_barrier_insert_many(
             self.barrier_ref,
             tf.convert_to_tensor(keys, tf.string),
-            tf.convert_to_tensor(values, self._specs[index].dtype),
+            tensor,
             component_index=index,
             name=name,
         )
@@ -119,6 +121,7 @@ class Barrier(tf.saved_model.experimental.TrackableResource):
             tf.errors.OutOfRangeError: the barrier is closed, and has too few tuples left.
         """
         count = arguments.integer_scalar("num_elements", num_elements)
+        allow_small_batch = boolean("allow_small_batch", allow_small_batch)
         if timeout is not None:
             timeout = integer("timeout", timeout, 0, arguments.INT32_MAX)
 
@@ -160,8 +163,9 @@ class Barrier(tf.saved_model.experimental.TrackableResource):
         self, cancel_pending_enqueues: bool = False, name: str | None = None
     ) -> tf.Operation | None:
         """Refuses new keys. Incomplete tuples may be completed, unless they are cancelled."""
+        cancel = boolean("cancel_pending_enqueues", cancel_pending_enqueues)
         return load_ops().databuf_barrier_close(
-            self.barrier_ref, cancel_pending_enqueues=cancel_pending_enqueues, name=name
+            self.barrier_ref, cancel_pending_enqueues=cancel, name=name
         )
 
     def _create_resource(self) -> tf.Tensor:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from tf_databuf import _tf_private
-from tf_databuf.checks import format_version, integer
+from tf_databuf.checks import boolean, format_version, integer
 from tf_databuf.sequences import arguments
 from tf_databuf.sequences.segment_barrier import SegmentBarrier
 from tf_databuf.sequences.segment_batch import SegmentBatch
@@ -50,6 +50,7 @@ def batch_sequences_with_states(
     arguments.check_sequences("batch_sequences_with_states", dataset)
     num_unroll = integer("num_unroll", num_unroll, 1, arguments.INT32_MAX)
     batch_size = integer("batch_size", batch_size, 1, arguments.INT32_MAX)
+    allow_small_batch = boolean("allow_small_batch", allow_small_batch)
     states = arguments.named_tensors("initial_states", initial_states)
     specs = _by_name(dataset.element_spec)
     sequence_specs, context_specs = _split(specs, context, key)

@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from tf_databuf._native import load_ops
+from tf_databuf.sequences import arguments
 
 
 @dataclasses.dataclass(eq=False, repr=False)
@@ -59,7 +60,7 @@ class SegmentBatch:
             TypeError: it has the wrong dtype.
         """
         state = self.state(state_name)
-        has_dtype = isinstance(value, np.ndarray | np.generic)
+        given, has_dtype = value, isinstance(value, np.ndarray | np.generic)
         value = tf.convert_to_tensor(value, dtype_hint=None if has_dtype else state.dtype)
         if state.shape.rank is not None and value.shape.rank not in (None, state.shape.rank):
             raise ValueError(
@@ -76,6 +77,7 @@ class SegmentBatch:
                 f"The state {state_name} has shape {state.shape}, "
                 f"but the value has shape {value.shape}."
             )
+        arguments.check_holds(f"The state {state_name}", given, state.dtype)
         return load_ops().databuf_save_state(
             self._barrier_ref,
             self.insertion_index,

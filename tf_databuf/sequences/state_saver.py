@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_databuf.checks import integer
+from tf_databuf.checks import boolean, integer
 from tf_databuf.sequences import arguments
 from tf_databuf.sequences.barrier import Barrier
 from tf_databuf.sequences.segment_barrier import SegmentBarrier
@@ -66,6 +66,7 @@ class SequenceQueueingStateSaver:
         self._batch_size = batch_size
         self._num_unroll = integer("num_unroll", num_unroll, 1, arguments.INT32_MAX)
         _check_sizes(batch_size, capacity)
+        allow_small_batch = boolean("allow_small_batch", allow_small_batch)
 
         given = [batch_size, input_length, input_key, input_sequences, initial_states]
         tensors = [value for value in tf.nest.flatten(given) if tf.is_symbolic_tensor(value)]
@@ -73,8 +74,10 @@ class SequenceQueueingStateSaver:
             key = arguments.scalar("input_key", input_key)
             if key.dtype != tf.string:
                 raise TypeError(f"input_key must be a string, but has dtype {key.dtype.name}.")
+            sequences = arguments.named_tensors("input_sequences", input_sequences)
+            arguments.check_time_axes(sequences)
             groups = (
-                _sequences(input_sequences),
+                sequences,
                 arguments.named_tensors("input_context", input_context or {}),
                 arguments.named_tensors("initial_states", initial_states),
             )
@@ -133,13 +136,3 @@ def _check_sizes(batch_size: Any, capacity: int | None) -> None:
             raise ValueError(f"capacity {capacity} needs to be >= batch_size {batch_size}.")
     if capacity == 0:
         raise ValueError("capacity must be at least 1, or None for no limit.")
-
-
-def _sequences(given: Any) -> dict[str, tf.Tensor]:
-    sequences = arguments.named_tensors("input_sequences", given)
-    if not sequences:
-        raise ValueError("input_sequences must have at least one sequence.")
-    for name, tensor in sequences.items():
-        if tensor.shape.rank == 0:
-            raise ValueError(f'The sequence "{name}" is a scalar, but needs a time axis.')
-    return sequences
