@@ -128,24 +128,35 @@ class InsertManyOp : public BarrierKernel {
   int32_t component_;
 };
 
-REGISTER_OP("DatabufBarrierTakeMany")
-    .Input("handle: resource")
-    .Input("num_elements: int64")
-    .Output("indices: int64")
-    .Output("keys: string")
-    .Output("values: component_types")
-    .Attr("component_types: list(type) >= 1")
-    .Attr("allow_small_batch: bool = false")
+#define REGISTER_TAKING_OP(name)                \
+  REGISTER_OP(name)                             \
+      .Input("handle: resource")                \
+      .Input("num_elements: int64")             \
+      .Output("indices: int64")                 \
+      .Output("keys: string")                   \
+      .Output("values: component_types")        \
+      .Attr("component_types: list(type) >= 1") \
+      .Attr("allow_small_batch: bool = false")  \
+      .SetShapeFn(tf::shape_inference::UnknownShape)
+
+REGISTER_TAKING_OP("DatabufBarrierTakeMany")
     .Attr("timeout_ms: int = -1")
     .Attr("empty_on_timeout: bool = false")
-    .SetShapeFn(tf::shape_inference::UnknownShape)
     .Doc("Waits for `num_elements` complete tuples, and takes the earliest.");
+
+REGISTER_TAKING_OP("DatabufBarrierTakeWithin")
+    .Input("timeout_ms: int32")
+    .Attr("empty_on_timeout: bool = false")
+    .Doc(R"(DatabufBarrierTakeMany with its timeout as an input.
+
+Eager execution keeps a kernel for each value of an attribute for ever.)");
 
 class TakeManyOp : public WaitingKernel {
  public:
   explicit TakeManyOp(tf::OpKernelConstruction* ctx) : WaitingKernel(ctx, Accepts::kTuples) {
     OP_REQUIRES_OK(ctx, ctx->GetAttr("allow_small_batch", &allow_small_batch_));
     OP_REQUIRES_OK(ctx, ctx->GetAttr("empty_on_timeout", &empty_on_timeout_));
+    if (ctx->HasAttr("timeout_ms")) OP_REQUIRES_OK(ctx, ctx->GetAttr("timeout_ms", &timeout_ms_));
   }
 
  private:
@@ -154,6 +165,12 @@ class TakeManyOp : public WaitingKernel {
   absl::Status Prepare(tf::OpKernelContext* ctx, BarrierResource& barrier, Plan& plan) override {
     TDB_RETURN_IF_ERROR(CheckOutputs(ctx, kFirstValue, barrier.layout));
     TDB_ASSIGN_OR_RETURN(const int64_t count, CountIn(ctx->input(1), "num_elements"));
+    int32_t timeout_ms = timeout_ms_;
+    if (ctx->num_inputs() > 2) {
+      TDB_RETURN_IF_ERROR(CheckScalar(ctx->input(2), "timeout_ms"));
+      timeout_ms = ctx->input(2).scalar<int32_t>()();
+    }
+    if (timeout_ms >= 0) plan.timeout.emplace(timeout_ms);
     const auto taken = std::make_shared<std::vector<Tuple>>();
     plan.attempt = [this, &barrier, count, taken] {
       const auto fits = [&](const Tuple& a, const Tuple& b) {
@@ -184,6 +201,7 @@ class TakeManyOp : public WaitingKernel {
 
   bool allow_small_batch_;
   bool empty_on_timeout_;
+  int32_t timeout_ms_ = -1;
 };
 
 REGISTER_OP("DatabufBarrierStatus")
@@ -240,6 +258,7 @@ class CloseOp : public BarrierKernel {
 REGISTER_KERNEL_BUILDER(Name("DatabufBarrier").Device(tf::DEVICE_CPU), BarrierOp);
 REGISTER_KERNEL_BUILDER(Name("DatabufBarrierInsertMany").Device(tf::DEVICE_CPU), InsertManyOp);
 REGISTER_KERNEL_BUILDER(Name("DatabufBarrierTakeMany").Device(tf::DEVICE_CPU), TakeManyOp);
+REGISTER_KERNEL_BUILDER(Name("DatabufBarrierTakeWithin").Device(tf::DEVICE_CPU), TakeManyOp);
 REGISTER_KERNEL_BUILDER(Name("DatabufBarrierStatus").Device(tf::DEVICE_CPU), StatusOp);
 REGISTER_KERNEL_BUILDER(Name("DatabufBarrierClose").Device(tf::DEVICE_CPU), CloseOp);
 

@@ -1,6 +1,5 @@
 #include "kernels/barrier/barrier_resource.h"
 
-#include <chrono>
 #include <utility>
 
 #include "kernels/core/barrier/alarm.h"
@@ -41,11 +40,6 @@ void BarrierKernel::Compute(tf::OpKernelContext* ctx) {
   ctx->SetStatus(Run(ctx, *barrier));
 }
 
-WaitingKernel::WaitingKernel(tf::OpKernelConstruction* ctx, Accepts accepts)
-    : AsyncOpKernel(ctx), accepts_(accepts) {
-  if (ctx->HasAttr("timeout_ms")) OP_REQUIRES_OK(ctx, ctx->GetAttr("timeout_ms", &timeout_ms_));
-}
-
 void WaitingKernel::ComputeAsync(tf::OpKernelContext* ctx, DoneCallback done) {
   struct Wait : Plan {
     BarrierPtr barrier;
@@ -70,13 +64,11 @@ void WaitingKernel::ComputeAsync(tf::OpKernelContext* ctx, DoneCallback done) {
     done();
   };
 
-  std::optional<std::chrono::milliseconds> timeout;
-  if (timeout_ms_ >= 0) timeout.emplace(timeout_ms_);
   const auto ring = [abort, quiet = wait->gives_up_quietly](absl::Status reason) {
     abort(quiet ? absl::OkStatus() : std::move(reason));
   };
   // From here on the step may be over, and `ctx` and this kernel gone.
-  if (wait->barrier->monitor.Submit(wait)) wait->alarm.emplace(timeout, ring);
+  if (wait->barrier->monitor.Submit(wait)) wait->alarm.emplace(wait->timeout, ring);
 }
 
 absl::Status CheckScalar(const tf::Tensor& tensor, absl::string_view name) {

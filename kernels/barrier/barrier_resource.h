@@ -3,6 +3,7 @@
 #ifndef KERNELS_BARRIER_BARRIER_RESOURCE_H_
 #define KERNELS_BARRIER_BARRIER_RESOURCE_H_
 
+#include <chrono>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -53,10 +54,11 @@ class BarrierKernel : public tf::OpKernel {
 };
 
 // A kernel whose first input is a barrier, and which may wait in its monitor. The wait ends early
-// when the step is cancelled, on Ctrl-C, and after the attribute `timeout_ms` if the op has one.
+// when the step is cancelled, on Ctrl-C, and after its plan's timeout.
 class WaitingKernel : public tf::AsyncOpKernel {
  public:
-  WaitingKernel(tf::OpKernelConstruction* ctx, Accepts accepts);
+  WaitingKernel(tf::OpKernelConstruction* ctx, Accepts accepts)
+      : AsyncOpKernel(ctx), accepts_(accepts) {}
 
   void ComputeAsync(tf::OpKernelContext* ctx, DoneCallback done) final;
 
@@ -64,6 +66,7 @@ class WaitingKernel : public tf::AsyncOpKernel {
   struct Plan : Monitor::Waiter {
     // Optional. Sets the outputs after a successful attempt, outside the lock.
     std::function<absl::Status()> deliver;
+    std::optional<std::chrono::milliseconds> timeout;
     // Whether a timeout or Ctrl-C counts as a success that did nothing.
     bool gives_up_quietly = false;
   };
@@ -73,7 +76,6 @@ class WaitingKernel : public tf::AsyncOpKernel {
   virtual absl::Status Prepare(tf::OpKernelContext* ctx, BarrierResource& barrier, Plan& plan) = 0;
 
   const Accepts accepts_;
-  int32_t timeout_ms_ = -1;
 };
 
 absl::Status CheckScalar(const tf::Tensor& tensor, absl::string_view name);

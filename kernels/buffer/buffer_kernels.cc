@@ -239,12 +239,22 @@ class BufferOp : public tf::OpKernel {
   std::vector<tf::TensorShape> shapes_;
 };
 
+tf::Tensor NewBuffer(Context* ctx, const BufferOptions& options) {
+  tf::Tensor handle(tf::DT_RESOURCE, {});
+  handle.scalar<tf::ResourceHandle>()() =
+      tf::ResourceHandle::MakeRefCountingHandle(new BufferResource(options), ctx->device()->name());
+  return handle;
+}
+
 class MakeBufferOp : public tf::OpKernel {
  public:
   explicit MakeBufferOp(tf::OpKernelConstruction* ctx) : OpKernel(ctx) {
-    const absl::StatusOr<BufferOptions> options = BufferOptions::Read(ctx);
-    OP_REQUIRES_OK(ctx, options.status());
-    options_ = *options;
+    OP_REQUIRES_OK(ctx, options_.ReadSpec(ctx));
+    OP_REQUIRES_OK(ctx, ctx->GetAttr("capacity", &options_.capacity));
+    OP_REQUIRES_OK(ctx, ctx->GetAttr("seed", &options_.seed));
+    OP_REQUIRES_OK(ctx, ctx->GetAttr("alpha", &options_.alpha));
+    OP_REQUIRES_OK(ctx, ctx->GetAttr("num_envs", &options_.num_envs));
+    OP_REQUIRES_OK(ctx, options_.Check());
     OP_REQUIRES_OK(ctx, ctx->GetAttr("once", &once_));
   }
 
@@ -252,9 +262,7 @@ class MakeBufferOp : public tf::OpKernel {
     MutexLock lock(mutex_);
     tf::Tensor handle = kept_;
     if (handle.dtype() != tf::DT_RESOURCE) {
-      handle = tf::Tensor(tf::DT_RESOURCE, {});
-      handle.scalar<tf::ResourceHandle>()() = tf::ResourceHandle::MakeRefCountingHandle(
-          new BufferResource(options_), ctx->device()->name());
+      handle = NewBuffer(ctx, options_);
       if (once_) kept_ = handle;
     }
     ctx->set_output(0, handle);
@@ -267,7 +275,32 @@ class MakeBufferOp : public tf::OpKernel {
   tf::Tensor kept_ ABSL_GUARDED_BY(mutex_);
 };
 
+class CreateBufferOp : public tf::OpKernel {
+ public:
+  explicit CreateBufferOp(tf::OpKernelConstruction* ctx) : OpKernel(ctx) {
+    OP_REQUIRES_OK(ctx, spec_.ReadSpec(ctx));
+  }
+
+  void Compute(Context* ctx) override {
+    int input = 0;
+    for (const char* name : {"capacity", "seed", "alpha", "num_envs"}) {
+      OP_REQUIRES_OK(ctx, CheckShape(ctx->input(input++), name, {}));
+    }
+    BufferOptions options = spec_;
+    options.capacity = SpanOf<const int64_t>(ctx->input(0))[0];
+    options.seed = SpanOf<const int64_t>(ctx->input(1))[0];
+    options.alpha = SpanOf<const float>(ctx->input(2))[0];
+    options.num_envs = SpanOf<const int64_t>(ctx->input(3))[0];
+    OP_REQUIRES_OK(ctx, options.Check());
+    ctx->set_output(0, NewBuffer(ctx, options));
+  }
+
+ private:
+  BufferOptions spec_;
+};
+
 REGISTER_KERNEL_BUILDER(Name("DatabufBuffer").Device(tf::DEVICE_CPU), MakeBufferOp);
+REGISTER_KERNEL_BUILDER(Name("DatabufBufferCreate").Device(tf::DEVICE_CPU), CreateBufferOp);
 
 #define REGISTER_BUFFER_KERNEL(function)                                          \
   REGISTER_KERNEL_BUILDER(Name("DatabufBuffer" #function).Device(tf::DEVICE_CPU), \

@@ -48,21 +48,33 @@ absl::Status SampleShapes(InferenceContext* c) {
       .Attr("dtypes: list(type) >= 1") \
       .Attr("shapes: list(shape) = []")
 
-REGISTER_OP("DatabufBuffer")
-    .Output("buffer: resource")
-    .Attr("kind: {'DataBuffer', 'PrioritizedBuffer', 'TrajectoryBuffer'}")
-    .Attr("names: list(string)")
-    .Attr("dtypes: list(type)")
-    .Attr("shapes: list(shape)")
+#define REGISTER_MAKING_OP(name)                                             \
+  REGISTER_OP(name)                                                          \
+      .Output("buffer: resource")                                            \
+      .Attr("kind: {'DataBuffer', 'PrioritizedBuffer', 'TrajectoryBuffer'}") \
+      .Attr("names: list(string)")                                           \
+      .Attr("dtypes: list(type)")                                            \
+      .Attr("shapes: list(shape)")                                           \
+      .SetIsStateful()                                                       \
+      .SetShapeFn(tf::shape_inference::ScalarShape)
+
+REGISTER_MAKING_OP("DatabufBuffer")
     .Attr("capacity: int >= 1")
     .Attr("seed: int")
     .Attr("alpha: float = 0")
     .Attr("num_envs: int >= 1 = 1")
     .Attr("once: bool = false")
-    .SetIsStateful()
-    .SetShapeFn(tf::shape_inference::ScalarShape)
     .Doc(R"(An empty buffer, which lives as long as a handle to it.
 once: Gives the same buffer on every run, as a session needs.)");
+
+REGISTER_MAKING_OP("DatabufBufferCreate")
+    .Input("capacity: int64")
+    .Input("seed: int64")
+    .Input("alpha: float")
+    .Input("num_envs: int64")
+    .Doc(R"(DatabufBuffer with its numbers as inputs.
+
+Eager execution keeps a kernel for each value of an attribute for ever.)");
 
 REGISTER_BUFFER_OP("DatabufBufferSize")
     .Output("size: int64")

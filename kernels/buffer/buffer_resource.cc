@@ -16,38 +16,6 @@ namespace tf = ::tensorflow;
 constexpr int64_t kMaxCapacity = int64_t{1} << 48;
 constexpr int64_t kMaxValuesPerRow = int64_t{1} << 32;
 
-absl::Status Check(const BufferOptions& options) {
-  const auto invalid = [&](const auto&... parts) {
-    return absl::InvalidArgumentError(absl::StrCat(options.kind, ": ", parts...));
-  };
-  if (options.names.size() != options.dtypes.size() ||
-      options.names.size() != options.shapes.size()) {
-    return invalid("every field needs one name, one dtype and one shape.");
-  }
-  int64_t values = 0;
-  for (size_t c = 0; c < options.names.size(); ++c) {
-    const tf::DataType dtype = options.dtypes[c];
-    if (dtype != tf::DT_STRING && tf::DataTypeSize(dtype) == 0) {
-      return invalid("\"", options.names[c], "\" has dtype ", tf::DataTypeString(dtype),
-                     ", but a buffer holds only numbers, bools and strings.");
-    }
-    if (options.shapes[c].num_elements() > kMaxValuesPerRow - values) {
-      return invalid("\"", options.names[c], "\" takes a row past 2^32 values.");
-    }
-    values += options.shapes[c].num_elements();
-  }
-  if (values == 0) return invalid("data_spec describes rows without any value.");
-  if (options.capacity > kMaxCapacity || options.capacity % options.num_envs != 0) {
-    return invalid("the capacity is ", options.capacity,
-                   " rows, but must be at most 2^48 and a multiple of num_envs.");
-  }
-  if (!(options.alpha >= 0 && options.alpha <= PrioritizedBuffer::kMaxAlpha)) {
-    return invalid("alpha is ", options.alpha, ", but must be from 0 to ",
-                   PrioritizedBuffer::kMaxAlpha, ".");
-  }
-  return absl::OkStatus();
-}
-
 std::unique_ptr<Buffer> MakeBuffer(const BufferOptions& options) {
   std::vector<ColumnWidth> widths;
   for (size_t c = 0; c < options.dtypes.size(); ++c) {
@@ -72,18 +40,42 @@ std::string ShapeText(const tf::TensorShape& shape) {
   return absl::StrCat("(", absl::StrJoin(shape.dim_sizes(), ", "), shape.dims() == 1 ? ",)" : ")");
 }
 
-absl::StatusOr<BufferOptions> BufferOptions::Read(tf::OpKernelConstruction* ctx) {
-  BufferOptions options;
-  TDB_RETURN_IF_ERROR(ctx->GetAttr("kind", &options.kind));
-  TDB_RETURN_IF_ERROR(ctx->GetAttr("names", &options.names));
-  TDB_RETURN_IF_ERROR(ctx->GetAttr("dtypes", &options.dtypes));
-  TDB_RETURN_IF_ERROR(ctx->GetAttr("shapes", &options.shapes));
-  TDB_RETURN_IF_ERROR(ctx->GetAttr("capacity", &options.capacity));
-  TDB_RETURN_IF_ERROR(ctx->GetAttr("seed", &options.seed));
-  TDB_RETURN_IF_ERROR(ctx->GetAttr("alpha", &options.alpha));
-  TDB_RETURN_IF_ERROR(ctx->GetAttr("num_envs", &options.num_envs));
-  TDB_RETURN_IF_ERROR(Check(options));
-  return options;
+absl::Status BufferOptions::ReadSpec(tf::OpKernelConstruction* ctx) {
+  TDB_RETURN_IF_ERROR(ctx->GetAttr("kind", &kind));
+  TDB_RETURN_IF_ERROR(ctx->GetAttr("names", &names));
+  TDB_RETURN_IF_ERROR(ctx->GetAttr("dtypes", &dtypes));
+  return ctx->GetAttr("shapes", &shapes);
+}
+
+absl::Status BufferOptions::Check() const {
+  const auto invalid = [&](const auto&... parts) {
+    return absl::InvalidArgumentError(absl::StrCat(kind, ": ", parts...));
+  };
+  if (names.size() != dtypes.size() || names.size() != shapes.size()) {
+    return invalid("every field needs one name, one dtype and one shape.");
+  }
+  int64_t values = 0;
+  for (size_t c = 0; c < names.size(); ++c) {
+    const tf::DataType dtype = dtypes[c];
+    if (dtype != tf::DT_STRING && tf::DataTypeSize(dtype) == 0) {
+      return invalid("\"", names[c], "\" has dtype ", tf::DataTypeString(dtype),
+                     ", but a buffer holds only numbers, bools and strings.");
+    }
+    if (shapes[c].num_elements() > kMaxValuesPerRow - values) {
+      return invalid("\"", names[c], "\" takes a row past 2^32 values.");
+    }
+    values += shapes[c].num_elements();
+  }
+  if (values == 0) return invalid("data_spec describes rows without any value.");
+  if (capacity < 1 || capacity > kMaxCapacity || num_envs < 1 || capacity % num_envs != 0) {
+    return invalid("the capacity is ", capacity,
+                   " rows, but must be positive, at most 2^48 and a multiple of num_envs.");
+  }
+  if (!(alpha >= 0 && alpha <= PrioritizedBuffer::kMaxAlpha)) {
+    return invalid("alpha is ", alpha, ", but must be from 0 to ", PrioritizedBuffer::kMaxAlpha,
+                   ".");
+  }
+  return absl::OkStatus();
 }
 
 BufferResource::BufferResource(BufferOptions options)

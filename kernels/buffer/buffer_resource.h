@@ -17,18 +17,20 @@ namespace tf_databuf {
 // As Python prints a tuple: (), (3,), (3, 4).
 std::string ShapeText(const tensorflow::TensorShape& shape);
 
-// The attributes of the op that makes a buffer.
+// The arguments of an op that makes a buffer.
 struct BufferOptions {
-  static absl::StatusOr<BufferOptions> Read(tensorflow::OpKernelConstruction* ctx);
+  // Reads the kind and the data spec from the op's attributes.
+  absl::Status ReadSpec(tensorflow::OpKernelConstruction* ctx);
+  absl::Status Check() const;
 
   std::string kind;
   std::vector<std::string> names;
   tensorflow::DataTypeVector dtypes;
   std::vector<tensorflow::TensorShape> shapes;
-  int64_t capacity;
-  int64_t seed;
-  float alpha;
-  int64_t num_envs;
+  int64_t capacity = 0;
+  int64_t seed = 0;
+  float alpha = 0;
+  int64_t num_envs = 0;
 };
 
 class BufferResource : public tensorflow::ResourceBase {
@@ -38,7 +40,7 @@ class BufferResource : public tensorflow::ResourceBase {
     int64_t rows;
   };
 
-  // `options` come from BufferOptions::Read.
+  // `options` have passed their Check.
   explicit BufferResource(BufferOptions options);
 
   const BufferOptions& options() const { return options_; }

@@ -77,6 +77,10 @@ def buffer_calls():
     state = tdb.load_ops().DatabufBufferExport(buffer=buffer("PrioritizedBuffer"))._asdict()
     return {
         "DatabufBuffer": lambda: {"kind": "PrioritizedBuffer", **BUFFER},
+        "DatabufBufferCreate": lambda: {
+            **{"kind": "PrioritizedBuffer", "alpha": 0.5, "num_envs": 1},
+            **BUFFER,
+        },
         "DatabufBufferSize": uniform(),
         "DatabufBufferClear": uniform(),
         "DatabufBufferAdd": uniform(columns=columns()),
@@ -110,6 +114,9 @@ def sequence_calls():
         "DatabufBarrierInsertMany": on(barrier, keys=["b", "c"], values=[1, 2], component_index=0),
         "DatabufBarrierTakeMany": on(
             lambda: barrier(closed=True), num_elements=1, component_types=types
+        ),
+        "DatabufBarrierTakeWithin": on(
+            lambda: barrier(closed=True), num_elements=1, timeout_ms=10, component_types=types
         ),
         "DatabufBarrierStatus": on(barrier),
         "DatabufBarrierClose": on(barrier),

@@ -19,8 +19,8 @@ SECONDS_FOR_A_CALL = 60
 # Changes that leave a call valid.
 HARMLESS = [
     r"Barrier component_types .*",
-    r"Barrier(Close|Export|Status|TakeMany) handle a barrier",
-    r"Buffer dtypes .* float16",
+    r"Barrier(Close|Export|Status|TakeMany|TakeWithin) handle a barrier",
+    r"Buffer(Create)? dtypes .* float16",
     r"Buffer(Add|Clear|Export|Read|ReadAll|Sample|Size) buffer a buffer",
     r"(BufferRead indices|Permute positions) (rank .*|empty|twice as long)",
     r"Gather indices (rank - 1|empty|twice as long)",
@@ -33,7 +33,7 @@ HARMLESS = [
 def use(definition, result, arguments):
     """What an op has made may show a mistake only when it is used."""
     ops = tdb.load_ops()
-    if definition.name == "DatabufBuffer":
+    if definition.name in ("DatabufBuffer", "DatabufBufferCreate"):
         ops.DatabufBufferImport(buffer=result, **ops.DatabufBufferExport(buffer=result)._asdict())
     elif definition.name == "DatabufBarrier":
         ops.DatabufBarrierImport(handle=result, contents=ops.DatabufBarrierExport(handle=result))

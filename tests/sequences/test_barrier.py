@@ -169,7 +169,7 @@ def interrupt_a_wait(mode, handler):
     return raised.value, int(held())
 
 
-ENTER_THE_RUNTIME = {"databuf_barrier_take_many", "quick_execute", "_call_tf_sessionrun"}
+ENTER_THE_RUNTIME = {"databuf_barrier_take_within", "quick_execute", "_call_tf_sessionrun"}
 
 
 @pytest.mark.parametrize("mode", ["eager", "function", "session"])

@@ -2,9 +2,12 @@
 
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from tf_databuf._native import load_ops
+
+_NUMBERS = {"capacity": np.int64, "seed": np.int64, "alpha": np.float32, "num_envs": np.int64}
 
 
 class Storage(tf.saved_model.experimental.TrackableResource):
@@ -25,9 +28,13 @@ class Storage(tf.saved_model.experimental.TrackableResource):
         return twin
 
     def _create_resource(self) -> tf.Tensor:
-        # A session, as in TensorFlow Serving, runs this op again for every call.
-        for_session = not tf.executing_eagerly() and not tf.inside_function()
-        return load_ops().databuf_buffer(**self._attributes, once=for_session)
+        if not tf.executing_eagerly():
+            # A session, as in TensorFlow Serving, runs this op again for every call.
+            return load_ops().databuf_buffer(**self._attributes, once=not tf.inside_function())
+        # TensorFlow would keep a kernel for each attribute and a tensor for each Python number.
+        given = {"alpha": 0, "num_envs": 1, **self._attributes}
+        numbers = {name: np.array(given[name], dtype) for name, dtype in _NUMBERS.items()}
+        return load_ops().databuf_buffer_create(**given | numbers)
 
     def _serialize_to_tensors(self) -> dict[str, tf.Tensor]:
         with tf.device("CPU"):

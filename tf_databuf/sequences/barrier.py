@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from tf_databuf._native import load_ops
@@ -126,12 +127,13 @@ class Barrier(tf.saved_model.experimental.TrackableResource):
             timeout = integer("timeout", timeout, 0, arguments.INT32_MAX)
 
         def take(timeout_ms: int | None, empty_on_timeout: bool = False) -> Any:
-            return load_ops().databuf_barrier_take_many(
+            return load_ops().databuf_barrier_take_within(
                 self.barrier_ref,
                 count,
+                # TensorFlow caches a tensor for each Python number for ever.
+                np.array(-1 if timeout_ms is None else timeout_ms, np.int32),
                 component_types=[spec.dtype for spec in self._specs],
                 allow_small_batch=allow_small_batch,
-                timeout_ms=-1 if timeout_ms is None else timeout_ms,
                 empty_on_timeout=empty_on_timeout,
                 name=name,
             )
