@@ -72,6 +72,27 @@ def in_new_process(function, *args):
         return child.result()
 
 
+def forked(job):
+    """What `job` returns or raises, the latter as text, in a fork of this very process."""
+    context = multiprocessing.get_context("fork")
+    results, sender = context.Pipe(duplex=False)
+
+    def run():
+        try:
+            sender.send(job())
+        except Exception as error:
+            sender.send(repr(error))
+
+    child = context.Process(target=run)
+    child.start()
+    sender.close()
+    try:
+        assert results.poll(DEADLINE_SECONDS), "the child hangs"
+        return results.recv()
+    finally:
+        child.kill()
+
+
 def wait_until(condition, what):
     deadline = time.monotonic() + DEADLINE_SECONDS
     while not condition():

@@ -22,7 +22,7 @@ absl::Status Find(tf::OpKernelContext* ctx, Accepts accepts, BarrierPtr& barrier
   if (accepts == Accepts::kSegments && !barrier->segments) {
     return absl::InvalidArgumentError("This barrier belongs to no state saver.");
   }
-  return absl::OkStatus();
+  return barrier->owner.CheckMayChange(barrier->segments ? "state saver" : "barrier");
 }
 
 }  // namespace

@@ -16,6 +16,7 @@
 #include "kernels/core/barrier/barrier.h"
 #include "kernels/core/barrier/monitor.h"
 #include "kernels/core/barrier/segment_queue.h"
+#include "kernels/core/owning_process.h"
 #include "kernels/core/status.h"
 #include "tensorflow/core/framework/op_kernel.h"
 #include "tensorflow/core/framework/resource_base.h"
@@ -31,7 +32,8 @@ struct BarrierResource : tf::ResourceBase {
   std::string DebugString() const override { return "Barrier of " + layout.Signature(); }
 
   const TupleLayout layout;
-  Monitor monitor;  // Guards the two below.
+  const OwningProcess owner;
+  Monitor monitor;  // Guards all below.
   Barrier<tf::Tensor> tuples;
   std::optional<SegmentQueue<tf::Tensor>> segments;  // Only a state saver's; works on `tuples`.
 };
@@ -39,7 +41,8 @@ struct BarrierResource : tf::ResourceBase {
 // The barriers that a kernel works on.
 enum class Accepts { kTuples, kSegments, kBoth };
 
-// A kernel whose first input is a barrier, and which never waits.
+// A kernel whose first input is a barrier, and which never waits. Like a WaitingKernel, it fails in
+// a forked child of the process that made the barrier.
 class BarrierKernel : public tf::OpKernel {
  public:
   BarrierKernel(tf::OpKernelConstruction* ctx, Accepts accepts)

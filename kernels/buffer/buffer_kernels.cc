@@ -205,8 +205,11 @@ absl::Status Import(Context* ctx, const BufferResource& resource) {
                        SpanOf<const tf::tstring>(strings).data());
 }
 
+// A forked child may read its copy of a buffer, and restore into it. What it added would be lost.
+enum Allowed { kInAnyProcess, kInOwningProcess };
+
 // Finds the buffer behind the first input, and calls `kRun` with it.
-template <absl::Status (*kRun)(Context*, const BufferResource&)>
+template <absl::Status (*kRun)(Context*, const BufferResource&), Allowed kAllowed>
 class BufferOp : public tf::OpKernel {
  public:
   explicit BufferOp(tf::OpKernelConstruction* ctx) : OpKernel(ctx) {
@@ -228,6 +231,9 @@ class BufferOp : public tf::OpKernel {
                 (dtypes_.empty() || dtypes_ == options.dtypes) &&
                     (shapes_.empty() || shapes_ == options.shapes),
                 Invalid("The op's dtypes and shapes do not fit a ", resource->DebugString(), "."));
+    if (kAllowed == kInOwningProcess) {
+      OP_REQUIRES_OK(ctx, resource->owner().CheckMayChange(options.kind));
+    }
     if (const absl::Status status = kRun(ctx, *resource); !status.ok()) {
       ctx->SetStatus({status.code(), absl::StrCat(options.kind, ": ", status.message())});
     }
@@ -302,24 +308,24 @@ class CreateBufferOp : public tf::OpKernel {
 REGISTER_KERNEL_BUILDER(Name("DatabufBuffer").Device(tf::DEVICE_CPU), MakeBufferOp);
 REGISTER_KERNEL_BUILDER(Name("DatabufBufferCreate").Device(tf::DEVICE_CPU), CreateBufferOp);
 
-#define REGISTER_BUFFER_KERNEL(function)                                          \
+#define REGISTER_BUFFER_KERNEL(function, allowed)                                 \
   REGISTER_KERNEL_BUILDER(Name("DatabufBuffer" #function).Device(tf::DEVICE_CPU), \
-                          BufferOp<function>)
+                          BufferOp<function, allowed>)
 
-REGISTER_BUFFER_KERNEL(Size);
-REGISTER_BUFFER_KERNEL(Clear);
-REGISTER_BUFFER_KERNEL(Add);
-REGISTER_BUFFER_KERNEL(Read);
-REGISTER_BUFFER_KERNEL(ReadAll);
-REGISTER_BUFFER_KERNEL(Sample);
-REGISTER_BUFFER_KERNEL(AddWithPriorities);
-REGISTER_BUFFER_KERNEL(SampleByPriority);
-REGISTER_BUFFER_KERNEL(UpdatePriorities);
-REGISTER_BUFFER_KERNEL(AddStep);
-REGISTER_BUFFER_KERNEL(CountWindows);
-REGISTER_BUFFER_KERNEL(SampleWindows);
-REGISTER_BUFFER_KERNEL(Export);
-REGISTER_BUFFER_KERNEL(Import);
+REGISTER_BUFFER_KERNEL(Size, kInAnyProcess);
+REGISTER_BUFFER_KERNEL(Clear, kInOwningProcess);
+REGISTER_BUFFER_KERNEL(Add, kInOwningProcess);
+REGISTER_BUFFER_KERNEL(Read, kInAnyProcess);
+REGISTER_BUFFER_KERNEL(ReadAll, kInAnyProcess);
+REGISTER_BUFFER_KERNEL(Sample, kInAnyProcess);
+REGISTER_BUFFER_KERNEL(AddWithPriorities, kInOwningProcess);
+REGISTER_BUFFER_KERNEL(SampleByPriority, kInAnyProcess);
+REGISTER_BUFFER_KERNEL(UpdatePriorities, kInOwningProcess);
+REGISTER_BUFFER_KERNEL(AddStep, kInOwningProcess);
+REGISTER_BUFFER_KERNEL(CountWindows, kInAnyProcess);
+REGISTER_BUFFER_KERNEL(SampleWindows, kInAnyProcess);
+REGISTER_BUFFER_KERNEL(Export, kInAnyProcess);
+REGISTER_BUFFER_KERNEL(Import, kInAnyProcess);
 
 }  // namespace
 }  // namespace tf_databuf

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "kernels/core/buffer/buffer.h"
+#include "kernels/core/owning_process.h"
 #include "tensorflow/core/framework/op_kernel.h"
 #include "tensorflow/core/framework/resource_mgr.h"
 
@@ -44,6 +45,7 @@ class BufferResource : public tensorflow::ResourceBase {
   explicit BufferResource(BufferOptions options);
 
   const BufferOptions& options() const { return options_; }
+  const OwningProcess& owner() const { return owner_; }
   Buffer& buffer() const { return *buffer_; }
 
   // The kind and the data spec. A checkpoint restores into any buffer with the same text.
@@ -61,6 +63,7 @@ class BufferResource : public tensorflow::ResourceBase {
   absl::StatusOr<Batch> Unpack(const tensorflow::Tensor& packed) const;
 
   const BufferOptions options_;
+  const OwningProcess owner_;
   const std::unique_ptr<Buffer> buffer_;
 };
 

@@ -1,37 +1,13 @@
 """A forked child has none of its parent's threads, and waits for none of them."""
 
-import multiprocessing
-
 import numpy as np
 import tensorflow as tf
 
 import tf_databuf as tdb
-from tests.processes import in_new_process
+from tests.processes import forked, in_new_process
 from tests.snapshots.on_disk import rows_of, stored_rows
 
 Dataset = tf.data.Dataset
-SECONDS = 120
-
-
-def forked(job):
-    """What `job` returns or raises in a forked child."""
-    context = multiprocessing.get_context("fork")
-    results, sender = context.Pipe(duplex=False)
-
-    def run():
-        try:
-            sender.send(job())
-        except Exception as error:
-            sender.send(repr(error))
-
-    child = context.Process(target=run)
-    child.start()
-    sender.close()
-    try:
-        assert results.poll(SECONDS), "the child hangs"
-        return results.recv()
-    finally:
-        child.kill()
 
 
 def blocks(count):

@@ -1,5 +1,6 @@
 """Where an iterator's rows come from: one data set in memory, or shards on disk."""
 
+import os
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 
@@ -35,11 +36,17 @@ class OnDisk:
             )
         self.names = [paths.resolve(path) for path in shard_paths]
         self.headers = [shard_format.read_header(path) for path in self.names]
+        self._start_reader()
+
+    def _start_reader(self) -> None:
+        self._process = os.getpid()
         self._reader = ThreadPoolExecutor(1, thread_name_prefix="tf_databuf_shards")
         self._shards: dict[int, Future[ParallelDataSet]] = {}
 
     def get(self, shard: int, upcoming: int) -> ParallelDataSet:
         """Waits for `shard`, and starts to read `upcoming`."""
+        if self._process != os.getpid():  # A forked child lacks the reader's thread.
+            self._start_reader()
         for stale in self._shards.keys() - {shard, upcoming}:
             wait([self._shards.pop(stale)])
         for wanted in (shard, upcoming):

@@ -1,5 +1,6 @@
 """Batches of segments from a tf.data dataset, for custom training loops."""
 
+import os
 from collections.abc import Callable, Collection, Hashable, Mapping
 from typing import Any, NamedTuple
 
@@ -79,10 +80,17 @@ def batch_sequences_with_states(
 
     # Calling the tf.function itself would warn of retracing in a loop that makes many iterators.
     traced = tf.function(refill, autograph=False).get_concrete_function()
+    owner = os.getpid()
+
+    def refill_unless_forked() -> tf.Tensor:
+        if os.getpid() != owner:  # Any tf.function would hang here. The barrier says why not.
+            barrier.in_flight()
+        return traced()
+
     return BatchIterator(
         source,
         barrier,
-        lambda: traced(),
+        refill_unless_forked,
         lambda: barrier.take_segments(batch_size, allow_small_batch),
     )
 

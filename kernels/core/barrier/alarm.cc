@@ -8,6 +8,7 @@
 #include "absl/base/thread_annotations.h"
 #include "kernels/core/interruption.h"
 #include "kernels/core/mutex.h"
+#include "kernels/core/per_process.h"
 
 namespace tf_databuf {
 namespace {
@@ -25,14 +26,16 @@ struct Setting {
 
 class Ticker {
  public:
-  // Never destroyed: its thread runs until the process ends.
+  // Never destroyed: its thread runs until the process ends. A forked child lacks that thread, and
+  // gets a ticker of its own.
   static Ticker& Get() {
-    static Ticker* const ticker = new Ticker;
-    return *ticker;
+    static auto* const tickers = new PerProcess<Ticker>;
+    return tickers->Get([] { return Ticker(); });
   }
 
   void Set(const Alarm* alarm, Setting setting) {
     MutexLock lock(mutex_);
+    if (!std::exchange(started_, true)) Start();
     settings_.emplace(alarm, std::move(setting));
     any_set_.NotifyAll();
   }
@@ -43,7 +46,7 @@ class Ticker {
   }
 
  private:
-  Ticker() {
+  void Start() {
     std::thread([this] {
       while (true) {
         std::this_thread::sleep_for(kTick);
@@ -73,6 +76,7 @@ class Ticker {
 
   Mutex mutex_;
   Condition any_set_;
+  bool started_ ABSL_GUARDED_BY(mutex_) = false;
   std::map<const Alarm*, Setting> settings_ ABSL_GUARDED_BY(mutex_);
 };
 
