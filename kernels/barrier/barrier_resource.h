@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "kernels/barrier/empty_sequences.h"
 #include "kernels/barrier/layout.h"
 #include "kernels/core/barrier/barrier.h"
 #include "kernels/core/barrier/monitor.h"
@@ -36,6 +37,7 @@ struct BarrierResource : tf::ResourceBase {
   Monitor monitor;  // Guards all below.
   Barrier<tf::Tensor> tuples;
   std::optional<SegmentQueue<tf::Tensor>> segments;  // Only a state saver's; works on `tuples`.
+  EmptySequences empty_sequences;
 };
 
 // The barriers that a kernel works on.

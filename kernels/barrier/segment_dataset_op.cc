@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "kernels/barrier/empty_sequences.h"
 #include "kernels/barrier/lanes.h"
 #include "kernels/core/format_version.h"
 #include "kernels/core/mutex.h"
@@ -108,7 +109,9 @@ class SegmentDataset : public data::DatasetBase {
           bool exhausted = false;  // Unspecified after an error.
           TDB_RETURN_IF_ERROR(input_->GetNext(ctx, &element, &exhausted));
           exhausted_ = exhausted;
-          if (!exhausted) TDB_RETURN_IF_ERROR(lanes_.Fill(row, std::move(element), 0));
+          if (exhausted) break;
+          TDB_RETURN_IF_ERROR(lanes_.Fill(row, std::move(element), 0));
+          if (!lanes_[row].busy()) empty_sequences_.Add("segment: a sequence");
         }
       }
       *end = !lanes_.any_busy();
@@ -183,6 +186,7 @@ class SegmentDataset : public data::DatasetBase {
     std::unique_ptr<data::IteratorBase> input_ ABSL_GUARDED_BY(mutex_);
     bool exhausted_ ABSL_GUARDED_BY(mutex_) = false;
     Lanes lanes_ ABSL_GUARDED_BY(mutex_);
+    EmptySequences empty_sequences_ ABSL_GUARDED_BY(mutex_);
   };
 
   const DatasetBase* const input_;

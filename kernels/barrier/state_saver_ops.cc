@@ -49,7 +49,13 @@ class InsertSequenceOp : public WaitingKernel {
       TDB_RETURN_IF_ERROR(queue.CheckBatchSize(batch_size));
       return queue.Admit(key);
     };
-    plan.attempt = [&queue, first] { return queue.TryInsert(first.sequence, first.states); };
+    plan.attempt = [&queue, &empty = barrier.empty_sequences, first] {
+      auto outcome = queue.TryInsert(first.sequence, first.states);
+      if (outcome && outcome->ok() && first.sequence->num_segments == 0) {
+        empty.Add(absl::StrCat("The sequence ", Quoted(first.sequence->key)));
+      }
+      return outcome;
+    };
     return absl::OkStatus();
   }
 };

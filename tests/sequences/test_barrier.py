@@ -88,6 +88,33 @@ def test_close_lets_incomplete_tuples_finish():
         barrier.take_many(1, allow_small_batch=True)
 
 
+def test_an_insert_of_no_keys_is_refused_only_once_cancelled():
+    barrier = tdb.Barrier([tf.float32], shapes=[()])
+    barrier.close()
+    barrier.insert_many(0, [], [])
+    barrier.close(cancel_pending_enqueues=True)
+    with pytest.raises(tf.errors.CancelledError, match="is closed"):
+        barrier.insert_many(0, [], [])
+
+
+@pytest.mark.parametrize(
+    ("dtype", "values"),
+    [
+        (tf.int32, np.array([1.7])),
+        (tf.int32, np.array([np.nan])),
+        (tf.int32, [2**40 + 1]),
+        (tf.uint8, np.array([-1])),
+        (tf.bool, np.array([0.3])),
+    ],
+)
+def test_a_value_that_its_component_cannot_hold_is_refused(dtype, values):
+    barrier = tdb.Barrier([dtype])
+    with pytest.raises(ValueError, match=f"{dtype.name}, which cannot hold"):
+        barrier.insert_many(0, ["a"], values)
+    barrier.insert_many(0, ["a"], np.array([1.0]))
+    assert plain(barrier.take_many(1)[2]) == [[1]]
+
+
 def test_cancelling_ends_a_wait_and_drops_incomplete_tuples():
     barrier = fill(make())
     with ThreadPoolExecutor() as pool:

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -121,3 +123,15 @@ def test_a_sequence_that_does_not_fit_is_an_error_and_the_others_go_on(shapes, t
 def test_elements_of_other_forms_are_refused(element, text):
     with pytest.raises(ValueError, match=text):
         tf.data.Dataset.from_tensors(element).apply(tdb.segment(2, 2))
+
+
+@pytest.mark.parametrize(("empty", "counts"), [(0, []), (9, ["1"]), (100, ["1", "10", "100"])])
+@pytest.mark.parametrize(
+    "cut",
+    [tdb.segment(2, 2), lambda sequences: tdb.batch_sequences_with_states(sequences, {}, 2, 2)],
+    ids=["segment", "batch_sequences_with_states"],
+)
+def test_empty_sequences_are_counted_in_warnings(cut, empty, counts, capfd):
+    sequences = tf.data.Dataset.from_tensor_slices([0] * empty + [3]).map(tf.range)
+    assert len(list(cut(sequences))) == 2
+    assert re.findall(r"has length 0.*\((\d+) so far", capfd.readouterr().err) == counts

@@ -126,10 +126,11 @@ def test_a_segment_is_ready_once_every_state_of_its_predecessor_is_saved(session
     assert plain(session.run([batch.state("a"), batch.state("b"), batch.length])) == [[1], [2], [0]]
 
 
-def test_an_empty_sequence_has_no_segments(session):
+def test_an_empty_sequence_has_no_segments_and_a_warning(session, capfd):
     counter = Counter(session, 1)
     counter.insert(0, steps=0)
     assert counter.sizes() == (0, 0)
+    assert "has length 0, so it gives no segment" in capfd.readouterr().err
 
 
 def test_a_sequence_does_not_change_with_the_array_or_variable_it_came_from(session):

@@ -158,6 +158,9 @@ class Barrier {
       return absl::InvalidArgumentError(absl::StrCat(
           "The key ", Quoted(key), " already has a value for component ", component, "."));
     };
+    if (phase_ == Phase::kCancelled && keys.empty()) {
+      return absl::CancelledError("The barrier is closed, and its inserts are cancelled.");
+    }
     for (const std::string& key : keys) {
       const Tuple* tuple = FindIncomplete(key);
       if (tuple == nullptr && phase_ != Phase::kOpen) {

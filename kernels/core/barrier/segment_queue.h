@@ -126,6 +126,7 @@ class SegmentQueue {
       kept.push_back(std::move(values[i]));
       if (next == sequence->num_segments) ending.push_back(segments[i].index);
     }
+    if (keys.empty()) return absl::OkStatus();  // A cancelled barrier would refuse even that.
     TDB_RETURN_IF_ERROR(barrier_.Insert(state, keys, std::move(kept)));
     for (int64_t index : ending) {
       if (barrier_.RemoveReady(index)) Retire(index);
