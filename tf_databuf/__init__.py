@@ -5,6 +5,7 @@ Importing the package is instant: TensorFlow is imported when the first name tha
 
 from typing import TYPE_CHECKING
 
+from tf_databuf._keras_registry import register_layers as _register_layers
 from tf_databuf._lazy import lazy_getattr
 
 __version__ = "0.1.0"
@@ -67,6 +68,8 @@ if TYPE_CHECKING:  # For type checkers and editors, which also report a misspelt
     from tf_databuf.training import fit as fit
 else:
     __getattr__ = lazy_getattr(__name__, _MODULE_OF)
+
+_register_layers()
 
 
 def __dir__() -> list[str]:

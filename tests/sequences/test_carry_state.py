@@ -1,3 +1,7 @@
+import json
+import subprocess
+import sys
+
 import keras
 import numpy as np
 import pytest
@@ -229,3 +233,32 @@ def test_a_start_and_a_mask_that_are_mixed_up_are_refused():
             tdb.CarryState(layers.GRU(2))(x, mask, start)
         with pytest.raises(ValueError, match=r'"mask" has shape .* \(batch, steps\)'):
             tdb.CarryState(layers.GRU(2))(x, start, mask=start)
+
+
+@pytest.mark.parametrize("first", ["tf_databuf", "keras"])
+def test_a_saved_model_loads_after_a_mere_import(tmp_path, first):
+    model, features = make_model(), next(iter(pairs()))[0]
+    model(features)
+    model.save(tmp_path / "model.keras")
+    script = f"""
+import importlib.util, sys
+import {first}, tf_databuf
+assert {first == "keras"} or not {{"tensorflow", "keras", "numpy"}} & sys.modules.keys()
+assert importlib.util.find_spec("keras").origin
+import keras
+layer = keras.models.load_model("model.keras").get_layer("carry")
+assert type(layer) is tf_databuf.CarryState
+print(layer.evaluation_states[0].numpy()[:2].tolist())
+"""
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True)
+    assert done.returncode == 0, done.stderr.decode()
+    saved = model.get_layer("carry").evaluation_states[0].numpy()[:2]
+    assert saved.any() and json.loads(done.stdout) == saved.tolist()
+
+
+def test_a_weighted_metric_is_the_same_for_any_batch_size_and_the_loss_is_not():
+    model = make_model()
+    model.compile(loss="mse", weighted_metrics=["mse"])
+    narrow, wide = (model.evaluate(pairs(size), verbose=0) for size in (1, 5))
+    assert narrow[1] == pytest.approx(wide[1], rel=1e-5)
+    assert narrow[0] != pytest.approx(wide[0], rel=0.01)
