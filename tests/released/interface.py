@@ -11,6 +11,7 @@ import tensorflow as tf
 import tf_databuf as tdb
 from tests.ops.calls import registered_ops
 from tf_databuf import cli
+from tf_databuf.sequences import queued
 
 LISTING = Path(__file__).with_suffix(".txt")
 PROTOCOLS = {"__call__", "__enter__", "__getitem__", "__iter__", "__len__", "__next__"}
@@ -36,6 +37,7 @@ def listing():
     lines += ["", "# Python", *_module("tdb", tdb)]
     for label, cls in returned_classes().items():
         lines += [label, *_members(cls)]
+    lines += ["<TensorFlow 1's call>" + _signature(queued.batch_sequences_with_states)]
     lines += ["", "# The command", *_command(cli._parser())]
     lines += ["", "# Ops"]
     for _, definition in sorted(registered_ops().items()):

@@ -30,6 +30,10 @@ def batch_sequences_with_states(
     Save every state of a batch before asking for the next. The iterator works eagerly and in
     `tf.function`, and `tf.train.Checkpoint` resumes it exactly.
 
+    In a `tf.compat.v1` graph, this function also takes TensorFlow 1's arguments, `(input_key,
+    input_sequences, input_context, input_length, initial_states, num_unroll, batch_size, ...)`.
+    `tf_databuf.sequences.queued` describes that call.
+
     >>> sequences = tf.data.Dataset.range(3, 5).map(lambda n: {"x": tf.ones([n], tf.int32)})
     >>> for batch in tdb.batch_sequences_with_states(sequences, {"sum": 0}, 2, batch_size=2):
     ...     total = batch.state("sum") + tf.reduce_sum(batch.sequences["x"], axis=1)

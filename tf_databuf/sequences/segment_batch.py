@@ -24,8 +24,8 @@ class SegmentBatch:
         total_length: the true length of the sequence.
         length: the true steps in this segment, from 0 to `num_unroll`.
         insertion_index: -2^63 plus the number of sequences that were inserted earlier.
-        sequences: by name, tensors of shape (batch, num_unroll, ...).
-        context: by name, tensors of shape (batch, ...).
+        sequences: by name, tensors of shape (batch, num_unroll, ...), sparse where the input is.
+        context: by name, tensors of shape (batch, ...), likewise.
     """
 
     batch_size: tf.Tensor
