@@ -24,7 +24,24 @@ def tensorflow_flags() -> tuple[list[str], list[str]]:
         "-DNDEBUG",  # TensorFlow's classes have another layout without it.
         f"-DTDB_TF_VERSION={int(major) * 100 + int(minor)}",
     ]
-    return compile_flags, tf.sysconfig.get_link_flags()
+    link_flags = tf.sysconfig.get_link_flags()
+    if prefix := dependency_prefix(Path(include)):
+        libraries = prefix / "lib"
+        abseil = sorted(f"-l:{file.name}" for file in libraries.glob("libabsl_*.so"))
+        compile_flags.append(f"-isystem{prefix / 'include'}")
+        link_flags += [f"-L{libraries}", f"-Wl,-rpath,{libraries}", "-Wl,--as-needed"]
+        link_flags += [*abseil, "-lprotobuf", "-lsnappy", "-l:libz.so.1"]
+    return compile_flags, link_flags
+
+
+def dependency_prefix(include: Path) -> Path | None:
+    """Where Abseil, protobuf, Snappy and zlib are, for the TensorFlow with the headers `include`.
+
+    None if it has its own, as those from PyPI do. conda-forge's uses those of its environment.
+    """
+    if (include / "absl").is_dir():
+        return None
+    return next((each for each in include.parents if (each / "include/absl").is_dir()), None)
 
 
 def library_link_flags() -> list[str]:

@@ -2,8 +2,15 @@
 
 #include <new>
 
+#if __has_include("external/zlib/zlib.h")
 #include "external/snappy/snappy.h"
 #include "external/zlib/zlib.h"
+#elif __has_include(<zlib.h>)  // This TensorFlow leaves both to other packages.
+#include <snappy.h>
+#include <zlib.h>
+#else
+#error "zlib.h is missing. With conda-forge's TensorFlow, run: conda install -c conda-forge zlib"
+#endif
 
 namespace tf_databuf {
 
