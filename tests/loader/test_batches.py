@@ -2,6 +2,8 @@
 
 import collections
 import os
+import random
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -231,6 +233,39 @@ def test_a_source_that_refills_its_sample_loses_none(kind, size, num_workers):
             samples = batch if kind == "collate_fn" else zip(*tf.nest.flatten(batch), strict=True)
             rows += [np.unique(np.hstack(tf.nest.flatten(sample))).tolist() for sample in samples]
         assert rows == [[index] for index in range(7)]
+
+
+def test_refilled_samples_of_any_make_give_the_batches_of_fresh_ones(use_multiprocess):
+    def samples(keep):
+        rng, size = random.Random(0), 9000
+        arrays = {kind: np.zeros((2, size), kind) for kind in ("i4", "f4", "f8")}
+        for index in range(203):
+            sample = {}
+            for row, name in rng.sample([(0, "a"), (1, "b")], 2):
+                kind = "f8" if index % 4 == index // 4 % 3 else rng.choice(list(arrays))
+                arrays[kind][row] = np.arange(size) * (row + 1) + index
+                sample[name] = keep(arrays[kind][row]) if index % 7 else arrays[kind][row].copy()
+            yield {**sample, "again": sample["a"]} if index // 4 % 2 else sample
+
+    loader = tdb.DataLoader.from_generator(2, use_multiprocess)
+    loader.set_sample_generator(lambda: samples(lambda array: array), 4)
+    next(iter(loader))  # The worker is cancelled while it has memory reserved.
+    for got, expected in zip(loader, tdb.DataLoader(list(samples(np.copy)), 4), strict=True):
+        tf.nest.map_structure(np.testing.assert_array_equal, got, expected)
+
+
+def test_large_rows_of_an_array_are_copied_only_into_the_batch():
+    table = np.random.rand(8, 100_000)
+    loader = tdb.DataLoader(Calls(8, lambda i: (table[i], i)), 8)
+    list(loader)
+    tracemalloc.start()
+    try:
+        ((rows, _),) = loader
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    np.testing.assert_array_equal(rows, table)
+    assert table.nbytes <= peak < 1.25 * table.nbytes
 
 
 def test_large_arrays_that_nobody_can_refill_are_not_copied(tmp_path):

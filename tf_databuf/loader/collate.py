@@ -17,6 +17,8 @@ _MIN_PLACED_BYTES = 4096
 # An array of numbers: its offset in the batch's memory or else its bytes, its shape, and its type.
 # A plain tuple, because arrays and classes take several times as long to pickle.
 Packed = tuple[int | bytes, tuple[int, ...], str]
+# Gives so many aligned bytes. A second call for one batch may give the same memory again.
+Allocate = Callable[[int], np.ndarray]
 
 
 class Batch(NamedTuple):
@@ -45,13 +47,24 @@ class Draft:
         for field in self._fields:
             field.drop_rows()
 
-    def write(self, allocate: Callable[[int], np.ndarray]) -> Batch:
-        """Copies the values. `allocate` is asked at most once, for aligned bytes."""
-        offsets, size = {}, 0
-        for field in self._fields:
-            if field.is_plain and field.nbytes >= _MIN_PLACED_BYTES:
-                offsets[field], size = size, align(size + field.nbytes)
+    def reserve(self, allocate: Allocate) -> tuple[np.ndarray | None, dict[int, np.ndarray]]:
+        """The memory that `write` would fill, and each field in it by the id of its first value."""
+        offsets, size = self._layout()
         memory = allocate(size) if size else None
+        return memory, {
+            id(field.first): np.ndarray(field.shape, field.dtype, memory, offset)
+            for field, offset in offsets.items()
+        }
+
+    def write(self, allocate: Allocate, reserved: np.ndarray | None = None) -> Batch:
+        """Copies the values, except those that are at their place in `reserved` already."""
+        offsets, size = self._layout()
+        memory = reserved
+        if reserved is not None:
+            for field in self._fields:
+                field.move_strays(reserved, offsets.get(field))
+        if reserved is None or reserved.size != size:
+            memory = allocate(size) if size else None
 
         def pack(field: Field) -> Packed | np.ndarray:
             shape, dtype = field.shape, field.dtype
@@ -62,6 +75,13 @@ class Draft:
             return (array.tobytes(), shape, dtype.str) if field.is_plain and array.size else array
 
         return Batch(self._structure, list(map(pack, self._fields)), memory)
+
+    def _layout(self) -> tuple[dict[Field, int], int]:
+        offsets, size = {}, 0
+        for field in self._fields:
+            if field.is_plain and field.nbytes >= _MIN_PLACED_BYTES:
+                offsets[field], size = size, align(size + field.nbytes)
+        return offsets, size
 
     def _gather(self, name: str, values: Sequence[Any], depth: int) -> Any:
         if depth > MAX_DEPTH:

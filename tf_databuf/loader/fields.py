@@ -45,6 +45,18 @@ class Field:
         """Whether the values are numbers of a type that DLPack can describe."""
         return self.dtype.char in _NUMERIC_CODES
 
+    @property
+    def first(self) -> np.ndarray:
+        return self._parts[0]
+
+    def move_strays(self, memory: np.ndarray, offset: int | None) -> None:
+        """Takes values out of `memory`, unless they lie where a field at `offset` has them."""
+        for row, part in enumerate(self._parts):
+            if np.may_share_memory(part, memory):
+                found = part.ctypes.data - memory.ctypes.data - row * part.nbytes
+                if found != offset or part.dtype != self.dtype:
+                    self._parts[row] = part.copy()
+
     def unstack(self) -> None:
         """Drops the leading axis of a field of one value that is a batch already."""
         self.shape = self.shape[1:]
@@ -55,7 +67,7 @@ class Field:
 
     def write(self, out: np.ndarray) -> np.ndarray:
         """Fills and returns `out`, a contiguous array of the field's shape and type."""
-        if out.size:
+        if out.size:  # NumPy skips a value that is at its place already.
             np.concatenate(self._parts, out=out.reshape(-1, *self._parts[0].shape[1:]))
         return out
 

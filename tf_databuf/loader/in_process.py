@@ -66,8 +66,7 @@ class InProcess:
     def _load(self, source: Source, request: Any) -> Batch | End:
         self._progress.begin(0)
         try:
-            draft = source.load(request, self._progress)
-            return draft if isinstance(draft, End) else draft.write(private_memory)
+            return source.load(request, self._progress, private_memory)
         except Cancelled:
             raise Closed from None
         except Exception as error:

@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import functools
 import io
 import os
 import signal
@@ -94,26 +95,29 @@ class _Server:
         try:
             reply = dump_reply((task.number, *self._load(task), notices))
         except Cancelled:
-            return
+            reply = None
         except Exception as error:
             place = self._receiver.source.describe(task.request, self._progress.item)
             reply = dump_reply((task.number, Failure(error, place), 0, notices))
         file, self._new_file = self._new_file, None
         with file or contextlib.nullcontext():
-            self._channel.send(reply, file.fileno() if file else None)
+            if reply:
+                self._channel.send(reply, file.fileno() if file else None)
 
     def _load(self, task: Task) -> tuple[Any, int]:
         """The result without its memory, and how many bytes of the task's slot that is."""
         if self._failed_start:
             return self._failed_start, 0
-        draft = self._receiver.source.load(task.request, self._progress)
-        if isinstance(draft, End):
-            return draft, 0
-        batch = draft.write(lambda size: self._allocate(task, size))
+        allocate = functools.partial(self._allocate, task)
+        batch = self._receiver.source.load(task.request, self._progress, allocate)
+        if isinstance(batch, End):
+            return batch, 0
         return (batch.structure, batch.leaves), 0 if batch.memory is None else batch.memory.size
 
     def _allocate(self, task: Task, size: int) -> np.ndarray:
-        if not task.reuse or self._segments[task.slot].size < size:
+        if not (task.reuse or self._new_file) or self._segments[task.slot].size < size:
+            if self._new_file:
+                self._new_file.close()
             # Room to grow is free: pages that are never touched take no memory.
             self._new_file = anonymous_file(1 << (size - 1).bit_length())
             self._segments[task.slot] = Segment(self._new_file.fileno())

@@ -5,7 +5,7 @@ import traceback
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
-from tf_databuf.loader.collate import Draft
+from tf_databuf.loader.collate import Allocate, Batch, Draft
 from tf_databuf.loader.dataset import is_plain_data
 from tf_databuf.loader.progress import BATCHING, Progress
 from tf_databuf.loader.reach import Reach
@@ -67,22 +67,22 @@ class DatasetSource(_UserCode):
         self.dataset = dataset
         self._collate_fn = collate_fn
 
-    def load(self, request: DatasetRequest, progress: Progress) -> Draft:
+    def load(self, request: DatasetRequest, progress: Progress, allocate: Allocate) -> Batch:
         epoch, indices, empty = request
-        samples = self._samples(epoch, indices, progress)
+        samples = self._samples(epoch, indices, progress, allocate)
         if epoch != self._epoch:
             # The dataset may have made a generator on first use, too late for it to be seeded.
             known = {generator.path for generator in self.stored_generators()}
             self._stored, self._epoch = None, epoch
             if any(generator.path not in known for generator in self.stored_generators()):
-                samples = self._samples(epoch, indices, progress)
+                samples = self._samples(epoch, indices, progress, allocate)
         if self._collate_fn is None:
-            draft = Draft(samples, indices)
+            draft = Draft(samples.kept, indices)
         else:
-            draft = Draft.of_batch(self._collate_fn(samples))
+            draft = Draft.of_batch(self._collate_fn(samples.kept))
         if empty:
             draft.drop_rows()
-        return draft
+        return draft.write(allocate, samples.reserved)
 
     def describe(self, request: DatasetRequest, item: int) -> str:
         if item >= 0:
@@ -91,9 +91,11 @@ class DatasetSource(_UserCode):
         named = ", ".join(map(str, indices[:_MAX_NAMED_SAMPLES]))
         return f"the batch of samples {named}{', ...' * (len(indices) > _MAX_NAMED_SAMPLES)}"
 
-    def _samples(self, epoch: int, indices: list[int], progress: Progress) -> list[Any]:
+    def _samples(
+        self, epoch: int, indices: list[int], progress: Progress, allocate: Allocate
+    ) -> Samples:
         seed_for = seeder(self.seed, epoch, self.stored_generators())
-        samples = Samples(as_arrays=self._collate_fn is None)
+        samples = Samples(len(indices), allocate if self._collate_fn is None else None)
         kept, runs_code = samples.kept, not is_plain_data(self.dataset)
         for index in indices:
             progress.reach(index)
@@ -105,7 +107,7 @@ class DatasetSource(_UserCode):
         if not runs_code:
             seed_for(indices[-1])  # A collate_fn draws from the last sample's stream.
         progress.reach(BATCHING)
-        return kept
+        return samples
 
 
 class GeneratorSource(_UserCode):
@@ -132,7 +134,9 @@ class GeneratorSource(_UserCode):
     def stored_generators(self) -> list[StoredGenerator]:
         return super().stored_generators() if self.seeds_stored else []
 
-    def load(self, request: GeneratorRequest, progress: Progress) -> Draft | End:
+    def load(
+        self, request: GeneratorRequest, progress: Progress, allocate: Allocate
+    ) -> Batch | End:
         epoch, number = request
         if epoch != self._epoch or number < self._number:
             progress.reach(0)
@@ -140,14 +144,16 @@ class GeneratorSource(_UserCode):
         size = self.batch_size or 1
         while True:
             labels = range(self._number * size, (self._number + 1) * size)
-            items = self._take(labels, progress)
+            samples = self._take(labels, progress, allocate)
+            items = samples.kept
             if len(items) < (size if self._drop_last else 1):
                 return End(self._number)
             self._number += 1
             if self._number > number:
                 break
         progress.reach(BATCHING)
-        return Draft(items, labels[: len(items)]) if self.batch_size else Draft.of_batch(items[0])
+        draft = Draft(items, labels[: len(items)]) if self.batch_size else Draft.of_batch(items[0])
+        return draft.write(allocate, samples.reserved)
 
     def describe(self, request: GeneratorRequest, item: int) -> str:
         _, number = request
@@ -172,8 +178,8 @@ class GeneratorSource(_UserCode):
         self._items = iter(self._function())
         self._epoch, self._number = epoch, 0
 
-    def _take(self, labels: range, progress: Progress) -> list[Any]:
-        samples = Samples(as_arrays=True)
+    def _take(self, labels: range, progress: Progress, allocate: Allocate) -> Samples:
+        samples = Samples(len(labels), allocate)
         kept = samples.kept
         for label in labels:
             if kept:
@@ -186,7 +192,7 @@ class GeneratorSource(_UserCode):
                     raise
                 self._items = iter(())  # Not every iterator stays exhausted.
                 break
-        return kept
+        return samples
 
 
 def _is_from_a_sample(stop: StopIteration, items: Iterator[Any]) -> bool:
