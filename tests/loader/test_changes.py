@@ -2,6 +2,7 @@
 
 import os
 import random
+import sys
 import threading
 import types
 
@@ -258,6 +259,13 @@ def test_an_unrelated_setting_costs_the_workers_nothing(write_module):
     for module.STEP in range(1, 4):
         module.HISTORY.append(threading.Lock())
         assert values(loader) == [module.STEP]
+
+
+def test_an_attribute_with_a_globals_name_makes_workers_import_nothing(write_module):
+    module = write_module("my_model", "SIZE = 1\ndef upper(): return SIZE")
+    scope = {"__name__": "__main__", "upper": module.upper, "sys": sys}
+    load = eval("lambda _: 'MY_MODEL' in map(str.upper, sys.modules)", scope)
+    assert values(tdb.DataLoader(Calls(1, load), num_workers=1)) == [False]
 
 
 def replace(path, value):

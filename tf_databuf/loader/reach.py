@@ -125,7 +125,7 @@ class Reach:
         module_home = home_of(module) if imported and module else None
         if module_home and "globals" in usage.names:
             self._queue.append((module_name, module, True))
-        for name in usage.names:
+        for name in sorted(usage.read | usage.written):
             if name in scope:
                 self._take(module_name, module_home, name, scope[name])
         if module_home:
@@ -220,7 +220,8 @@ def _usage(code: types.CodeType) -> _Usage:
                 operands[instruction.opname].add(instruction.argval)
     modules, members = operands["IMPORT_NAME"], operands["IMPORT_FROM"]
     imports = {f"{module}.{member}".strip(".") for module in modules for member in ("", *members)}
-    return _Usage(sorted(names), operands["LOAD_GLOBAL"], operands["STORE_GLOBAL"], sorted(imports))
+    read = operands["LOAD_GLOBAL"] | operands["LOAD_NAME"]
+    return _Usage(sorted(names), read, operands["STORE_GLOBAL"], sorted(imports))
 
 
 def _imported_by(imports: list[str], package: str) -> Iterator[tuple[str, Any]]:
