@@ -121,7 +121,8 @@ def test_ctrl_c_ends_the_wait_for_a_batch(tmp_path, num_workers, prefetch):
 
     def train():
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        dataset = Calls(9, lambda i: first_time(stuck) and block())
+        # Ctrl-C comes once the wait has lasted a while.
+        dataset = Calls(9, lambda i: time.sleep(1) or (first_time(stuck) and block()))
         others = children()
         try:
             with tdb.DataLoader(dataset, num_workers=min(num_workers, 1)) as loader:

@@ -7,6 +7,7 @@ that op may be waiting for the loader. So the loader has to notice the signal it
 import contextlib
 import os
 import queue
+import select
 import signal
 import sys
 import threading
@@ -20,6 +21,7 @@ _GRACE_SECONDS = 0.25  # For an op to end by itself.
 
 _pipe: tuple[int, int] | None = None
 _is_held_up = False
+_callers: "weakref.WeakSet[Caller]" = weakref.WeakSet()
 
 
 class Interrupted(RuntimeError):
@@ -70,6 +72,10 @@ class Caller:
         arguments = scope, self._calls, self._outcomes
         threading.Thread(target=_serve, args=arguments, name="tdb pass", daemon=True).start()
         weakref.finalize(self, self._calls.put, None).atexit = False
+        _callers.add(self)
+        if _pipe:
+            with contextlib.suppress(BlockingIOError):
+                os.write(_pipe[1], b"\0")  # Wakes `_watch`.
 
     def call(self, function: Callable[[], Any], give_up: Callable[[], None]) -> Any:
         """Once it has called `give_up`, it always raises: tf.data would at once wait again."""
@@ -99,26 +105,34 @@ def _serve(scope: Any, calls: Any, outcomes: Any) -> None:
 
 
 def _watch(signals: int) -> None:
+    poll = select.poll()
+    poll.register(signals, select.POLLIN)
     while True:
-        # Another handler may only note the signal, and expect the step to go on.
-        is_ctrl_c = signal.SIGINT in os.read(signals, 256)
-        if is_ctrl_c and signal.getsignal(signal.SIGINT) is signal.default_int_handler:
-            _follow_main_thread()
+        # Taken before the signal: after it, the script may have caught it and begun another op.
+        place = _place_of_main_thread()
+        if poll.poll(1000 * _CHECK_SECONDS if _callers else None):
+            # Another handler may only note the signal, and expect the step to go on.
+            is_ctrl_c = signal.SIGINT in os.read(signals, 256)
+            if is_ctrl_c and signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+                _follow_main_thread(place)
 
 
-def _follow_main_thread() -> None:
+def _follow_main_thread(place: object) -> None:
     global _is_held_up
-    place = _place_of_main_thread()
-    time.sleep(_GRACE_SECONDS)
-    while _place_of_main_thread() == place:
-        _is_held_up = True
+    deadline = time.monotonic() + _GRACE_SECONDS
+    while place and _place_of_main_thread() == place:
+        _is_held_up = time.monotonic() > deadline
         time.sleep(_CHECK_SECONDS / 5)
     _is_held_up = False
 
 
 def _place_of_main_thread() -> object:
-    frame = sys._current_frames().get(threading.main_thread().ident or 0)
-    return (frame, frame.f_lasti) if frame else object()
+    """It holds no frame, which would keep the script's variables alive."""
+    frame, place = sys._current_frames().get(threading.main_thread().ident or 0), []
+    while frame:
+        place.append((frame.f_code, frame.f_lasti))
+        frame = frame.f_back
+    return place
 
 
 def _forget_the_parents_pipe() -> None:
