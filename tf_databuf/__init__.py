@@ -3,19 +3,15 @@
 Importing the package is instant: TensorFlow is imported when the first name that needs it is used.
 """
 
-import sys as _sys
 from typing import TYPE_CHECKING
 
 from tf_databuf._keras_registry import register_layers as _register_layers
 from tf_databuf._lazy import lazy_getattr
+from tf_databuf._platform import require_linux as _require_linux
 
 __version__ = "0.1.0"
 
-if _sys.platform != "linux":  # An install stops here too, because setup.py imports the package.
-    raise ImportError(
-        f"tf_databuf runs on Linux only, but this system is {_sys.platform}. "
-        "Use a Linux container, or WSL 2 on Windows."
-    )
+_require_linux()  # An install stops here too, because setup.py imports the package.
 
 _MODULE_OF = {
     "load_ops": "_native",

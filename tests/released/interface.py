@@ -1,4 +1,4 @@
-"""Lists all that a program or a SavedModel can depend on. Run it to rewrite interface.txt."""
+"""Lists all that a program or a SavedModel can depend on. Run it to write the listing anew."""
 
 import argparse
 import ast
@@ -13,7 +13,8 @@ from tests.ops.calls import registered_ops
 from tf_databuf import cli
 from tf_databuf.sequences import queued
 
-LISTING = Path(__file__).with_suffix(".txt")
+RELEASED = Path(__file__).with_suffix(".txt")  # That of 0.1, which stays as it is.
+LISTING = Path(__file__).parents[1] / "interface.txt"
 PROTOCOLS = {"__call__", "__enter__", "__getitem__", "__iter__", "__len__", "__next__"}
 
 

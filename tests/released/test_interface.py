@@ -2,14 +2,36 @@
 
 import ast
 import inspect
+import re
 
 import tf_databuf as tdb
-from tests.released.interface import LISTING, listing
+from tests.released.interface import LISTING, RELEASED, listing
 
 
 def test_the_interface_is_the_listed_one():
     remedy = "If it only adds, run `python -m tests.released.interface` and commit the listing."
     assert listing() == LISTING.read_text(encoding="utf-8"), remedy
+
+
+def entries(path):
+    """The lines of a listing, by the names of their heading and of themselves."""
+    found = {}
+    for line in path.read_text(encoding="utf-8").splitlines():
+        name = re.split(r"\(|:| =", line)[0]
+        if not line.startswith(" "):
+            heading = name
+        found[heading, name] = line
+    return found
+
+
+def test_the_released_interface_has_only_grown():
+    released, present = entries(RELEASED), entries(LISTING)
+    for key, line in released.items():
+        optional_arguments = r"(, \*|, \w+=[^,]+)*\)" if line.endswith(")") else ""
+        assert re.fullmatch(re.escape(line.removesuffix(")")) + optional_arguments, present[key])
+    for (heading, name), line in present.items():
+        if heading.startswith("Databuf") and (heading, heading) in released:
+            assert (heading, name) in released or re.match(r"    attr .* = ", line)
 
 
 def test_type_checkers_see_the_names_that_are_loaded_lazily():
