@@ -27,11 +27,12 @@ if TYPE_CHECKING:
     import keras
 
 _IGNORE_EXTERNAL_STATE = 1
+_FLAGS = ("reshuffle_each_iteration", "rerandomize", "stop_on_empty_dataset")
 
 # As with TensorFlow's own, AutoGraph leaves this code alone when a traced function calls it.
 config.CONVERSION_RULES += tuple(
     config.DoNotConvert(f"tf_databuf.{part}")
-    for part in ("buckets", "buffers", "sequences", "snapshots")
+    for part in ("buckets", "buffers", "pipelines", "sequences", "snapshots")
 )
 
 FunctionScope = function_wrappers.FunctionScope
@@ -213,9 +214,28 @@ def keeps_order(dataset: tf.data.Dataset) -> bool | None:
     return choices.get(getattr(dataset, "_deterministic", True), True)
 
 
-def reshuffles(shuffle: tf.data.Dataset) -> bool:
-    """The `reshuffle_each_iteration` argument of a shuffle."""
-    return bool(shuffle._reshuffle_each_iteration)
+def flags_of(dataset: tf.data.Dataset) -> dict[str, bool]:
+    """The arguments of a stock transformation that are no tensors, and decide its elements."""
+    given = vars(dataset)
+    flags = {name: bool(given[f"_{name}"]) for name in _FLAGS if f"_{name}" in given}
+    if "reshuffle_each_iteration" in flags:  # None stands for the default.
+        flags["reshuffle_each_iteration"] |= given["_reshuffle_each_iteration"] is None
+    return flags
+
+
+def holds_dataset(variant: tf.Tensor) -> bool:
+    try:
+        tf.raw_ops.DatasetCardinality(input_dataset=variant)
+    except tf.errors.InvalidArgumentError:
+        return False
+    return True
+
+
+def resource_of(trackable: Any) -> tf.Tensor | None:
+    """The handle of a table, a buffer or an iterator."""
+    if isinstance(trackable, tf.saved_model.experimental.TrackableResource):
+        return trackable.resource_handle
+    return getattr(trackable, "_iterator_resource", None)
 
 
 def graph_of(variant: tf.Tensor) -> tf.compat.v1.GraphDef:

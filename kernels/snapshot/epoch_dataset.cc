@@ -1,6 +1,5 @@
 #include "kernels/snapshot/epoch_dataset.h"
 
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "kernels/core/errors.h"
@@ -8,6 +7,7 @@
 #include "kernels/core/mutex.h"
 #include "kernels/core/shared_by_name.h"
 #include "kernels/core/status.h"
+#include "kernels/position/repeats.h"
 #include "kernels/snapshot/iterator_state.h"
 #include "kernels/snapshot/retries.h"
 #include "tensorflow/core/framework/node_def_util.h"
@@ -29,20 +29,6 @@ bool IsBare(absl::string_view prefix) {
     return stage == "Iterator" || stage == "Root" || stage == "Model" ||
            stage == "MaxIntraOpParallelism" || stage == "PrivateThreadPool";
   });
-}
-
-// The passes that repeat() had completed when it made an iterator with this prefix.
-int64_t PassesBefore(absl::string_view prefix) {
-  int64_t passes = 0;
-  for (absl::string_view stage : absl::StrSplit(prefix, "::")) {
-    int64_t pass = 0;
-    if ((absl::ConsumePrefix(&stage, "FiniteRepeat[") ||
-         absl::ConsumePrefix(&stage, "ForeverRepeat[")) &&
-        absl::SimpleAtoi(stage.substr(0, stage.find(']')), &pass)) {
-      passes = std::max(passes, pass);
-    }
-  }
-  return passes;
 }
 
 }  // namespace
@@ -182,7 +168,7 @@ class EpochDataset::Iterator : public data::DatasetIterator<EpochDataset> {
   absl::StatusOr<bool> NextInOrder(data::IteratorContext* ctx, std::vector<tf::Tensor>* out)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     while (!failed_ && dataset()->steps_.per_epoch > 0 && dataset()->HasEpoch(epochs_done_)) {
-      if (epoch_ < 0) epoch_ = dataset()->TakeFirstEpoch(PassesBefore(prefix()));
+      if (epoch_ < 0) epoch_ = dataset()->TakeFirstEpoch(this);
       TDB_ASSIGN_OR_RETURN(const bool produced, Step(ctx, out));
       if (produced) return true;
       pass_.reset();
@@ -265,19 +251,29 @@ absl::Status EpochDataset::ConfigureEpochs(tf::OpKernelContext* ctx, Steps steps
   return absl::OkStatus();
 }
 
-// A stage such as batch() saves nothing of an input that has ended, and so loses the counter. The
-// count of repeat()'s passes survives, and makes up for it.
-int64_t EpochDataset::TakeFirstEpoch(int64_t passes_before) const {
+void EpochDataset::set_next_epoch(int64_t epoch) const {
+  counter_->next = std::min(epoch, kMaxEpoch);
+  counter_->awaits_restore = false;
+}
+
+// A stage such as batch() saves nothing of an input that has ended, so a plain checkpoint may lose
+// the counter. The count of repeat()'s passes survives, and makes up for it.
+int64_t EpochDataset::TakeFirstEpoch(const data::IteratorBase* iterator) const {
   if (first_epoch_ >= 0) return first_epoch_;
   const int64_t epochs = std::max<int64_t>(num_epochs_, 1);
-  const int64_t least = std::min(passes_before, kMaxEpoch / epochs) * epochs;
+  const bool is_lost = counter_->awaits_restore.exchange(false);
+  const PassesBefore passes = iterator ? CountPassesBefore(*iterator, is_lost) : PassesBefore();
+  const int64_t least = std::min(passes.at_least, kMaxEpoch / epochs) * epochs;
+  // The iterator that was restored into may have read ahead.
+  if (is_lost && least > 0) counter_->next = least;
   int64_t next = counter_->next;
   while (!counter_->next.compare_exchange_weak(next, std::max(next, least) + epochs)) continue;
   const int64_t first = std::max(next, least);
-  if (counter_->awaits_restore.exchange(false) && first == 0) {
+  if (is_lost && (first == 0 || !passes.is_exact)) {
     LOG(WARNING) << "The checkpoint has no epoch counter for " << steps_.order
                  << ", because a later stage such as batch() had dropped its ended input. It "
-                 << "starts at epoch 0 again. Pass epoch= or num_epochs= to avoid this.";
+                 << "goes on with epoch " << first << ", which it may have had before. Pass epoch= "
+                 << "or num_epochs= to avoid this.";
   }
   return first;
 }

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "kernels/position/roles.h"
 #include "kernels/snapshot/op_recipe.h"
 #include "tensorflow/core/framework/dataset.h"
 
@@ -18,7 +19,7 @@ namespace tf_databuf {
 // A source whose place is an epoch and a position in it. Its op needs the scalar int64 inputs
 // `epoch` (the first, or -1 to take it from the dataset's counter) and `num_epochs` (-1: no end).
 // Its kernel is a RecipeDatasetOp; a subclass's Configure() ends by calling ConfigureEpochs().
-class EpochDataset : public RecipeDataset {
+class EpochDataset : public RecipeDataset, public CountsEpochs {
  public:
   // One epoch, for one iterator.
   class Pass {
@@ -53,6 +54,9 @@ class EpochDataset : public RecipeDataset {
   }
   absl::Status CheckExternalState() const override { return absl::OkStatus(); }
 
+  int64_t next_epoch() const override { return counter_->next; }
+  void set_next_epoch(int64_t epoch) const override;
+
  protected:
   absl::Status ConfigureEpochs(tensorflow::OpKernelContext* ctx, Steps steps);
 
@@ -70,7 +74,7 @@ class EpochDataset : public RecipeDataset {
     std::atomic<bool> awaits_restore{false};
   };
 
-  int64_t TakeFirstEpoch(int64_t passes_before = 0) const;
+  int64_t TakeFirstEpoch(const tensorflow::data::IteratorBase* iterator = nullptr) const;
   bool HasEpoch(int64_t epochs_done) const;
 
   Steps steps_;

@@ -12,14 +12,18 @@
 
 namespace tf_databuf {
 
+// An iterator writes the oldest version that can hold its state. Version 2 is that of a writing
+// pass, which may name an earlier position and the rows since.
 inline constexpr int64_t kIteratorStateVersion = 1;
+inline constexpr int64_t kNewestIteratorStateVersion = 2;
 
 // Keeps its first error, so that a run of values needs one check.
 class StateWriter {
  public:
-  StateWriter(tensorflow::data::IteratorStateWriter* writer, const std::string& prefix)
+  StateWriter(tensorflow::data::IteratorStateWriter* writer, const std::string& prefix,
+              int64_t version = kIteratorStateVersion)
       : writer_(writer), prefix_(prefix) {
-    Put("version", kIteratorStateVersion);
+    Put("version", version);
   }
 
   void Put(absl::string_view name, int64_t value) {
@@ -51,7 +55,7 @@ class StateReader {
       return;
     }
     const int64_t version = Integer("version");
-    status_.Update(CheckFormatVersion("The checkpoint", version, kIteratorStateVersion));
+    status_.Update(CheckFormatVersion("The checkpoint", version, kNewestIteratorStateVersion));
   }
 
   int64_t Integer(absl::string_view name) { return Read<int64_t>(name); }

@@ -36,7 +36,8 @@ Writes a DatabufSnapshotDataset, continuing what an earlier call left. About ten
 yields the snapshot's folder, the rows written so far, and a notice for the user or "".
 )doc");
 
-constexpr int64_t kReportEveryMicros = 100'000;
+// Between two reports. Saves come only with a report.
+constexpr int64_t kLeastMicros = 1'000, kMostMicros = 100'000;
 
 // An iterator's state fits only a pipeline of the same stages, which the key does not promise.
 void DescribeStages(const data::DatasetBase& dataset, std::string* out) {
@@ -153,25 +154,28 @@ class MaterializeDataset : public RecipeDataset {
           ReadFile(files, path + kProgressNote, std::numeric_limits<int>::max());
       if (!bytes.ok())
         return Means(Meaning::kFault, bytes.status()) ? bytes.status() : absl::OkStatus();
-      ProgressNote note;
-      if (const absl::Status parsed = note.Parse(*bytes); !parsed.ok()) {
-        notice_ = absl::StrCat("The stopped run ", path, " is left alone. ", parsed.message());
+      absl::StatusOr<ProgressNote> note = ProgressNote::Parse(*bytes);
+      if (!note.ok()) {
+        notice_ =
+            absl::StrCat("The stopped run ", path, " is left alone. ", note.status().message());
         return absl::OkStatus();
       }
-      if (note.Get("part") != snapshot().policy().part()) return absl::OkStatus();
-      if (note.Contains("obstacle")) return absl::FailedPreconditionError(note.Get("obstacle"));
-      if (note.Get("stages") != Stages()) {
+      if (note->part != snapshot().policy().part()) return absl::OkStatus();
+      for (const std::string& obstacle : {note->obstacle, snapshot().obstacle()}) {
+        if (!obstacle.empty()) return absl::FailedPreconditionError(obstacle);
+      }
+      if (note->stages != Stages()) {
         return absl::FailedPreconditionError(
             "the pipeline's stages or TensorFlow's version differ.");
       }
-      data::IteratorContext::Params params(ctx);
-      params.is_restoring = true;
-      data::IteratorContext restoring(std::move(params));
+      const absl::Status incomplete =
+          absl::FailedPreconditionError("an earlier release has saved too little of its position.");
+      if (MixturesIn(note->position.Names()) == Mixtures::kAnInputEnded) return incomplete;
       TDB_ASSIGN_OR_RETURN(std::unique_ptr<Draft> draft,
-                           snapshot().ResumeDraft(location_, note.Get("draft")));
-      TDB_ASSIGN_OR_RETURN(recorder_,
-                           Recorder::Start(&restoring, snapshot(), *this, std::move(draft)));
-      return recorder_->input().Restore(&restoring, &note);
+                           snapshot().ResumeDraft(location_, note->draft));
+      TDB_ASSIGN_OR_RETURN(
+          recorder_, Recorder::Start(ctx, snapshot(), *this, std::move(draft), &note->position));
+      return recorder_->input().lacks_counters() ? incomplete : absl::OkStatus();
     }
 
     absl::Status WriteForAWhile(data::IteratorContext* ctx) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
@@ -192,7 +196,8 @@ class MaterializeDataset : public RecipeDataset {
     // Stops in any case when it is time to report.
     absl::Status Write(data::IteratorContext* ctx, bool to_end_of_block)
         ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
-      const int64_t deadline = NowMicros() + kReportEveryMicros;
+      const int64_t deadline =
+          NowMicros() + std::clamp(dataset()->save_every_micros_, kLeastMicros, kMostMicros);
       std::vector<tf::Tensor> row;
       for (bool end = false; recorder_->draft() != nullptr && NowMicros() < deadline; row.clear()) {
         if (to_end_of_block && recorder_->draft()->between_blocks()) break;
@@ -204,37 +209,44 @@ class MaterializeDataset : public RecipeDataset {
 
     absl::Status SaveProgress() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
       const Site site = recorder_->draft()->site();
-      absl::StatusOr<std::string> bytes = SerializeProgress();
+      ProgressNote note{snapshot().policy().part(), snapshot().obstacle()};
+      absl::StatusOr<std::string> bytes = "";
+      if (note.obstacle.empty()) bytes = SerializeProgress(&note);
       if (recorder_->draft() == nullptr) return absl::OkStatus();
       if (MayPass(bytes.status())) return bytes.status();
       if (!bytes.ok()) {
-        savable_ = false;
-        const std::string obstacle =
+        note.obstacle =
             absl::StrCat("the input's position cannot be saved (", bytes.status().message(), ").");
-        notice_ = "If this call is stopped, the next has to start over: " + obstacle;
-        ProgressNote note;
-        note.Set("part", snapshot().policy().part());
-        note.Set("obstacle", obstacle);
-        bytes = note.Serialize();
       }
+      if (!note.obstacle.empty()) {
+        savable_ = false;
+        notice_ = "If this call is stopped, the next has to start over: " + note.obstacle;
+        bytes = ProgressNote{note.part, note.obstacle}.Serialize();
+      }
+      if (bytes->empty()) return absl::OkStatus();
       return Publish(site.files, site.run_path() + kProgressNote, *bytes, /*replace=*/true);
     }
 
-    absl::StatusOr<std::string> SerializeProgress() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
-      if (const std::string op = snapshot().RandomOp(); !op.empty()) {
-        return absl::UnimplementedError(
-            absl::StrCat(op, " has a state of its own; use a stateless random op"));
+    // Empty if the present position would not restore. The last note then stays.
+    absl::StatusOr<std::string> SerializeProgress(ProgressNote* note)
+        ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+      data::SerializationContext serialization = IgnoringExternalState();
+      TDB_ASSIGN_OR_RETURN(Cursor::Position now, recorder_->input().Tell(&serialization));
+      note->obstacle = now.obstacle;
+      if (!now.obstacle.empty()) return "";
+      if (now.mixtures == Mixtures::kAnInputEnded) {
+        if (!std::exchange(mentioned_mixture_, true)) {
+          notice_ =
+              "An input of a mixture has ended, and TensorFlow cannot restore that. If this call "
+              "is "
+              "stopped before the mixture ends, the next goes back to before that input's end.";
+        }
+        return "";
       }
-      // A py_function or a table counts as external state, and holds none of the position.
-      data::SerializationContext::Params params;
-      params.external_state_policy = data::ExternalStatePolicy::POLICY_IGNORE;
-      data::SerializationContext serialization(params);
-      ProgressNote note;
-      TDB_RETURN_IF_ERROR(recorder_->input().Save(&serialization, &note));
-      note.Set("part", snapshot().policy().part());
-      note.Set("stages", Stages());
-      note.Set("draft", recorder_->SaveDraft());
-      return note.Serialize();
+      note->position = std::move(now.state);
+      note->stages = Stages();
+      note->draft = recorder_->SaveDraft();
+      return note->Serialize();
     }
 
     Mutex mutex_;
@@ -244,6 +256,7 @@ class MaterializeDataset : public RecipeDataset {
     int64_t rows_ ABSL_GUARDED_BY(mutex_) = 0;
     std::string notice_ ABSL_GUARDED_BY(mutex_);
     bool savable_ ABSL_GUARDED_BY(mutex_) = true;
+    bool mentioned_mixture_ ABSL_GUARDED_BY(mutex_) = false;
     int64_t last_save_ ABSL_GUARDED_BY(mutex_) = 0;
     int64_t save_duration_ ABSL_GUARDED_BY(mutex_) = 0;
   };

@@ -6,74 +6,63 @@
 #include "kernels/core/format_version.h"
 #include "kernels/core/snapshot/chunk.h"
 #include "kernels/core/status.h"
+#include "tensorflow/core/framework/attr_value.pb.h"
 
 namespace tf_databuf {
 namespace {
 
 namespace tf = ::tensorflow;
 
-constexpr uint32_t kVersion = 1;
+constexpr uint32_t kVersion = 2;  // In version 1 the position had no epoch counters.
 
-template <typename T>
-absl::Status ReadAs(const ProgressNote& note, absl::string_view key, T* value) {
-  tf::Tensor tensor;
-  TDB_RETURN_IF_ERROR(note.ReadTensor(key, &tensor));
-  if (tensor.dtype() != tf::DataTypeToEnum<T>::v() || tensor.dims() != 0) {
-    return absl::DataLossError(absl::StrCat(key, " was saved with another type"));
-  }
-  *value = tensor.scalar<T>()();
-  return absl::OkStatus();
-}
+constexpr std::pair<const char*, std::string ProgressNote::*> kStrings[] = {
+    {"part", &ProgressNote::part},
+    {"obstacle", &ProgressNote::obstacle},
+    {"stages", &ProgressNote::stages},
+    {"draft", &ProgressNote::draft}};
 
 }  // namespace
 
 absl::StatusOr<std::string> ProgressNote::Serialize() const {
-  if (values_.ByteSizeLong() > std::numeric_limits<int>::max()) {
+  tf::NameAttrList values;
+  for (const auto& [name, field] : kStrings) (*values.mutable_attr())[name].set_s(this->*field);
+  for (const auto& [name, entry] : position.entries()) {
+    tf::data::DatasetBase* dataset = nullptr;
+    if (entry.value.dtype() == tf::DT_VARIANT &&
+        tf::data::GetDatasetFromVariantTensor(entry.value, &dataset).ok()) {
+      return absl::UnimplementedError("it holds datasets as elements");
+    }
+    entry.value.AsProtoTensorContent((*values.mutable_attr())[name].mutable_tensor());
+  }
+  if (values.ByteSizeLong() > std::numeric_limits<int>::max()) {
     return absl::UnimplementedError("its state is larger than 2 GiB");
   }
   std::string checksum, contents;
   AppendBytes(kVersion, &contents);
-  values_.AppendToString(&contents);
+  values.AppendToString(&contents);
   AppendBytes(Crc32c(contents), &checksum);
   return checksum + contents;
 }
 
-absl::Status ProgressNote::Parse(absl::string_view bytes) {
+absl::StatusOr<ProgressNote> ProgressNote::Parse(absl::string_view bytes) {
   const absl::Status damaged = absl::DataLossError("Its note of progress is damaged.");
   if (bytes.size() < 8 || LoadUnaligned<uint32_t>(bytes.data()) != Crc32c(bytes.substr(4))) {
     return damaged;
   }
   const uint32_t version = LoadUnaligned<uint32_t>(bytes.data() + 4);
   TDB_RETURN_IF_ERROR(CheckFormatVersion("Its note of progress", version, kVersion));
-  return values_.ParseFromArray(bytes.data() + 8, bytes.size() - 8) ? absl::OkStatus() : damaged;
-}
+  tf::NameAttrList values;
+  if (!values.ParseFromArray(bytes.data() + 8, bytes.size() - 8)) return damaged;
 
-std::string ProgressNote::Get(Name field) const {
-  return Contains(field) ? values_.attr().at(std::string(field)).s() : "";
-}
-
-absl::Status ProgressNote::WriteTensor(Name key, const Tensor& value) {
-  tf::data::DatasetBase* dataset = nullptr;
-  if (value.dtype() == tf::DT_VARIANT &&
-      tf::data::GetDatasetFromVariantTensor(value, &dataset).ok()) {
-    return absl::UnimplementedError("it holds datasets as elements");
+  ProgressNote note;
+  for (const auto& [name, field] : kStrings) note.*field = (*values.mutable_attr())[name].s();
+  for (const auto& [name, value] : values.attr()) {
+    if (!value.has_tensor()) continue;
+    tf::Tensor tensor;
+    if (!tensor.FromProto(value.tensor())) return damaged;
+    TDB_RETURN_IF_ERROR(note.position.WriteTensor(name, tensor));
   }
-  value.AsProtoTensorContent((*values_.mutable_attr())[std::string(key)].mutable_tensor());
-  return absl::OkStatus();
-}
-
-absl::Status ProgressNote::ReadTensor(Name key, Tensor* value) const {
-  if (!Contains(key)) return absl::NotFoundError(absl::StrCat(key, " was not saved"));
-  if (value->FromProto(values_.attr().at(std::string(key)).tensor())) return absl::OkStatus();
-  return absl::DataLossError(absl::StrCat(key, " cannot be decoded"));
-}
-
-absl::Status ProgressNote::ReadScalar(Name key, int64_t* value) const {
-  return ReadAs(*this, key, value);
-}
-
-absl::Status ProgressNote::ReadScalar(Name key, tstring* value) const {
-  return ReadAs(*this, key, value);
+  return note;
 }
 
 }  // namespace tf_databuf

@@ -19,24 +19,57 @@ Recorder::Recorder(const SnapshotDataset& dataset, std::unique_ptr<Draft> draft)
 absl::StatusOr<std::unique_ptr<Recorder>> Recorder::Start(data::IteratorContext* ctx,
                                                           const SnapshotDataset& dataset,
                                                           const data::IteratorBase& parent,
-                                                          std::unique_ptr<Draft> draft) {
+                                                          std::unique_ptr<Draft> draft,
+                                                          data::IteratorStateReader* saved) {
   std::unique_ptr<Recorder> recorder(new Recorder(dataset, std::move(draft)));
-  TDB_RETURN_IF_ERROR(
-      dataset.input().MakeIterator(ctx, &parent, parent.prefix(), &recorder->input_));
+  TDB_ASSIGN_OR_RETURN(recorder->input_,
+                       Cursor::Open(ctx, dataset.input(), parent, dataset.obstacle(), saved));
+  TDB_ASSIGN_OR_RETURN(recorder->fallback_.position, recorder->input_->Beginning());
+  if (recorder->draft_ == nullptr) recorder->fallback_.draft = "";
   if (recorder->draft_ != nullptr && dataset.shard_func() != nullptr) {
     TDB_RETURN_IF_ERROR(dataset.shard_func()->Instantiate(ctx, &recorder->shard_func_));
   }
   return recorder;
 }
 
+absl::Status Recorder::GoOnFrom(std::optional<std::string> draft, int64_t rows_since) {
+  rows_to_skip_ = rows_since;
+  if (!draft) return absl::OkStatus();  // It is at the beginning.
+  data::SerializationContext serialization = IgnoringExternalState();
+  TDB_ASSIGN_OR_RETURN(Cursor::Position position, input_->Tell(&serialization));
+  fallback_ = {std::move(position.state), std::move(draft)};
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Recorder::Bookmark> Recorder::Save(data::SerializationContext* ctx) {
+  if (rows_to_skip_ == 0) {
+    // Without an obstacle, each of the input's stateful ops is known to be harmless.
+    data::SerializationContext trusting = IgnoringExternalState();
+    TDB_ASSIGN_OR_RETURN(Cursor::Position now,
+                         input_->Tell(dataset_.obstacle().empty() ? &trusting : ctx));
+    if (now.mixtures != Mixtures::kAnInputEnded || !now.obstacle.empty()) {
+      Bookmark here{std::move(now.state), SaveDraft()};
+      if (now.mixtures != Mixtures::kNone) fallback_ = here;
+      return here;
+    }
+  }
+  return Bookmark{fallback_.position, fallback_.draft, fallback_.rows_since + rows_to_skip_};
+}
+
 absl::Status Recorder::Next(data::IteratorContext* ctx, std::vector<tf::Tensor>* row, bool* end) {
+  for (; rows_to_skip_ > 0; --rows_to_skip_, row->clear()) TDB_RETURN_IF_ERROR(Take(ctx, row, end));
+  return Take(ctx, row, end);
+}
+
+absl::Status Recorder::Take(data::IteratorContext* ctx, std::vector<tf::Tensor>* row, bool* end) {
   *end = ended_;
   if (ended_) return absl::OkStatus();
-  if (absl::Status status = input_->GetNext(ctx, row, end); !status.ok()) {
+  if (absl::Status status = input_->Next(ctx, row, end); !status.ok()) {
     draft_.reset();
     return status;
   }
   ended_ = *end;
+  ++fallback_.rows_since;
   if (draft_ != nullptr && !ended_) StopUnlessOk(Record(ctx, *row));
   if (draft_ != nullptr && !ended_ && draft_->rows() == expected_rows_) {
     StopUnlessOk(ExpectEnd(ctx));
@@ -77,7 +110,7 @@ absl::Status Recorder::Record(data::IteratorContext* ctx, const std::vector<tf::
 // A cardinality may be a mere assertion, and an input may have work to do at its end.
 absl::Status Recorder::ExpectEnd(data::IteratorContext* ctx) {
   std::vector<tf::Tensor> extra;
-  TDB_RETURN_IF_ERROR(input_->GetNext(ctx, &extra, &ended_));
+  TDB_RETURN_IF_ERROR(input_->Next(ctx, &extra, &ended_));
   if (ended_) return absl::OkStatus();
   return absl::InternalError(absl::StrCat("A snapshot's input has more than the ", expected_rows_,
                                           " rows that its cardinality says."));

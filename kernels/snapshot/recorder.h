@@ -5,11 +5,13 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "kernels/core/snapshot/draft.h"
+#include "kernels/position/cursor.h"
 #include "kernels/snapshot/cells.h"
 #include "kernels/snapshot/snapshot_dataset.h"
 #include "tensorflow/core/framework/dataset.h"
@@ -20,10 +22,25 @@ namespace tf_databuf {
 // goes on handing rows through, so that none is lost to the consumer. Not thread-safe.
 class Recorder {
  public:
-  // Starts the input as a child of `parent`. Without a draft it only hands rows through.
+  // Where a pass can go on from.
+  struct Bookmark {
+    SavedState position;
+    std::optional<std::string> draft;  // Its state there: empty for none, absent for a new one.
+    int64_t rows_since = 0;            // The consumer has them, so they are only written again.
+  };
+
+  // Starts the input as a child of `parent`, at its beginning or at a `saved` position. Without a
+  // draft it only hands rows through.
   static absl::StatusOr<std::unique_ptr<Recorder>> Start(
       tensorflow::data::IteratorContext* ctx, const SnapshotDataset& dataset,
-      const tensorflow::data::IteratorBase& parent, std::unique_ptr<Draft> draft);
+      const tensorflow::data::IteratorBase& parent, std::unique_ptr<Draft> draft,
+      tensorflow::data::IteratorStateReader* saved = nullptr);
+
+  // Follows a Start() at a bookmark's position, with the rest of that bookmark.
+  absl::Status GoOnFrom(std::optional<std::string> draft, int64_t rows_since);
+
+  // Mostly the present position. Where that would not restore, it is an earlier one.
+  absl::StatusOr<Bookmark> Save(tensorflow::data::SerializationContext* ctx);
 
   // Only the input's own errors come from here.
   absl::Status Next(tensorflow::data::IteratorContext* ctx, std::vector<tensorflow::Tensor>* row,
@@ -45,11 +62,13 @@ class Recorder {
   // Whether the input has reported its end, and must not be asked or saved any more.
   bool ended() const { return ended_; }
 
-  tensorflow::data::Checkpointable& input() { return *input_; }
+  Cursor& input() { return *input_; }
 
  private:
   Recorder(const SnapshotDataset& dataset, std::unique_ptr<Draft> draft);
 
+  absl::Status Take(tensorflow::data::IteratorContext* ctx, std::vector<tensorflow::Tensor>* row,
+                    bool* end);
   absl::Status Record(tensorflow::data::IteratorContext* ctx,
                       const std::vector<tensorflow::Tensor>& row);
   absl::Status ExpectEnd(tensorflow::data::IteratorContext* ctx);
@@ -59,9 +78,11 @@ class Recorder {
   const SnapshotDataset& dataset_;
   const int64_t expected_rows_;
   std::unique_ptr<Draft> draft_;
-  std::unique_ptr<tensorflow::data::IteratorBase> input_;
+  std::unique_ptr<Cursor> input_;
   std::unique_ptr<tensorflow::data::InstantiatedCapturedFunction> shard_func_;
   CellViewer viewer_;
+  Bookmark fallback_;         // It holds on to buffers, so only a mixture is worth renewing it for.
+  int64_t rows_to_skip_ = 0;  // Of its `rows_since`, those that the input has yet to give.
   bool ended_ = false;
   absl::Status failure_;
 };

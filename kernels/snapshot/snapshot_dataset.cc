@@ -106,6 +106,7 @@ absl::Status SnapshotDataset::Configure(tf::OpKernelContext* ctx,
   };
   TDB_RETURN_IF_ERROR(capture(functions.reader_func, "reader_func_args", &reader_func_));
   TDB_RETURN_IF_ERROR(capture(functions.shard_func, "shard_func_args", &shard_func_));
+  TDB_RETURN_IF_ERROR(tf::GetNodeAttr(ctx->op_kernel().def(), "obstacle", &obstacle_));
   TDB_RETURN_IF_ERROR(ConfigureStorage(ctx));
   TDB_RETURN_IF_ERROR(ConfigureBatches(ctx));
   return ConfigureKey(ctx);
@@ -210,6 +211,11 @@ absl::StatusOr<std::shared_ptr<Table>> SnapshotDataset::FindFinished(
         "), or nests it differently. Choose another key, or delete the snapshot."));
   }
   return table;
+}
+
+bool SnapshotDataset::IsStored(data::IteratorContext* ctx) const {
+  const absl::StatusOr<Location> location = Locate(ctx);
+  return location.ok() && FindFinished(*location).value_or(nullptr) != nullptr;
 }
 
 absl::StatusOr<Policy::Action> SnapshotDataset::Decide(const Location& location,

@@ -13,6 +13,7 @@
 #include "kernels/core/snapshot/draft.h"
 #include "kernels/core/snapshot/policy.h"
 #include "kernels/core/snapshot/shelf.h"
+#include "kernels/position/roles.h"
 #include "kernels/snapshot/gather.h"
 #include "kernels/snapshot/key/pipeline_key.h"
 #include "kernels/snapshot/op_recipe.h"
@@ -28,7 +29,7 @@ struct SnapshotFunctions {
 };
 
 // Immutable once it is configured.
-class SnapshotDataset : public RecipeDataset {
+class SnapshotDataset : public RecipeDataset, public StoresInput {
  public:
   // What a pass finds at its first element.
   struct Location {
@@ -64,8 +65,9 @@ class SnapshotDataset : public RecipeDataset {
   bool drop_remainder() const { return drop_remainder_; }
   tensorflow::data::CapturedFunction* reader_func() const { return reader_func_.get(); }
   tensorflow::data::CapturedFunction* shard_func() const { return shard_func_.get(); }
-  std::string RandomOp() const { return key_ ? key_->RandomOp() : ""; }
+  const std::string& obstacle() const { return obstacle_; }  // To continuing a pass, or empty.
 
+  bool IsStored(tensorflow::data::IteratorContext* ctx) const override;
   int64_t CardinalityInternal(tensorflow::data::CardinalityOptions options) const override;
   absl::Status InputDatasets(std::vector<const DatasetBase*>* inputs) const override;
   absl::Status CheckExternalState() const override;
@@ -88,6 +90,8 @@ class SnapshotDataset : public RecipeDataset {
   DatasetBase* input_ = nullptr;  // The recipe holds it.
   std::unique_ptr<tensorflow::data::CapturedFunction> reader_func_;
   std::unique_ptr<tensorflow::data::CapturedFunction> shard_func_;
+
+  std::string obstacle_;
 
   std::string read_root_;
   std::string write_root_;

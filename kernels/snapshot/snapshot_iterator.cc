@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <optional>
 
+#include "absl/strings/strip.h"
 #include "kernels/core/errors.h"
 #include "kernels/core/mutex.h"
 #include "kernels/core/snapshot/epoch_order.h"
@@ -56,8 +57,9 @@ class SnapshotIterator : public data::DatasetIterator<SnapshotDataset> {
   absl::Status SaveInternal(data::SerializationContext* ctx,
                             data::IteratorStateWriter* writer) override {
     MutexLock lock(mutex_);
-    StateWriter state(writer, prefix());
     const Phase phase = recorder_ != nullptr && recorder_->ended() ? kEnded : phase_;
+    StateWriter state(writer, prefix(),
+                      phase == kRunningInput ? kNewestIteratorStateVersion : kIteratorStateVersion);
     state.Put("phase", phase);
     if (phase == kReading) {
       state.Put("identity", table_->metadata().Identity());
@@ -71,9 +73,15 @@ class SnapshotIterator : public data::DatasetIterator<SnapshotDataset> {
             "A symbolic checkpoint cannot be taken of a pass that writes a snapshot. Write it "
             "first with tdb.materialize, or switch experimental_symbolic_checkpoint off.");
       }
-      if (!ctx->symbolic_checkpoint()) TDB_RETURN_IF_ERROR(recorder_->input().Save(ctx, writer));
+      Recorder::Bookmark bookmark{{}, ""};
+      if (!ctx->symbolic_checkpoint()) {
+        TDB_ASSIGN_OR_RETURN(bookmark, recorder_->Save(ctx));
+      }
+      TDB_RETURN_IF_ERROR(bookmark.position.CopyTo(writer));
       state.Put("key", key_);
-      state.Put("draft", recorder_->SaveDraft());
+      state.Put("draft", bookmark.draft.value_or(""));
+      state.Put("needs_new_draft", !bookmark.draft);
+      state.Put("rows_since", bookmark.rows_since);
     }
     return state.status();
   }
@@ -155,7 +163,8 @@ class SnapshotIterator : public data::DatasetIterator<SnapshotDataset> {
     return absl::OkStatus();
   }
 
-  absl::Status StartInput(data::IteratorContext* ctx, absl::StatusOr<std::unique_ptr<Draft>> draft)
+  absl::Status StartInput(data::IteratorContext* ctx, absl::StatusOr<std::unique_ptr<Draft>> draft,
+                          data::IteratorStateReader* saved = nullptr)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     if (Means(Meaning::kSuperseded, draft.status())) {
       LOG(WARNING) << "This pass hands the input of snapshot " << key_
@@ -163,7 +172,8 @@ class SnapshotIterator : public data::DatasetIterator<SnapshotDataset> {
       draft = nullptr;
     }
     TDB_RETURN_IF_ERROR(draft.status());
-    TDB_ASSIGN_OR_RETURN(recorder_, Recorder::Start(ctx, *dataset(), *this, *std::move(draft)));
+    TDB_ASSIGN_OR_RETURN(recorder_,
+                         Recorder::Start(ctx, *dataset(), *this, *std::move(draft), saved));
     phase_ = kRunningInput;
     return absl::OkStatus();
   }
@@ -277,6 +287,8 @@ class SnapshotIterator : public data::DatasetIterator<SnapshotDataset> {
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     key_ = state.Text("key");
     const std::string draft = state.Text("draft");
+    const bool needs_new_draft = state.IntegerOrZero("needs_new_draft");
+    const int64_t rows_since = state.IntegerOrZero("rows_since");
     TDB_RETURN_IF_ERROR(state.status());
     TDB_ASSIGN_OR_RETURN(const SnapshotDataset::Location location, dataset()->Locate(ctx));
     if (location.key.name != key_) {
@@ -285,10 +297,21 @@ class SnapshotIterator : public data::DatasetIterator<SnapshotDataset> {
                        ", and this pipeline's has ", location.key.name, "."));
     }
     TDB_ASSIGN_OR_RETURN(const bool reads, ReadOnIfFinished(ctx, location, draft));
-    if (reads) return absl::OkStatus();
-    TDB_RETURN_IF_ERROR(
-        StartInput(ctx, draft.empty() ? nullptr : dataset()->ResumeDraft(location, draft)));
-    return recorder_->input().Restore(ctx, reader);
+    if (reads) {
+      position_ += rows_since;
+      return absl::OkStatus();
+    }
+    absl::StatusOr<std::unique_ptr<Draft>> resumed = nullptr;
+    if (const std::string obstacle = Cursor::ObstacleIn(*reader, prefix()); !obstacle.empty()) {
+      resumed = SupersededError(absl::StripSuffix(obstacle, "."));
+    } else if (needs_new_draft) {
+      resumed = dataset()->BeginDraft(location);
+    } else if (!draft.empty()) {
+      resumed = dataset()->ResumeDraft(location, draft);
+    }
+    TDB_RETURN_IF_ERROR(StartInput(ctx, std::move(resumed), reader));
+    if (ctx->symbolic_checkpoint()) return absl::OkStatus();
+    return recorder_->GoOnFrom(needs_new_draft ? std::nullopt : std::optional(draft), rows_since);
   }
 
   // If the saved writer went on to finish, the rest of its pass is stored. The input may be slow,

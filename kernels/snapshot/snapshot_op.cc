@@ -43,6 +43,7 @@ REGISTER_OP("DatabufSnapshotDataset")
     .Attr("metadata: string = ''")
     .Attr("sources: list(string) = []")
     .Attr("python_values: string = '{}'")
+    .Attr("obstacle: string = ''")
     .SetShapeFn(tf::shape_inference::ScalarShape)
     .Doc(R"doc(
 The rows of `input_dataset`, stored by the first pass and read by the later ones.
@@ -59,6 +60,7 @@ policy: JSON; see ParsePolicy(). It may also have a "write_path" that replaces `
 element_spec: JSON that is stored for Snapshot.open().
 sources: Files, folders and patterns that count as source files, besides those that are found.
 python_values: JSON with the digests of the values behind `code`, by name. Only for messages.
+obstacle: Why the input might give other rows after a restore, if it might. Such a pass is not stored.
 )doc");
 
 // A branch or a loop is such a call, and any other may hide one.

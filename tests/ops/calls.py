@@ -9,6 +9,7 @@ import tensorflow as tf
 from tensorflow.python.framework import op_def_registry
 
 import tf_databuf as tdb
+from tf_databuf.pipelines.position import state_of
 
 FIELDS = {"dtypes": [tf.int32, tf.string], "shapes": [[2], []]}
 BUFFER = {"names": ["x", "y"], **FIELDS, "capacity": 4, "seed": 0}
@@ -188,6 +189,21 @@ def snapshot_calls(folder):
     }
 
 
+def position_calls():
+    ops = tdb.load_ops()
+    shuffled = tf.data.experimental.to_variant(tf.data.Dataset.range(3).shuffle(3, seed=1))
+
+    def counters(**arguments):
+        return lambda: {"counters": ops.DatabufEpochCounters(datasets=[shuffled]), **arguments}
+
+    return {
+        "DatabufEpochCounters": lambda: {"datasets": [shuffled]},
+        "DatabufReadEpochCounters": counters(),
+        "DatabufWriteEpochCounters": counters(table=np.int64([[2, 0, 0]])),
+        "DatabufHasEndedInput": lambda: {"state": state_of(iter(tf.data.Dataset.range(3)))},
+    }
+
+
 def valid_calls(folder):
     """By op, a function that gives its arguments, with resources that nothing has used yet."""
-    return {**buffer_calls(), **sequence_calls(), **snapshot_calls(str(folder))}
+    return buffer_calls() | sequence_calls() | snapshot_calls(str(folder)) | position_calls()

@@ -53,12 +53,14 @@ def test_a_killed_materialize_continues_where_it_had_saved(tmp_path, buffered):
         save_at_every_chance()
         made = []
         work = dying_once_saved(tmp_path, made)
-        rows = Dataset.range(500).map(lambda i: tf.numpy_function(work, [i], tf.int64))
+        rows = Dataset.range(500).map(
+            lambda i: tf.numpy_function(work, [i], tf.int64, stateful=False)
+        )
         if buffered:
             options = tf.data.Options()
             options.experimental_symbolic_checkpoint = True
             rows = rows.batch(2).prefetch(3).unbatch().with_options(options)
-        return rows_of(tdb.materialize(rows, tmp_path / "s", key="k")), made
+        return rows_of(tdb.materialize(rows, tmp_path / "s", key="k")), sorted(made)
 
     with Child(write) as child:
         assert child.exit_code() == -signal.SIGKILL
@@ -70,7 +72,7 @@ def test_a_killed_materialize_continues_where_it_had_saved(tmp_path, buffered):
     assert not list((tmp_path / "s").rglob("*-tmp-*"))
 
 
-@pytest.mark.parametrize("obstacle", ["GeneratorDataset", "RandomUniform"])
+@pytest.mark.parametrize("obstacle", ["GeneratorDataset", "RandomUniform", "PyFunc"])
 def test_an_input_that_cannot_be_saved_starts_over_and_says_why(tmp_path, obstacle):
     def write():
         save_at_every_chance()
@@ -79,13 +81,15 @@ def test_an_input_that_cannot_be_saved_starts_over_and_says_why(tmp_path, obstac
         if obstacle == "GeneratorDataset":
             spec = tf.TensorSpec([], tf.int64)
             rows = Dataset.from_generator(lambda: map(work, range(200)), output_signature=spec)
+        elif obstacle == "PyFunc":
+            rows = Dataset.range(200).map(lambda i: tf.numpy_function(work, [i], tf.int64))
         else:
             rows = Dataset.range(200).map(lambda i: i + tf.random.uniform([], 0, 1, tf.int64))
-            rows = rows.map(lambda i: tf.numpy_function(work, [i], tf.int64))
+            rows = rows.map(lambda i: tf.numpy_function(work, [i], tf.int64, stateful=False))
         from absl import logging
 
         logging.warning = lambda text, *values: notices.append(text % values)
-        return rows_of(tdb.materialize(rows, tmp_path / "s", key="k")), made, notices
+        return rows_of(tdb.materialize(rows, tmp_path / "s", key="k")), sorted(made), notices
 
     with Child(write) as child:
         assert child.exit_code() == -signal.SIGKILL
@@ -96,7 +100,7 @@ def test_an_input_that_cannot_be_saved_starts_over_and_says_why(tmp_path, obstac
     assert len(runs(tmp_path / "s")) == 1
 
 
-@pytest.mark.parametrize(("version", "cause"), [(2, "a newer tf_databuf"), (None, "is damaged")])
+@pytest.mark.parametrize(("version", "cause"), [(3, "a newer tf_databuf"), (None, "is damaged")])
 def test_progress_that_cannot_be_read_is_not_continued(tmp_path, version, cause):
     def write():
         from absl import logging
@@ -105,14 +109,16 @@ def test_progress_that_cannot_be_read_is_not_continued(tmp_path, version, cause)
         made, notices = [], []
         logging.warning = lambda text, *values: notices.append(text % values)
         work = dying_once_saved(tmp_path, made)
-        rows = Dataset.range(200).map(lambda i: tf.numpy_function(work, [i], tf.int64))
-        return rows_of(tdb.materialize(rows, tmp_path / "s", key="k")), made, notices
+        rows = Dataset.range(200).map(
+            lambda i: tf.numpy_function(work, [i], tf.int64, stateful=False)
+        )
+        return rows_of(tdb.materialize(rows, tmp_path / "s", key="k")), sorted(made), notices
 
     with Child(write) as child:
         assert child.exit_code() == -signal.SIGKILL
     (note,) = tmp_path.glob("s/*/*-tmp-progress")
     saved = note.read_bytes()
-    assert saved[:8] == struct.pack("<II", crc32c(saved[4:]), 1)
+    assert saved[:8] == struct.pack("<II", crc32c(saved[4:]), 2)
     newer = struct.pack("<I", version or 1) + saved[8:]
     note.write_bytes(struct.pack("<I", crc32c(newer)) + newer if version else saved[:-1])
     rows, made, notices = in_new_process(write)
@@ -204,7 +210,9 @@ def test_ctrl_c_stops_materialize_and_the_next_call_continues(tmp_path):
             made.append(int(row))
             return row
 
-        rows = Dataset.range(5000).map(lambda i: tf.numpy_function(work, [i], tf.int64))
+        rows = Dataset.range(5000).map(
+            lambda i: tf.numpy_function(work, [i], tf.int64, stateful=False)
+        )
         with pytest.raises(KeyboardInterrupt) as kept:
             tdb.materialize(rows, tmp_path, key="k")
         assert not is_finished(tmp_path)

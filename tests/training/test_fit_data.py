@@ -14,7 +14,7 @@ from tests.training.runs import (
     assert_resumes_from_every_save,
     train,
 )
-from tf_databuf.training.epoch_counters import has_spent_input, state_of
+from tf_databuf.pipelines.position import has_ended_input, state_of
 
 
 def shuffled(rows=5, seed=1):
@@ -71,7 +71,7 @@ def test_a_mix_of_datasets_of_which_one_ends_first(tmp_path):
     options = tf.data.Options()
     options.experimental_optimization.inject_prefetch = False
     iterator = iter(make().with_options(options))
-    spent = [has_spent_input(state_of(iterator)) for _ in iterator]
+    spent = [has_ended_input(state_of(iterator)) for _ in iterator]
     assert (spent[0], spent[-1]) == (False, True)
     assert_resumes_from_every_save(Listener(), make, tmp_path, epochs=2)
 

@@ -9,6 +9,7 @@ import tensorflow as tf
 from tf_databuf import _tf_private
 from tf_databuf._native import load_ops
 from tf_databuf.checks import boolean, integer
+from tf_databuf.pipelines.description import Described, Description
 from tf_databuf.snapshots import arguments
 from tf_databuf.snapshots.columns import Leaf, leaves_of, names_in, nest, select
 from tf_databuf.snapshots.empty_batch import empty_variants
@@ -78,17 +79,22 @@ def bucketed(
     )
 
 
-class _BucketedDataset(Unbuffered, _tf_private.DatasetSource):
-    def __init__(self, leaves: Any, **op_arguments: Any) -> None:
+class _BucketedDataset(Unbuffered, Described, _tf_private.DatasetSource):
+    def __init__(self, leaves: Any, folder: str, **op_arguments: Any) -> None:
         self._spec = nest.map_structure(lambda leaf: leaf.batched_spec(None), leaves)
+        columns = [column for leaf in nest.flatten(leaves) for column in leaf.columns]
+        self._op_arguments = op_arguments | {"columns": columns}
         super().__init__(
             load_ops().databuf_bucketed_dataset(
-                columns=[column for leaf in nest.flatten(leaves) for column in leaf.columns],
+                folder=folder,
                 empty_variants=empty_variants(self._spec),
-                **op_arguments,
+                **self._op_arguments,
                 **_tf_private.flat_structure(self),
             )
         )
+
+    def description(self) -> Description:
+        return Description.of_epochs("DatabufBucketedDataset", self._op_arguments, varies=True)
 
     @property
     def element_spec(self) -> Any:

@@ -8,6 +8,7 @@ import tensorflow as tf
 from tf_databuf import _tf_private
 from tf_databuf._native import load_ops
 from tf_databuf.checks import integer
+from tf_databuf.pipelines.description import Described, Description
 from tf_databuf.sequences import arguments
 
 _MAX_SIZE = 2**24
@@ -47,7 +48,7 @@ def segment(num_unroll: int, batch_size: int) -> Callable[[tf.data.Dataset], tf.
     return apply
 
 
-class _SegmentDataset(_tf_private.UnaryDataset):
+class _SegmentDataset(Described, _tf_private.UnaryDataset):
     """Elements are (segments, start, end, mask)."""
 
     def __init__(self, dataset: tf.data.Dataset, num_unroll: int, batch_size: int) -> None:
@@ -59,13 +60,16 @@ class _SegmentDataset(_tf_private.UnaryDataset):
         per_step = tf.TensorSpec([batch_size, num_unroll], tf.bool)
         segments = tf.nest.map_structure(batched, dataset.element_spec)
         self._spec = (segments, per_row, per_row, per_step)
+        self._sizes = {"num_unroll": num_unroll, "batch_size": batch_size}
         variant = load_ops().databuf_segment_dataset(
             _tf_private.variant_of(dataset),
-            num_unroll=num_unroll,
-            batch_size=batch_size,
+            **self._sizes,
             **_tf_private.flat_structure(self),
         )
         super().__init__(dataset, variant)
+
+    def description(self) -> Description:
+        return Description("DatabufSegmentDataset", self._sizes)
 
     @property
     def element_spec(self) -> Any:

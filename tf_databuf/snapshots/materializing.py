@@ -9,6 +9,7 @@ from tqdm.auto import tqdm
 from tf_databuf import _tf_private, paths
 from tf_databuf._native import load_ops
 from tf_databuf.checks import integer
+from tf_databuf.pipelines.stages import is_endless
 from tf_databuf.snapshots import arguments
 from tf_databuf.snapshots.listing import METADATA
 from tf_databuf.snapshots.sources import Sources, warn_of_parts_elsewhere
@@ -62,10 +63,10 @@ def materialize(
     policy = standard_policy(part=part, parts=num_parts)
     storage = Storage.checked(path, compression, policy, key, check_sources, sources)
     rows = SnapshotDataset.of(dataset, storage)
-    total = int(rows.cardinality())
-    if total == tf.data.INFINITE_CARDINALITY:
+    if is_endless(dataset):
         raise ValueError("The dataset has no end. Materialize it before repeat().")
 
+    total = int(rows.cardinality())
     folder = _write(rows, total if total >= 0 else None, progress)
     if num_parts > 1 and not tf.io.gfile.exists(f"{folder}/{METADATA}"):
         if storage.sources:

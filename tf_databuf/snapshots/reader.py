@@ -6,6 +6,7 @@ import tensorflow as tf
 
 from tf_databuf import _tf_private
 from tf_databuf._native import load_ops
+from tf_databuf.pipelines.description import Described, Description
 from tf_databuf.snapshots.columns import Leaf, nest
 from tf_databuf.snapshots.empty_batch import empty_variants
 from tf_databuf.snapshots.unbuffered import Unbuffered, unbuffered_map
@@ -24,7 +25,7 @@ _DEFAULT_INPUTS = {
 }
 
 
-class Reader(Unbuffered, _tf_private.DatasetSource):
+class Reader(Unbuffered, Described, _tf_private.DatasetSource):
     """The reader op, for a nest of leaves. `inputs` are the op's, and already checked.
 
     With `ragged`, a leaf whose shape varies comes as a pair that `finished` makes ragged.
@@ -49,18 +50,25 @@ class Reader(Unbuffered, _tf_private.DatasetSource):
         if with_seeds:
             seeds = tf.TensorSpec([self._size, 2] if self._batched else [2], tf.int64)
             self._spec = (self._spec, seeds)
+        self._op_arguments = dict(
+            identity=identity,
+            columns=[column for leaf in nest.flatten(leaves) for column in leaf.columns],
+            flat_columns=sorted(leaf.columns[0] for leaf in self._flat),
+            with_seeds=with_seeds,
+            **inputs,
+        )
         super().__init__(
             load_ops().databuf_reader_dataset(
                 folder,
-                identity=identity,
-                columns=[column for leaf in nest.flatten(leaves) for column in leaf.columns],
-                flat_columns=sorted(leaf.columns[0] for leaf in self._flat),
-                with_seeds=with_seeds,
                 empty_variants=empty_variants(self._spec) if self._batched else [],
-                **inputs,
+                **self._op_arguments,
                 **_tf_private.flat_structure(self),
             )
         )
+
+    def description(self) -> Description:
+        varies = self._op_arguments["shuffle"] or self._with_seeds
+        return Description.of_epochs("DatabufReaderDataset", self._op_arguments, varies)
 
     @property
     def element_spec(self) -> Any:

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import os
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +13,9 @@ import tensorflow as tf
 from tf_databuf import _tf_private, paths
 from tf_databuf._native import load_ops
 from tf_databuf.checks import boolean
+from tf_databuf.pipelines import hazards
+from tf_databuf.pipelines.description import Described, Description
+from tf_databuf.pipelines.stages import stages_of
 from tf_databuf.snapshots import arguments, columns, python_files, spec_json
 from tf_databuf.snapshots.code_digest import code_attributes
 from tf_databuf.snapshots.reader import Reader
@@ -115,7 +119,7 @@ class _Recipe:
     name: str | None
 
 
-class SnapshotDataset(Unbuffered, _tf_private.DatasetWithFunctions):
+class SnapshotDataset(Unbuffered, Described, _tf_private.DatasetWithFunctions):
     """The snapshot op, which also does the batching that directly follows it."""
 
     def __init__(
@@ -125,8 +129,6 @@ class SnapshotDataset(Unbuffered, _tf_private.DatasetWithFunctions):
         self._is_batched = stock_batches is not None
         self._spec = (rows if stock_batches is None else stock_batches).element_spec
         batching = _SINGLE_ROWS if stock_batches is None else _tf_private.batching_of(stock_batches)
-        # As on a stock dataset, the tensors and functions among its attributes decide its elements.
-        # The path does not, so the recipe is no nest.
         self._settings = batching, tf.constant(recipe.arguments["key"])
         self.functions = recipe.functions
         variant = load_ops().databuf_snapshot_dataset(
@@ -148,6 +150,9 @@ class SnapshotDataset(Unbuffered, _tf_private.DatasetWithFunctions):
     ) -> "SnapshotDataset":
         spec = arguments.dataset(rows).element_spec
         leaves = columns.nest.flatten(columns.leaves_of(spec))
+        stages = stages_of(rows)
+        if overlap := hazards.overlapping_split(stages):
+            warnings.warn(overlap, stacklevel=3)
         op_arguments = {
             **vars(storage),
             "policy": json.dumps(storage.policy),
@@ -156,6 +161,7 @@ class SnapshotDataset(Unbuffered, _tf_private.DatasetWithFunctions):
             "column_shapes": [part.shape for part in _tf_private.component_specs(spec)],
             "pinned_key": [],
             "code": [],
+            "obstacle": hazards.obstacle_to_writing(stages),
         }
         location = (tf.TensorSpec([], tf.string), tf.TensorSpec([], tf.int64))
         traced = {
@@ -171,6 +177,12 @@ class SnapshotDataset(Unbuffered, _tf_private.DatasetWithFunctions):
             python_files.report_from_now_on()
         let_ctrl_c_end_hashing()
         return cls(rows, _Recipe(op_arguments, traced["reader_func"] + traced["shard_func"], name))
+
+    def description(self) -> Description:
+        batching, key = self._settings
+        functions = [wrapper.function for wrapper in self.functions]
+        identity = {**batching, "key": key, "functions": functions}
+        return Description("DatabufSnapshotDataset", identity, stores_input=True)
 
     @property
     def element_spec(self) -> Any:

@@ -1,12 +1,14 @@
 """Where the batches come from: the interface between a run and its data."""
 
 import abc
-from collections.abc import Iterable, Mapping
+from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
 
 from tf_databuf._tf_private import Trackable
+from tf_databuf.pipelines.hazards import Hazard
+from tf_databuf.pipelines.stages import Stage
 
 END: Any = object()
 
@@ -16,17 +18,19 @@ class Feed(abc.ABC):
 
     Attributes:
         length: the batches in a pass, where that is known.
+        stages: those of its tf.data pipeline, if it has one.
         objects: what has to be saved beside `position()`.
         iterator: a tf.data iterator to draw from in a graph. Report such draws to `count`.
     """
 
     length: int | None = None
+    stages: Sequence[Stage] = ()
     objects: dict[str, Trackable]
     iterator: tf.data.Iterator | None = None
 
-    def hazards(self, track: Mapping[str, Any]) -> Iterable[str]:
-        """Why it cannot be resumed exactly when the objects in `track` are saved with it."""
-        return ()
+    def hazards(self, beside: Sequence[Stage]) -> list[Hazard]:
+        """Why it cannot be resumed exactly, in a run that also reads the stages `beside`."""
+        return []
 
     @abc.abstractmethod
     def next(self) -> Any:

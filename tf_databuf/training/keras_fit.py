@@ -13,7 +13,8 @@ import tensorflow as tf
 from tf_databuf._tf_private import Trackable
 from tf_databuf.checks import integer
 from tf_databuf.paths import PathLike
-from tf_databuf.training import callback_state
+from tf_databuf.pipelines.stages import is_endless
+from tf_databuf.training import callback_state, reports
 from tf_databuf.training.checkpointer import check_objects, checked_directory
 from tf_databuf.training.dataset_feed import DatasetFeed
 from tf_databuf.training.driver import Driver
@@ -95,22 +96,25 @@ def fit(
     feed = _feed_of(data, steps_per_epoch)
     pieces = workers.replicas if _is_unsharded(feed, workers) else workers.local_replicas
     directory = checked_directory("tdb.fit: checkpoint_dir", checkpoint_dir)
+    is_cut_short = arguments.get("validation_steps") is not None
+    validation = Validation(arguments.pop("validation_data", None), is_cut_short)
     run = Run(
         directory=directory,
         model=model,
         feed=feed,
         step=Step(model, arguments.pop("class_weight", None), pieces, Switches(model, directory)),
-        validation=Validation(arguments.pop("validation_data", None)),
+        validation=validation,
         track=track,
         workers=workers,
         exact=exact,
         progress=Progress(epoch=initial_epoch),
         callbacks=callbacks,
     )
-    run.report("this pipeline", feed.hazards(track))
-    run.report("the validation data", run.validation.hazards)
     if exact:
-        run.validation.warn_of_unsaved_epochs(track.values())
+        hazards = feed.hazards(validation.stages)
+        reports.report("this pipeline", hazards, track, reports.IN_TRAINING_DATA)
+        hazards = validation.hazards(feed.stages, track.values())
+        reports.report("the validation data", hazards, track, reports.ELSEWHERE)
     with contextlib.closing(run):
         if (checkpoint := run.load()) and verbose != 0:
             print(_greeting(checkpoint.path, run.progress, epochs), *run.news, flush=True)
@@ -159,7 +163,7 @@ def _callback_list(callbacks: Any) -> callback_state.Callbacks:
 
 def _feed_of(data: Any, steps_per_epoch: int | None) -> Feed:
     if isinstance(data, tf.data.Dataset):
-        if steps_per_epoch is None and data.cardinality() == tf.data.INFINITE_CARDINALITY:
+        if steps_per_epoch is None and is_endless(data):
             raise ValueError("tdb.fit: the dataset has no end, so pass steps_per_epoch.")
         return DatasetFeed(data)
     # A bare tf.data iterator hides its pipeline, and loses the epoch of a shuffle.

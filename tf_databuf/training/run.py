@@ -2,17 +2,18 @@
 
 import dataclasses
 import itertools
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import keras
 import tensorflow as tf
 
 from tf_databuf import _tf_private
-from tf_databuf.training import folders, hazards, notices
+from tf_databuf.pipelines import hazards
+from tf_databuf.pipelines.programs import nodes_of
+from tf_databuf.training import folders, notices, reports
 from tf_databuf.training.callback_state import Callbacks, CallbackStates
 from tf_databuf.training.checkpointer import Checkpointer
-from tf_databuf.training.contents import nodes_of
 from tf_databuf.training.divergence import Divergence
 from tf_databuf.training.feed import END, Feed
 from tf_databuf.training.global_generators import GlobalGenerators
@@ -263,20 +264,15 @@ class Run:
             for part in (self._rates, self.step.switches, self.callback_states):
                 part.close()
 
-    def report(self, what: str, causes: Iterable[str]) -> None:
-        if self.exact and (lines := "".join(f"- {each}\n" for each in dict.fromkeys(causes))):
-            raise ValueError(
-                f"tdb.fit cannot resume {what} exactly:\n{lines}"
-                "Or pass exact=False to accept an inexact resume."
-            )
-
     def _take_in(self, step: str, usage: Usage, is_late: bool = False) -> None:
         """The one place that sees the graph of `train_step` and that of `test_step`."""
-        causes = hazards.of_random_ops(node.op for node in nodes_of(usage.graph))
-        if not is_late:
-            self.report("the model" if step == "train_step" else f"the model's {step}", causes)
-        elif self.exact and causes:  # A refusal would throw away an epoch.
-            notices.warn(f"the model's {step} cannot be resumed exactly. {' '.join(causes)}")
+        if self.exact:
+            reports.report(
+                "the model" if step == "train_step" else f"the model's {step}",
+                hazards.of_step(nodes_of(usage.graph), usage.resources),
+                self.track,
+                refused=() if is_late else reports.ELSEWHERE,  # Or an epoch would be thrown away.
+            )
         self._variables.add(step, usage.variables)
 
     def _has_diverged(self) -> bool:

@@ -20,16 +20,17 @@ class Usage:
     Attributes:
         graph: its ops. Of an eager step, just a node for each kind of op that ran.
         variables: in the order of first use, which is the same in every process.
+        resources: the handles of the tables, buffers and iterators that it uses.
     """
 
     graph: tf.compat.v1.GraphDef
     variables: list[tf.Variable]
+    resources: list[tf.Tensor]
 
 
 def of_function(function: Any) -> Usage:
     """That of a concrete function."""
-    variables = _owners(function.captured_inputs, function.variables)
-    return Usage(function.graph.as_graph_def(), variables)
+    return _usage(function.graph.as_graph_def(), function.captured_inputs, function.variables)
 
 
 class Watch:
@@ -57,7 +58,7 @@ class Watch:
         # A handle doesn't know its variable, which may be anywhere: in a closure, or in a module.
         kinds = {kind: issubclass(kind, tf.Variable) for kind in set(map(type, gc.get_objects()))}
         everywhere = [each for each in gc.get_objects() if kinds.get(type(each))]
-        return Usage(graph, _owners(list(self._handles.values()), everywhere))
+        return _usage(graph, list(self._handles.values()), everywhere)
 
     def _note(self, op: str, inputs: Sequence[Any]) -> None:
         with self._lock:
@@ -79,9 +80,13 @@ def _is_building() -> bool:
     )
 
 
-def _owners(handles: Sequence[tf.Tensor], variables: Sequence[tf.Variable]) -> list[tf.Variable]:
+def _usage(
+    graph: tf.compat.v1.GraphDef, inputs: Sequence[tf.Tensor], variables: Sequence[tf.Variable]
+) -> Usage:
     owners: dict[int, tf.Variable] = {}
     # A distributed variable comes last, and so stands for its copies.
     for variable in sorted(variables, key=lambda each: len(_tf_private.handles_of(each))):
         owners.update((id(handle), variable) for handle in _tf_private.handles_of(variable))
-    return [owners[id(handle)] for handle in handles if id(handle) in owners]
+    handles = [each for each in inputs if each.dtype == tf.resource]
+    used = [owners[id(handle)] for handle in handles if id(handle) in owners]
+    return Usage(graph, used, [handle for handle in handles if id(handle) not in owners])

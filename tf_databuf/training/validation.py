@@ -1,12 +1,21 @@
 """The little state that validation data has: the epoch counters of a dataset that shuffles."""
 
-import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import tensorflow as tf
 
-from tf_databuf.training import epoch_counters, hazards, pipeline
+from tf_databuf.pipelines import hazards, position
+from tf_databuf.pipelines.hazards import Hazard, Kind
+from tf_databuf.pipelines.overruns import overruns
+from tf_databuf.pipelines.stages import Stage
+from tf_databuf.training.passes import Passes
+
+_FROM_PYTHON = (
+    "validation_data comes from Python. If its passes differ, as those of a loader that shuffles "
+    "or augments do, so will the results of a resumed run. Store it with tdb.materialize or, "
+    "without validation_steps, put the loader in track."
+)
 
 
 class Validation:
@@ -14,52 +23,56 @@ class Validation:
 
     Attributes:
         data: what to give Keras as `validation_data`.
-        hazards: why its results would differ after a resume.
+        stages: those of its pipeline, if it has one.
     """
 
-    def __init__(self, data: Any) -> None:
-        facts = pipeline.Pipeline()
+    def __init__(self, data: Any, is_cut_short: bool) -> None:
+        """`is_cut_short`: whether `validation_steps` may end a pass."""
+        self.data = data
+        self.stages: Sequence[Stage] = ()
+        self._passes = None
         if isinstance(data, tf.data.Dataset):
-            facts = pipeline.inspect(data)
-            data = epoch_counters.on_demand(data)
+            self._passes = Passes(data)
+            self.data, self.stages = position.on_demand(data), self._passes.stages
+            self._passes.jumps = any(overruns(self.stages, is_cut_short))
+            self._passes.begin(is_first=True)
         elif type(data).__module__.startswith("tf_databuf."):  # Keras would fail an epoch later.
             raise TypeError(
                 f"tdb.fit: Keras does not take a {type(data).__name__} as validation_data. Pass "
                 "its dataset: a Snapshot's dataset(batch_size), or else as_dataset()."
             )
-        self.data = data
-        self.hazards = [
-            each.cause for each in facts.hazards if each.is_random and each.snapshot is None
-        ]
-        self._has_generator = any(
-            each.cause == hazards.GENERATOR and each.snapshot is None for each in facts.hazards
-        )
-        self._stages = facts.stages
-        self._counters = epoch_counters.EpochCounters(facts.counters)
-        self._stored_counters = epoch_counters.EpochCounters(facts.stored_counters)
-        self._first_pass = self._stored_counters.read()
-        self.note_pass()
 
-    def warn_of_unsaved_epochs(self, tracked: Iterable[Any]) -> None:
-        """Not a hazard, since most generators yield the same in every pass."""
-        if self._has_generator and not any(isinstance(each, Iterable) for each in tracked):
-            warnings.warn(
-                "tdb.fit: validation_data comes from Python. If its passes differ, as those of a "
-                "loader that shuffles or augments do, so will the results of a resumed run. Store "
-                "it with tdb.materialize or, without validation_steps, put the loader in track.",
-                stacklevel=3,
-            )
+    def hazards(self, beside: Sequence[Stage], tracked: Iterable[Any]) -> list[Hazard]:
+        """No pass is resumed in its middle, so only what changes from pass to pass counts."""
+        found = []
+        for hazard in hazards.of_pipeline(self.stages, beside) if self.stages else ():
+            if hazard.cause != hazards.GENERATOR.cause:
+                found.append(hazard)
+            elif not any(isinstance(each, Iterable) for each in tracked):
+                found.append(hazard._replace(cause=_FROM_PYTHON, in_fit=""))
+        return [each for each in found if each.kind is not Kind.MID_PASS]
 
     def note_pass(self) -> None:
         """To be called after each validation."""
-        self._next_pass = self._counters.read()
+        if self._passes:
+            self._passes.begin(is_first=False)
 
     def position(self) -> Any:
-        return self._stages, self._first_pass, self._next_pass
+        return self._passes and {
+            "stages": [list(each) for each in self._passes.prints],
+            "counters": self._passes.counters.read(),
+            "jumps": self._passes.jumps,
+        }
 
-    def seek(self, position: Any) -> None:
+    def seek(self, saved: Any) -> None:
         """Other validation data is welcome, and starts from its beginning."""
-        if position[0] == self._stages:
-            _, self._first_pass, self._next_pass = position
-            self._counters.write(self._next_pass)
-            self._stored_counters.write(self._first_pass)
+        passes = self._passes
+        if passes is None or saved is None:
+            return
+        if isinstance(saved, dict):
+            if not passes.difference(saved["stages"]):
+                passes.counters.write(saved["counters"])
+                passes.jumps = saved["jumps"]
+        elif saved[0] and not passes.difference(saved[0]):  # Of release 0.1.
+            passes.set_as_in_0_1(*saved[1:])
+            passes.jumps = False

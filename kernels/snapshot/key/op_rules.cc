@@ -134,10 +134,6 @@ bool Remembers(const tf::OpDef& op) {
   return HasEffect(op) && !calls && !IsOneOf(op.name(), {"Assert", "CheckNumerics"});
 }
 
-bool IsStatefulRandom(const tf::OpDef& op) {
-  return op.is_stateful() && !MakesDataset(op) && Has(op.attr(), "seed2");
-}
-
 bool OnlyWrites(const tf::OpDef& op) { return op.output_arg_size() == 0 && HasEffect(op); }
 
 bool IgnoresOrder(absl::string_view canonical_name) {

@@ -43,9 +43,6 @@ bool HasEffect(const tensorflow::OpDef& op);
 // Whether one run of the op can change what a later one gives.
 bool Remembers(const tensorflow::OpDef& op);
 
-// Whether the op draws from a random stream that lives in its kernel.
-bool IsStatefulRandom(const tensorflow::OpDef& op);
-
 // Whether the op changes the resource in its first input and tells nothing about it.
 bool OnlyWrites(const tensorflow::OpDef& op);
 

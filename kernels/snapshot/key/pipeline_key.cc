@@ -56,7 +56,6 @@ absl::Status Hash(const PipelineGraph& graph, PythonCode python, Json::Value& su
     TDB_ASSIGN_OR_RETURN(const std::string label, ResourceLabel(HandleIn(resource.handle)));
     ingredients.resources.push_back({Printable(label)});
     summary["written"].append(resource.written);
-    if (resource.written) summary["random_op"] = "the op that updates " + Printable(label);
     tensors.push_back(resource.handle);
   }
   summary["ingredients"] = ingredients.ToJson();
@@ -180,7 +179,6 @@ struct PipelineKey::Parts {
   std::vector<std::string> declared, unkeyed, caches;  // See NamedFiles.
   Ingredients ingredients;  // Without the values of resources, and without sources.
   std::vector<bool> written;
-  std::string random_op;
   std::string untracked_op;
   std::string refusal;  // Why there are no ingredients.
 };
@@ -203,9 +201,6 @@ absl::StatusOr<PipelineKey> PipelineKey::Compute(tf::OpKernelContext* ctx,
     summary["refusal"] = Printable(hashed.message());
     summary["ingredients"] = Ingredients().ToJson();
     tensors.resize(kFirstHandle);
-  }
-  for (const PipelineNode* node : graph->nodes()) {
-    if (node->op_def != nullptr && IsStatefulRandom(*node->op_def)) summary["random_op"] = node->op;
   }
   const NamedFiles files = FindFiles(*graph);
   summary["untracked_op"] = files.untracked_op;
@@ -239,7 +234,6 @@ absl::StatusOr<PipelineKey> PipelineKey::FromTensors(const std::vector<tf::Tenso
   parts->tensors = tensors;
   parts->ingredients = Ingredients::FromJson(Member(*summary, "ingredients"));
   parts->refusal = AsString(Member(*summary, "refusal")).value_or("");
-  parts->random_op = AsString(Member(*summary, "random_op")).value_or("");
   parts->untracked_op = AsString(Member(*summary, "untracked_op")).value_or("");
   parts->declared = NamesFromJson(Member(*summary, "declared"));
   parts->unkeyed = NamesFromJson(Member(*summary, "unkeyed"));
@@ -319,8 +313,6 @@ absl::Status PipelineKey::Confirm(tf::data::IteratorContext* ctx, const KeyOptio
   }
   return absl::OkStatus();
 }
-
-std::string PipelineKey::RandomOp() const { return parts_->random_op; }
 
 std::string PipelineKey::Description() const { return ToStrings(parts_->tensors[kDescription])[0]; }
 

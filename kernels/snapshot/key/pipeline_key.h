@@ -64,10 +64,6 @@ class PipelineKey {
   absl::Status Confirm(tensorflow::data::IteratorContext* ctx, const KeyOptions& options,
                        const Json::Value& ingredients) const;
 
-  // An op in a function of the input, such as a random one, whose state no iterator's checkpoint
-  // holds, or "".
-  std::string RandomOp() const;
-
   // The pipeline's GraphDef as text, without the values of large constants.
   std::string Description() const;
 

@@ -1,0 +1,142 @@
+// Lends Python the rules by which the kernels save a position.
+
+#include "absl/strings/str_split.h"
+#include "kernels/core/mutex.h"
+#include "kernels/core/status.h"
+#include "kernels/position/epoch_counters.h"
+#include "kernels/position/mixtures.h"
+#include "kernels/snapshot/function_op.h"
+#include "tensorflow/core/framework/common_shape_fns.h"
+#include "tensorflow/core/framework/op.h"
+#include "tensorflow/core/framework/op_kernel.h"
+#include "tensorflow/core/framework/resource_mgr.h"
+#include "tensorflow/core/framework/tensor.pb.h"
+#include "tensorflow/core/platform/tensor_coding.h"
+
+namespace tf_databuf {
+namespace {
+
+namespace tf = ::tensorflow;
+namespace data = ::tensorflow::data;
+
+REGISTER_OP("DatabufEpochCounters")
+    .Input("datasets: N * variant")
+    .Output("counters: resource")
+    .Attr("N: int >= 0")
+    .SetIsStateful()
+    .SetShapeFn(tf::shape_inference::ScalarShape)
+    .Doc("The epoch counters of `datasets` and of their inputs. It runs eagerly.");
+
+REGISTER_OP("DatabufReadEpochCounters")
+    .Input("counters: resource")
+    .Output("table: int64")
+    .SetIsStateful()
+    .SetShapeFn(tf::shape_inference::UnknownShape)
+    .Doc("A row for each counter, with the columns of EpochCounters::Column.");
+
+REGISTER_OP("DatabufWriteEpochCounters")
+    .Input("counters: resource")
+    .Input("table: int64")
+    .SetIsStateful()
+    .SetShapeFn(tf::shape_inference::NoOutputs);
+
+REGISTER_OP("DatabufHasEndedInput")
+    .Input("state: string")
+    .Output("has_ended_input: bool")
+    .SetShapeFn(tf::shape_inference::ScalarShape)
+    .Doc(R"doc(
+Whether an input of a mixture had ended.
+
+state: Serialized slices of what SerializeIterator gave.
+)doc");
+
+struct CountersResource : tf::ResourceBase {
+  std::string DebugString() const override { return "EpochCounters"; }
+
+  Mutex mutex;
+  std::unique_ptr<EpochCounters> counters ABSL_PT_GUARDED_BY(mutex);
+};
+
+absl::Status Create(tf::OpKernelContext* ctx) {
+  std::vector<const data::DatasetBase*> datasets;
+  for (int i = 0; i < ctx->num_inputs(); ++i) {
+    data::DatasetBase* dataset = nullptr;
+    TDB_RETURN_IF_ERROR(data::GetDatasetFromVariantTensor(ctx->input(i), &dataset));
+    datasets.push_back(dataset);
+  }
+  data::IteratorContext::Params params(ctx);
+  params.resource_mgr = ctx->resource_manager();
+  data::IteratorContext iteration(std::move(params));
+  tf::core::RefCountPtr<CountersResource> resource(new CountersResource);
+  TDB_ASSIGN_OR_RETURN(resource->counters, EpochCounters::Of(&iteration, datasets));
+  tf::Tensor handle(tf::DT_RESOURCE, {});
+  handle.scalar<tf::ResourceHandle>()() =
+      tf::ResourceHandle::MakeRefCountingHandle(resource.release(), ctx->device()->name());
+  ctx->set_output(0, handle);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<CountersResource*> CountersIn(const tf::Tensor& handle) {
+  if (handle.dims() != 0 || !handle.scalar<tf::ResourceHandle>()().IsRefCounting()) {
+    return absl::InvalidArgumentError("counters must come from DatabufEpochCounters.");
+  }
+  return handle.scalar<tf::ResourceHandle>()().GetResource<CountersResource>();
+}
+
+absl::Status Read(tf::OpKernelContext* ctx) {
+  TDB_ASSIGN_OR_RETURN(CountersResource* const resource, CountersIn(ctx->input(0)));
+  MutexLock lock(resource->mutex);
+  TDB_ASSIGN_OR_RETURN(const tf::Tensor table, resource->counters->Read());
+  ctx->set_output(0, table);
+  return absl::OkStatus();
+}
+
+absl::Status Write(tf::OpKernelContext* ctx) {
+  TDB_ASSIGN_OR_RETURN(CountersResource* const resource, CountersIn(ctx->input(0)));
+  MutexLock lock(resource->mutex);
+  return resource->counters->Write(ctx->input(1));
+}
+
+// Decoding the slice as a tensor would uncompress every buffered element.
+bool AddNamesIn(absl::string_view serialized, std::vector<std::string>* names) {
+  tf::TensorProto slice;
+  if (!slice.ParseFromArray(serialized.data(), serialized.size()) ||
+      slice.dtype() != tf::DT_VARIANT || slice.tensor_shape().dim_size() != 1) {
+    return false;
+  }
+  const uint64_t items = slice.tensor_shape().dim(0).size();
+  if (items > slice.tensor_content().size()) return false;
+  std::vector<uint32_t> sizes(items);
+  const auto decoder = tf::port::NewStringListDecoder(slice.tensor_content());
+  if (!decoder->ReadSizes(&sizes)) return false;
+  for (const uint32_t size : sizes) {
+    tf::VariantTensorDataProto item;
+    if (!item.ParseFromArray(decoder->Data(size), size)) return false;
+    // It is "<prefix>@@<key>@@<key>...".
+    for (absl::string_view name : absl::StrSplit(item.metadata(), "@@")) names->emplace_back(name);
+  }
+  return true;
+}
+
+absl::Status HasEndedInput(tf::OpKernelContext* ctx) {
+  std::vector<std::string> names;
+  const auto slices = ctx->input(0).flat<tf::tstring>();
+  for (int64_t i = 0; i < slices.size(); ++i) {
+    if (!AddNamesIn(slices(i), &names)) {
+      return absl::InvalidArgumentError("state is not an iterator's.");
+    }
+  }
+  const Mixtures mixtures = MixturesIn({names.begin(), names.end()});
+  ctx->set_output(0, tf::Tensor(mixtures == Mixtures::kAnInputEnded));
+  return absl::OkStatus();
+}
+
+REGISTER_KERNEL_BUILDER(Name("DatabufEpochCounters").Device(tf::DEVICE_CPU), FunctionOp<Create>);
+REGISTER_KERNEL_BUILDER(Name("DatabufReadEpochCounters").Device(tf::DEVICE_CPU), FunctionOp<Read>);
+REGISTER_KERNEL_BUILDER(Name("DatabufWriteEpochCounters").Device(tf::DEVICE_CPU),
+                        FunctionOp<Write>);
+REGISTER_KERNEL_BUILDER(Name("DatabufHasEndedInput").Device(tf::DEVICE_CPU),
+                        FunctionOp<HasEndedInput>);
+
+}  // namespace
+}  // namespace tf_databuf
