@@ -35,9 +35,9 @@ class Child:
         sender.close()
         self.pid = self._process.pid
 
-    def result(self):
+    def result(self, seconds=DEADLINE_SECONDS):
         """What the function returned. Its exception or its death fails the test."""
-        assert self._results.poll(DEADLINE_SECONDS), "the child hangs"
+        assert self._results.poll(seconds), "the child hangs"
         try:
             value, error = cloudpickle.loads(self._results.recv_bytes())
         except EOFError:
