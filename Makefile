@@ -3,7 +3,6 @@
 
 BASE_PYTHON = python3
 PYTHON = .venv/bin/python
-MINUTES = 10
 WORKERS = 2
 
 benchmarks = snapshots snapshot_cold snapshot_shares keys buffers sequences buckets loader fit scale
@@ -45,9 +44,9 @@ format: $(call extras,dev)
 bench: $(call extras,bench examples) kernels
 	for part in $(or $(PARTS),$(benchmarks)); do $(PYTHON) -m benchmarks.$$part || exit; done
 
-## make soak [MINUTES=10]       kill and restore each part (or PARTS), and watch for leaks
+## make soak [MINUTES=10]       kill and restore each part (or PARTS), then generated pipelines
 soak: $(call extras,dev) kernels
-	$(quiet) $(PYTHON) -m tests.soak --minutes=$(MINUTES) $(ARGS) $(PARTS)
+	$(quiet) $(PYTHON) -m tests.soak $(addprefix --minutes=,$(MINUTES)) $(ARGS) $(PARTS)
 
 ## make fuzz [ARGS=...]         fuzz the snapshot parsers (needs clang++ with libFuzzer)
 fuzz: $(call extras,dev)

@@ -1,8 +1,12 @@
-"""Runs the parts all at once, with kills and restores, and checks that nothing differs or grows."""
+"""Runs the parts all at once, with kills and restores, and checks that nothing differs or grows.
+
+The generated pipelines follow, in a process of their own. Every I/O fault is tried on request.
+"""
 
 import argparse
 import os
 import shutil
+import subprocess
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
@@ -25,13 +29,25 @@ HELD = {
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.soak", description=__doc__)
-    parser.add_argument("parts", nargs="*", help=f"some of {', '.join([*PARTS, *RUNS])}")
-    parser.add_argument("--minutes", type=float, default=10)
+    known = [*PARTS, "pipelines", "faults", *RUNS]
+    parser.add_argument("parts", nargs="*", help=f"some of {', '.join(known)}")
+    parser.add_argument("--minutes", type=float, help="10 for the parts, 60 for the pipelines")
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
-    if unknown := set(arguments.parts) - {*PARTS, *RUNS}:
+    if unknown := set(arguments.parts) - {*known}:
         parser.error(f"no part is called {unknown.pop()}; see --help")
-    chosen = {*arguments.parts} or {*PARTS}
+    chosen = {*arguments.parts} or {*PARTS, "pipelines"}
+    if chosen - {"pipelines", "faults"}:
+        soak_parts(chosen, arguments.minutes or 10, arguments.seed)
+    if "faults" in chosen:
+        command = [sys.executable, "-m", "pytest", "tests/faults", "--numprocesses=2"]
+        subprocess.run(command, env=os.environ | {"TDB_EVERY_FAULT": "1"}, check=True)
+    if "pipelines" in chosen:
+        options = [f"--minutes={arguments.minutes or 60}", f"--seed={arguments.seed}"]
+        sys.exit(subprocess.call([sys.executable, "-m", "tests.pipelines", *options]))
+
+
+def soak_parts(chosen, minutes, seed):
     names = [name for name in RUNS if {name, name.partition(".")[0]} & chosen]
     root = Path(tempfile.mkdtemp(prefix="soak-"))
     os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"  # Or each of the many processes would log its start.
@@ -39,8 +55,7 @@ def main():
 
     def run(name):
         (root / name).mkdir()
-        seconds, seed = arguments.minutes * 60, f"{arguments.seed} {name}"
-        return soak(RUNS[name], root / name, seconds, seed, rounds=FEWEST_SAMPLES)
+        return soak(RUNS[name], root / name, minutes * 60, f"{seed} {name}", rounds=FEWEST_SAMPLES)
 
     with ThreadPoolExecutor(len(names)) as pool:
         outcomes = dict(zip(names, pool.map(run, names), strict=True))
