@@ -62,7 +62,16 @@ def test_arrays_that_make_no_pairs_are_refused():
 
 @pytest.mark.parametrize(
     "columns",
-    [(X, Y), [X, Y], (X, X), (X,), (Y,) * 8, (X.tolist(), Y.tolist()), (tf.constant(X), Y)],
+    [
+        (X, Y),
+        [X, Y],
+        (X, X),
+        (X,),
+        (Y,) * 8,
+        (X.tolist(), Y.tolist()),
+        (tf.constant(X), Y),
+        ({"x": X}, Y),
+    ],
 )
 def test_columns_in_place_of_samples_draw_a_warning(columns):
     with pytest.warns(UserWarning, match=r"9 rows in each.*ArrayDataset") as caught:
@@ -71,7 +80,9 @@ def test_columns_in_place_of_samples_draw_a_warning(columns):
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("samples", [(X[:8], Y[:8]), [X, X], (Y,) * 9, (X, Y[1:]), (1, 2), ()])
+@pytest.mark.parametrize(
+    "samples", [(X[:8], Y[:8]), [X, X], (Y,) * 9, (X, Y[1:]), (1, 2), (), ({"x": X}, {"x": X})]
+)
 def test_a_few_samples_draw_none(samples):
     assert len(tdb.DataLoader(samples)) == len(samples)
 

@@ -92,9 +92,10 @@ def check_dataset(dataset: Any, subject: str = "DataLoader: dataset") -> None:
             f"{subject} must give its samples through __len__ and __getitem__, but {fault}."
         )
     if _looks_like_columns(dataset):
+        rows = _shape(dataset[0])[0]
         warnings.warn(
-            f"{subject} is a {type(dataset).__name__} of {len(dataset)} with {len(dataset[0])} "
-            "rows in each, and each whole array counts as one sample. To pair their rows, pass "
+            f"{subject} is a {type(dataset).__name__} of {len(dataset)} with {rows} rows in each, "
+            "and each whole array counts as one sample. To pair their rows, pass "
             "tdb.ArrayDataset(x, y).",
             stacklevel=3,
         )
@@ -130,12 +131,18 @@ def _is_a(value: Any, package: str, *names: str) -> bool:
     return isinstance(kind, type) and isinstance(value, kind)
 
 
+def _shape(column: Any) -> tuple[Any, ...]:
+    if isinstance(column, dict):  # Keras takes several inputs so.
+        column = next(iter(column.values()), None)
+    return (len(column),) if type(column) in (list, range) else getattr(column, "shape", ())
+
+
 def _looks_like_columns(dataset: Any) -> bool:
     if not isinstance(dataset, tuple | list) or not 0 < len(dataset) <= _MAX_COLUMNS:
         return False
-    shapes: list[Any] = [
-        (len(x),) if type(x) in (list, range) else getattr(x, "shape", ()) for x in dataset
-    ]
+    if all(isinstance(x, dict) for x in dataset):  # As samples often are.
+        return False
+    shapes = list(map(_shape, dataset))
     lengths = {shape[0] if len(shape) else 0 for shape in shapes}
     if len(lengths) > 1 or (lengths.pop() or 0) <= _MAX_COLUMNS:
         return False
