@@ -219,6 +219,35 @@ def test_other_processes_get_a_warning_and_their_scratch_file_is_no_error(capfd)
     assert "starts another process" not in capfd.readouterr().err
 
 
+class Files:
+    def __len__(self):
+        return 2
+
+    def __getitem__(self, index):
+        return number_in("ab"[index])
+
+
+def test_a_loader_counts_by_what_decides_its_batches_and_by_its_files():
+    def loaded(**options):
+        return run(tdb.DataLoader(Files(), **options).as_dataset().unbatch()), count()
+
+    Path("a").write_text("1")
+    Path("b").write_text("2")
+    assert loaded() == loaded(prefetch=1) == ([1, 2], 1)
+    Path("b").write_text("3")
+    assert loaded() == ([1, 3], 2)
+    assert loaded(num_shards=2) == ([1], 3)
+    assert loaded(num_shards=2, shard_index=1) == ([3], 4)
+    assert loaded(seed=1) == ([1, 3], 5)
+
+
+def test_a_loaders_workers_get_a_warning_although_they_were_there_before(capfd):
+    with tdb.DataLoader(range(2), num_workers=1) as loader:
+        assert run(loader.as_dataset().unbatch()) == [0, 1]
+    assert capfd.readouterr().err.count("starts another process") == 1
+    assert (run(tdb.DataLoader(range(2)).as_dataset().unbatch()), count()) == ([0, 1], 1)
+
+
 def test_a_change_during_the_pass_stops_the_commit():
     Path("a").write_text("1")
     rows = iter(generated(lambda: map(number_in, "a" * 100)).apply(tdb.snapshot("s")))

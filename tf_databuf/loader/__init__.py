@@ -14,4 +14,7 @@ if TYPE_CHECKING:
 
 __all__ = ["ArrayDataset", "DataLoader", "Dataset"]
 
+# An audit event: processes that may be running already begin to work for the calling thread.
+WORKERS_EVENT = "tf_databuf.workers"
+
 __getattr__ = lazy_getattr(__name__, {"DataLoader": "data_loader"})

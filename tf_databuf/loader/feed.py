@@ -42,6 +42,12 @@ class Feed:
         self._run: Iterator[Batch | End] | None = None
         self._ticket: object = None  # Held by the one iterator that may advance.
 
+    def __snapshot_key__(self) -> object:
+        """What decides the coming batches. Workers and devices don't."""
+        position = self.position
+        place = position.epoch, position.offset, position.is_resuming, position.is_version_1
+        return self._plan and self._plan.recipe(), place
+
     @property
     def plan(self) -> Plan:
         if self._plan is None:

@@ -42,6 +42,11 @@ class DatasetPlan:
         """What has to be equal for an offset to mean the same."""
         return {"source": "dataset", "samples": self.size, "shuffle": self._shuffle}
 
+    def recipe(self) -> tuple[object, ...]:
+        """All that decides the batches."""
+        steps = self._batch_size, self._shuffle, self._drop_last
+        return self.source.recipe(), steps, self._shard_index, self._num_shards
+
     def refresh(self) -> None:
         """Looks at the dataset's length again."""
         self.size = len(self.source.dataset)
@@ -87,6 +92,9 @@ class GeneratorPlan:
 
     def settings(self) -> dict[str, Any]:
         return {"source": "generator", "batch_size": self.source.batch_size}
+
+    def recipe(self) -> tuple[object, ...]:
+        return self.source.recipe()
 
     def refresh(self) -> None:
         """Nothing is known of a generator in advance."""

@@ -4,11 +4,13 @@ import collections
 import contextlib
 import itertools
 import os
+import sys
 import time
 import weakref
 from collections.abc import Iterator
 from typing import Any
 
+from tf_databuf.loader import WORKERS_EVENT
 from tf_databuf.loader.collate import Batch
 from tf_databuf.loader.errors import Closed
 from tf_databuf.loader.process import inheritance
@@ -40,6 +42,7 @@ class Pool:
             for worker in self._workers:
                 worker.end(patience=0)
                 worker.abandon()
+        sys.audit(WORKERS_EVENT)
         self._update_shipment()
         self._is_idle = False
         turns = zip(itertools.cycle(self._workers), requests)

@@ -50,6 +50,10 @@ class _UserCode:
             self._stored = adapt(Reach(self._roots).generators)
         return self._stored
 
+    def recipe(self) -> tuple[object, ...]:
+        """What the user has given, without what is noted during an epoch."""
+        return self._roots, self.seed, self.worker_init_fn
+
     def reset(self) -> None:
         """Forgets the epoch that was under way."""
         self._stored = self._epoch = None
@@ -133,6 +137,9 @@ class GeneratorSource(_UserCode):
 
     def stored_generators(self) -> list[StoredGenerator]:
         return super().stored_generators() if self.seeds_stored else []
+
+    def recipe(self) -> tuple[object, ...]:
+        return *super().recipe(), self.batch_size, self._drop_last
 
     def load(
         self, request: GeneratorRequest, progress: Progress, allocate: Allocate

@@ -14,6 +14,7 @@ from types import FrameType
 from typing import Any
 
 from tf_databuf import _native, _tf_private, paths
+from tf_databuf.loader import WORKERS_EVENT
 from tf_databuf.snapshots.code_digest import ownership
 
 
@@ -68,7 +69,7 @@ _EVENTS: dict[str, Callable[..., tuple[_Access, Any]]] = {
     "glob.glob/2": _globbed,
     "pathlib.Path.glob": _listed,
     "pathlib.Path.rglob": lambda folder, pattern: _listed(folder, f"**/{os.fspath(pattern)}"),
-    **dict.fromkeys(_PROCESS_EVENTS, lambda *_: (_Access.START_PROCESS, "")),
+    **dict.fromkeys((*_PROCESS_EVENTS, WORKERS_EVENT), lambda *_: (_Access.START_PROCESS, "")),
 }
 
 
