@@ -214,6 +214,23 @@ def test_settings_in_the_scripts_modules_reach_the_workers(write_module):
             assert plain(list(loader)) == [{name: [value] for name in rows[0]}]
 
 
+def test_a_flag_that_the_dataset_switches_reaches_the_workers(write_module):
+    text = """
+        FLIP = CROP = False
+        class Rows:
+            def switch(self, crop):
+                global FLIP, CROP
+                FLIP = not FLIP
+                if CROP != crop:
+                    CROP = crop
+            def __len__(self): return 1
+            def __getitem__(self, index): return FLIP + 2 * CROP
+    """
+    rows = write_module("my_rows", text).Rows()
+    rows.switch(True)
+    assert values(tdb.DataLoader(rows, num_workers=1)) == [3]
+
+
 def test_what_a_module_opens_for_itself_is_left_to_each_worker(write_module):
     text = """
         import os, threading

@@ -131,7 +131,7 @@ class Reach:
         if module_home:
             self.self_made.update(module_home.attribute(name) for name in usage.written)
             # After `if not ready: set_up(); ready = True`, a worker has yet to set up.
-            self._latches.update(map(module_home.attribute, usage.written & usage.read))
+            self._latches.update(map(module_home.attribute, usage.latches))
 
     def _follow_names(self) -> None:
         """Scalars cost nothing, and are taken even unnamed, since `getattr` may ask for them."""
@@ -204,6 +204,7 @@ class _Usage(NamedTuple):
     names: list[str]  # Of globals and attributes, and strings that may be such names.
     read: set[str]  # Globals.
     written: set[str]
+    latches: set[str]  # Read and written, and not as a switch is.
     imports: list[str]
 
 
@@ -211,17 +212,29 @@ class _Usage(NamedTuple):
 def _usage(code: types.CodeType) -> _Usage:
     operands = collections.defaultdict(set)
     names: set[str] = set()
+    switches: set[str] = set()
     codes = [code]
     for inner in codes:
         codes += [each for each in inner.co_consts if isinstance(each, types.CodeType)]
         names.update(inner.co_names, [each for each in inner.co_consts if isinstance(each, str)])
+        switches.update(_switches(inner))
         for instruction in dis.get_instructions(inner):
             if instruction.opcode in dis.hasname:
                 operands[instruction.opname].add(instruction.argval)
     modules, members = operands["IMPORT_NAME"], operands["IMPORT_FROM"]
     imports = {f"{module}.{member}".strip(".") for module in modules for member in ("", *members)}
     read = operands["LOAD_GLOBAL"] | operands["LOAD_NAME"]
-    return _Usage(sorted(names), read, operands["STORE_GLOBAL"], sorted(imports))
+    written = operands["STORE_GLOBAL"]
+    return _Usage(sorted(names), read, written, (written & read) - switches, sorted(imports))
+
+
+def _switches(code: types.CodeType) -> Iterator[str]:
+    """The globals that get an argument or a negation."""
+    arguments = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    for value, store in itertools.pairwise(dis.get_instructions(code)):
+        is_argument = value.opname.startswith("LOAD_FAST") and value.argval in arguments
+        if store.opname == "STORE_GLOBAL" and (is_argument or value.opname == "UNARY_NOT"):
+            yield store.argval
 
 
 def _imported_by(imports: list[str], package: str) -> Iterator[tuple[str, Any]]:
