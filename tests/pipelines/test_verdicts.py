@@ -62,6 +62,12 @@ def test_a_stock_snapshot_is_refused_before_the_first_step(tmp_path):
     assert not model.numbers()
 
 
+def test_a_count_of_epochs_that_cannot_be_reached_is_reported(tmp_path):
+    rows = Range(4).apply(tf.data.experimental.shuffle_and_repeat(4, 2, seed=1))
+    with pytest.warns(UserWarning, match=r"Use shuffle\(...\).repeat"):
+        train(Listener(), rows.batch(2), tmp_path)
+
+
 def test_a_stage_that_only_waits_is_exact(tmp_path):
     model = Listener()
     train(model, Range(4).apply(testing.sleep(1)).batch(2), tmp_path, epochs=1)

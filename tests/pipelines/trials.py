@@ -221,7 +221,8 @@ def under_a_checkpoint(setting):
             build = lambda: setting.build("broken").batch(setting.batch_size)  # noqa: E731
             rows = _read_with_restores(setting, build)
         except (tf.errors.FailedPreconditionError, tf.errors.UnimplementedError):
-            assert setting.has("generator", "gathered", "loaded")  # TensorFlow refuses these.
+            # TensorFlow refuses these.
+            assert setting.has("generator", "gathered", "loaded", "shuffle_in_a_function")
             return REFUSED
         if rows != setting.rows and "has no epoch counter" in log():
             return "warned"

@@ -69,6 +69,10 @@ _COUNTER_IN_A_FUNCTION = (
     "A function shuffles a dataset and then repeats it, where the shuffle's count of epochs cannot "
     "be saved. Put repeat directly after shuffle, or do both outside the function."
 )
+_COUNTER_IN_A_COPY = (
+    "shuffle_and_repeat counts its epochs in a copy that tf.data makes, so the count is not saved "
+    "from one pass to the next. Use shuffle(...).repeat(...)."
+)
 _SHARED_AND_STORED = (
     "A shuffle before a cache or a snapshot is used in two places, so the stored order depends on "
     "which is read first. Give it a seed and reshuffle_each_iteration=False."
@@ -189,6 +193,8 @@ def _of_stage(stage: Stage, is_ordered: bool) -> Iterator[Hazard]:
             )
     if stage.is_unseeded and not stage.counts_epochs and stage.kind != "Random":
         yield Hazard(Kind.INEXACT, _UNSEEDED_ORDER)
+    if stage.kind == "ShuffleAndRepeat":
+        yield Hazard(Kind.UNPROVEN, _COUNTER_IN_A_COPY)
     if stage.kind == "Cache" and stage.constant("filename") != b"":
         yield Hazard(Kind.MID_PASS, _FILE_CACHE)
     keeps_order = _tf_private.keeps_order(stage.dataset)
