@@ -56,14 +56,14 @@ def test_materialize_continues_after_a_kill(accelerator, tmp_path):
     def write():
         save_at_every_chance()
         work = dying_once_saved(tmp_path, made := [])
-        rows = Range(500).map(lambda i: tf.numpy_function(work, [i], tf.int64))
+        rows = Range(500).map(lambda i: tf.numpy_function(work, [i], tf.int64, stateful=False))
         return [int(row) for row in tdb.materialize(rows, tmp_path / "s", key="k").dataset()], made
 
     with pytest.raises(AssertionError, match=f"died with code {-signal.SIGKILL}"):
         accelerator.run(write)
     rows, made = accelerator.run(write)
     assert rows == [*range(500)]
-    assert 0 < made[0] < 500
+    assert 0 < min(made) < 500
 
 
 def test_a_state_saver_resumes(accelerator, tmp_path):

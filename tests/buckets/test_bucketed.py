@@ -220,14 +220,14 @@ def test_a_checkpoint_of_another_plan_or_snapshot_is_refused(snap, tmp_path):
 
 
 def test_a_checkpoint_of_a_newer_release_is_refused(snap):
-    dataset = tdb.bucketed(snap, "source", 100, epoch=2)
+    dataset = tdb.bucketed(snap, "source", 100, epoch=3)
     saved = iter(dataset)
     next(saved)
     state = tf.io.serialize_tensor(iterator_state(saved)).numpy()
     # The values are compressed, but their names are not: the epoch is to pass for the version.
     swapped = {b"@@version@@": b"@@epoch@@", b"@@epoch@@": b"@@version@@"}
     newer = re.sub(b"|".join(swapped), lambda name: swapped[name[0]], state)
-    with pytest.raises(tf.errors.UnimplementedError, match="version 2, so a newer tf_databuf"):
+    with pytest.raises(tf.errors.UnimplementedError, match="version 3, so a newer tf_databuf"):
         set_iterator_state(iter(dataset), tf.io.parse_tensor(newer, tf.variant))
 
 
