@@ -14,6 +14,19 @@ def is_url(path: str) -> bool:
     return _URL.match(path) is not None
 
 
+def exists(path: str) -> bool:
+    """Raises if that cannot be told, where gfile and os.path would say that it does not."""
+    if is_url(path):
+        import tensorflow as tf
+
+        return tf.io.gfile.exists(path)
+    try:
+        os.stat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    return True
+
+
 def text_of(path: PathLike) -> str:
     if not isinstance(path, str | bytes | os.PathLike):
         raise TypeError(f"A path must be a str or an os.PathLike, not a {type(path).__name__}.")

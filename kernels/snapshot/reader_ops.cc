@@ -10,6 +10,7 @@
 #include "kernels/snapshot/environment.h"
 #include "kernels/snapshot/epoch_dataset.h"
 #include "kernels/snapshot/gather.h"
+#include "kernels/snapshot/stored_shards.h"
 #include "tensorflow/core/framework/common_shape_fns.h"
 #include "tensorflow/core/framework/dataset_stateful_op_allowlist.h"
 #include "tensorflow/core/framework/node_def_util.h"
@@ -70,6 +71,12 @@ class ReaderDataset : public EpochDataset {
 
   absl::Status Configure(tf::OpKernelContext* ctx) {
     TDB_RETURN_IF_ERROR(ParseArguments(ctx));
+    const absl::Status status = Open(ctx);
+    if (!status.ok() && stored_shard_ != -1) ++StoredShards::Of(folder_)->lost;
+    return status;
+  }
+
+  absl::Status Open(tf::OpKernelContext* ctx) {
     shelf_ = Shelf::For(FileSystemFor(folder_), ExecutorFor(folder_), folder_);
     TDB_ASSIGN_OR_RETURN(const std::shared_ptr<Table> table, OpenTable(Shelf::Check::kSomeFiles));
     identity_ = table->metadata().Identity();

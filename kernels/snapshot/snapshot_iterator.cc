@@ -11,6 +11,7 @@
 #include "kernels/snapshot/iterator_state.h"
 #include "kernels/snapshot/recorder.h"
 #include "kernels/snapshot/retries.h"
+#include "kernels/snapshot/stored_shards.h"
 #include "tensorflow/core/platform/logging.h"
 
 namespace tf_databuf {
@@ -147,6 +148,8 @@ class SnapshotIterator : public data::DatasetIterator<SnapshotDataset> {
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     const Contents& contents = table->metadata().contents;
     if (dataset()->reader_func() != nullptr) {
+      shards_ = StoredShards::Of(table->folder());
+      lost_before_ = shards_->lost;
       TDB_RETURN_IF_ERROR(dataset()->reader_func()->Instantiate(ctx, &reader_func_));
       const std::vector<tf::Tensor> arguments = {
           tf::Tensor(tf::tstring(table->folder())),
@@ -205,7 +208,7 @@ class SnapshotIterator : public data::DatasetIterator<SnapshotDataset> {
     if (recorder_ != nullptr) return recorder_->Next(ctx, row, end);
     TDB_RETURN_IF_ERROR(lost_shard_);
     const absl::Status status = custom_reader_->GetNext(ctx, row, end);
-    if (Means(Meaning::kFault, status) && !Means(Meaning::kPositionKept, status) &&
+    if (!status.ok() && !Means(Meaning::kPositionKept, status) && shards_->lost != lost_before_ &&
         !retries_.errors_are_ignored()) {
       lost_shard_ = absl::FailedPreconditionError(absl::StrCat(
           "Snapshot ", table_->folder(), ": reader_func has dropped a shard that could not be ",
@@ -338,6 +341,7 @@ class SnapshotIterator : public data::DatasetIterator<SnapshotDataset> {
     phase_ = phase;
     recorder_.reset();
     custom_reader_.reset();
+    shards_.reset();
     order_.reset();
     table_.reset();
     position_ = 0;
@@ -359,6 +363,8 @@ class SnapshotIterator : public data::DatasetIterator<SnapshotDataset> {
   std::unique_ptr<data::InstantiatedCapturedFunction> reader_func_ ABSL_GUARDED_BY(mutex_);
   std::unique_ptr<data::IteratorBase> custom_reader_ ABSL_GUARDED_BY(mutex_);
   std::vector<std::vector<tf::Tensor>> held_rows_ ABSL_GUARDED_BY(mutex_);  // Of a failed batch.
+  std::shared_ptr<StoredShards> shards_ ABSL_GUARDED_BY(mutex_);
+  int64_t lost_before_ ABSL_GUARDED_BY(mutex_) = 0;  // By earlier passes.
   absl::Status lost_shard_ ABSL_GUARDED_BY(mutex_);
 
   // While running the input.

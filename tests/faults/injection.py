@@ -63,7 +63,8 @@ class Fault:
         finally:
             shim.shim_disarm()
             self.calls = shim.shim_calls()
-            self.struck = shim.shim_failed_kind().decode() if shim.shim_failures() else ""
+            if shim.shim_failures():
+                self.struck = shim.shim_failed_kind().decode()
 
     @contextlib.contextmanager
     def caught_under(self, folder):

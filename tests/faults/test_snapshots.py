@@ -181,9 +181,9 @@ def test_a_retry_after_a_fault_gives_the_same_batch(with_shim, tmp_path, reader,
         whole = rows_of(dataset)
 
         def trial(fault):
-            forget(tmp_path)
             fault.unmappable = not mapped
             iterator, seen = iter(dataset), []
+            forget(tmp_path)
             for _ in range(2):
                 with fault.caught_under(tmp_path):
                     draw_on(iterator, seen)

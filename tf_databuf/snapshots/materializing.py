@@ -68,7 +68,7 @@ def materialize(
 
     total = int(rows.cardinality())
     folder = _write(rows, total if total >= 0 else None, progress)
-    if num_parts > 1 and not tf.io.gfile.exists(f"{folder}/{METADATA}"):
+    if num_parts > 1 and not paths.exists(f"{folder}/{METADATA}"):
         if storage.sources:
             warn_of_parts_elsewhere(folder)
         return None

@@ -58,7 +58,7 @@ def import_snapshot(
         raise TypeError(f"element_spec must be tf.TypeSpecs in tuples and dicts, not {spec!r}.")
     key = _key(stock, spec)
     folder = f"{path}/{key}"
-    if tf.io.gfile.exists(f"{folder}/{METADATA}"):
+    if paths.exists(f"{folder}/{METADATA}"):
         return Snapshot(folder) if spec is None else open_as(folder, spec)
     with stock.readable() as readable:
         try:

@@ -34,7 +34,7 @@ def continuing(logger: keras.callbacks.CSVLogger, saved: dict[str, int]) -> Iter
 
 
 def _read(path: str) -> bytes | None:
-    if not (tf.io.gfile.exists if paths.is_url(path) else os.path.isfile)(path):
+    if not paths.exists(path) or not (paths.is_url(path) or os.path.isfile(path)):
         return None
     with tf.io.gfile.GFile(path, "rb") as file:
         return file.read()

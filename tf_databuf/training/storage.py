@@ -24,13 +24,9 @@ def never_out_of_range() -> Iterator[None]:
 
 def names_in(folder: str) -> list[str]:
     """What a folder holds; nothing if it is missing."""
-    if paths.is_url(folder):
-        return tf.io.gfile.listdir(folder) if tf.io.gfile.exists(folder) else []
-    # For gfile, a local folder that cannot be reached is one that doesn't exist.
-    try:
-        return os.listdir(folder)
-    except FileNotFoundError:
+    if not paths.exists(folder):
         return []
+    return tf.io.gfile.listdir(folder) if paths.is_url(folder) else os.listdir(folder)
 
 
 def create_folder(folder: str) -> None:
