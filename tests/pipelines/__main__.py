@@ -15,6 +15,7 @@ import hypothesis
 
 import tests.conftest  # noqa: F401
 from tests.pipelines import trials
+from tests.pipelines.grammar import parts_of
 from tests.pipelines.sources import Files
 
 SECONDS_OF_A_HANG = 600
@@ -23,7 +24,7 @@ CASES_PER_ROUND = 300
 
 def drawn_cases(seed):
     """They are drawn ahead, since a failure that depends on timing cannot shrink."""
-    cases = []
+    cases = {}
 
     @hypothesis.seed(seed)
     @hypothesis.settings(
@@ -35,11 +36,11 @@ def drawn_cases(seed):
     )
     @hypothesis.given(trials.cases())
     def draw(case):
-        cases.append(case)
+        # Hypothesis likes to vary the last case, and so one of each shape is kept.
+        cases.setdefault((case.trial, *(part[0] for part in parts_of(case.recipe))), case)
 
     draw()
-    random.Random(seed).shuffle(cases)  # The first are the simplest, and neighbours are alike.
-    return cases
+    return random.Random(seed).sample([*cases.values()], len(cases))  # The first are the simplest.
 
 
 def main():
