@@ -19,6 +19,13 @@ def numbers(rows):
     return [int(row.numpy().flat[0]) for row in rows]
 
 
+def without_threads(dataset):
+    """The autotuner's thread may hold one of TensorFlow's locks at the fork."""
+    options = tf.data.Options()
+    options.autotune.enabled = options.experimental_optimization.inject_prefetch = False
+    return iter(dataset.with_options(options))
+
+
 def test_a_child_writes_and_reads_after_its_parent_has(tmp_path):
     def scenario():
         (tmp_path / "lines").write_text("a\nb\n")
@@ -56,7 +63,7 @@ def test_a_child_goes_on_reading_while_its_parent_loads_ahead(tmp_path):
         numbers(rows)
         seen = []
         for make in (lambda: rows, lambda: tdb.Snapshot.open(tmp_path / "k").dataset()):
-            iterator = iter(make())
+            iterator = without_threads(make())
             next(iterator)
             seen += [forked(lambda iterator=iterator: numbers(iterator)), numbers(iterator)]
         return seen
@@ -66,7 +73,7 @@ def test_a_child_goes_on_reading_while_its_parent_loads_ahead(tmp_path):
 
 def test_a_child_leaves_its_parents_writing_pass_alone(tmp_path):
     def scenario():
-        iterator = iter(Dataset.range(100).apply(tdb.snapshot(tmp_path)))
+        iterator = without_threads(Dataset.range(100).apply(tdb.snapshot(tmp_path)))
         next(iterator)
         return forked(lambda: rows_of(iterator)), rows_of(iterator)
 

@@ -25,9 +25,11 @@ def write(path, part, num_parts=3, on_row=None):
         return row
 
     rows = tf.data.Dataset.range(100 * part, 100 * part + 100)
-    rows = rows.map(lambda row: tf.reshape(tf.numpy_function(compute, [row], tf.int64), []))
+    rows = rows.map(
+        lambda row: tf.reshape(tf.numpy_function(compute, [row], tf.int64, stateful=False), [])
+    )
     snap = tdb.materialize(rows, path, key="name", part=part, num_parts=num_parts)
-    return computed, None if snap is None else snap[:].numpy().tolist()
+    return sorted(computed), None if snap is None else snap[:].numpy().tolist()
 
 
 def assert_only_the_snapshot_remains(folder, runs):

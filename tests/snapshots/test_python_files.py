@@ -118,7 +118,7 @@ def test_a_pool_that_is_older_than_the_pass_is_heard():
 
 def test_a_database_is_a_source():
     def rows():
-        with contextlib.closing(sqlite3.connect("db")) as database:
+        with contextlib.closing(sqlite3.connect("db", check_same_thread=False)) as database:
             yield from (x for (x,) in database.execute("select x from t"))
 
     with contextlib.closing(sqlite3.connect("db", isolation_level=None)) as database:
