@@ -14,7 +14,9 @@ from tests.training.runs import (
     assert_resumes_from_every_save,
     train,
 )
+from tf_databuf.pipelines.hazards import obstacle_to_writing
 from tf_databuf.pipelines.position import has_ended_input, state_of
+from tf_databuf.pipelines.stages import stages_of
 
 
 def shuffled(rows=5, seed=1):
@@ -61,6 +63,24 @@ def test_a_reader_of_shuffled_files(tmp_path, reader):
     for other in (make("[012].rows"), make(num_parallel_reads=2)):
         with pytest.raises(ValueError, match="other data"):
             train(Listener(), other, tmp_path / "run")
+
+
+@pytest.mark.filterwarnings("error:tdb.fit")
+@pytest.mark.parametrize("has_header", [False, True])
+@pytest.mark.parametrize("in_a_function", [False, True])
+def test_a_csv_file_loses_no_row(tmp_path, has_header, in_a_function):
+    path = tmp_path / "rows.csv"
+    path.write_text("number\n" * has_header + "".join(f"{number}\n" for number in range(40)))
+
+    def read(name):
+        return tf.data.experimental.CsvDataset(name, [tf.int64], header=has_header)
+
+    def make():
+        names = tf.data.Dataset.from_tensors(str(path))
+        return (names.flat_map(read) if in_a_function else read(str(path))).batch(8)
+
+    assert_resumes_from_every_save(Listener(), make, tmp_path, epochs=1)
+    assert ("header" in obstacle_to_writing(stages_of(make()))) == has_header
 
 
 def test_a_mix_of_datasets_of_which_one_ends_first(tmp_path):

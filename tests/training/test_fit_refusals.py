@@ -58,6 +58,9 @@ HAZARDS = {
     "captured by a function": with_captured_shuffle,
     "another split.*seed": with_unseeded_split,
     "keeps its state in files.*tdb.snapshot": lambda: Range(4).cache("never-written"),
+    "keeps its state in files": lambda: Range(2).flat_map(
+        lambda _: Range(2).cache("in-a-function")
+    ),
 }
 
 

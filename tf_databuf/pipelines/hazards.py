@@ -10,7 +10,7 @@ import tensorflow as tf
 from tf_databuf import _tf_private
 from tf_databuf.pipelines import verdicts
 from tf_databuf.pipelines.overruns import READ_AHEAD, overruns
-from tf_databuf.pipelines.programs import Node, producer_of
+from tf_databuf.pipelines.programs import Node
 from tf_databuf.pipelines.stages import Stage
 from tf_databuf.pipelines.verdicts import Verdict
 
@@ -18,6 +18,7 @@ from tf_databuf.pipelines.verdicts import Verdict
 class Kind(enum.Enum):
     INEXACT = "A resumed run would get other elements."
     MID_PASS = "It would if it was stopped in the middle of a pass."
+    MISPLACED = "It would from its iterator's state, but not by reading the pass again."
     UNPROVEN = "A resumed run might."
     UNSAVED = "It would, unless one of `resources` is saved with it."
     PYTHON = "It would, unless the user's Python keeps nothing."
@@ -60,6 +61,10 @@ _FILE_CACHE = (
     "cache(filename) keeps its state in files that no checkpoint holds, and TensorFlow can crash "
     "on a resume without them. Use tdb.snapshot in its place."
 )
+_CSV_HEADER = (
+    "TensorFlow leaves out rows when it restores a CsvDataset that has a header. Read the file "
+    "with TextLineDataset, skip(1) and tf.io.decode_csv."
+)
 _CAPTURED_COUNTER = (
     "A dataset that counts its epochs (a shuffle or a reader) is captured by a function or is an "
     "element, where its count cannot be saved. Make it a direct input, as with repeat or "
@@ -86,7 +91,10 @@ _INEXACT = {
 
 
 def of_pipeline(stages: Sequence[Stage], beside: Sequence[Stage] = ()) -> list[Hazard]:
-    """`beside` are the stages of another pipeline that the same run reads."""
+    """For a run that reads a pass again where its iterator's state is not to be trusted.
+
+    `beside` are the stages of another pipeline that the same run reads.
+    """
     is_ordered = stages[0].dataset.options().deterministic is not False
     late = [
         Hazard(
@@ -97,7 +105,8 @@ def of_pipeline(stages: Sequence[Stage], beside: Sequence[Stage] = ()) -> list[H
         for overrun in overruns(stages)
         if overrun.is_in_a_pass and overrun.stage.kind != "Map"
     ]
-    return [*_of_stages(stages, beside, is_ordered), *late]
+    found = _of_stages(stages, beside, is_ordered)
+    return [*(each for each in found if each.kind is not Kind.MISPLACED), *late]
 
 
 def obstacle_to_writing(stages: Sequence[Stage]) -> str:
@@ -147,8 +156,10 @@ def has_unproven_stage(stages: Sequence[Stage]) -> bool:
     datasets = (
         node for s in stages for node in s.program.nodes() if verdicts.makes_dataset(node.op)
     )
-    return not all(stage.verdict in trusted for stage in stages) or not all(
-        verdicts.of_node(node) in trusted for node in datasets
+    return (
+        not all(stage.verdict in trusted for stage in stages)
+        or not all(verdicts.of_node(node) in trusted for node in datasets)
+        or any(map(_skips_a_csv_header, stages))
     )
 
 
@@ -195,8 +206,10 @@ def _of_stage(stage: Stage, is_ordered: bool) -> Iterator[Hazard]:
         yield Hazard(Kind.INEXACT, _UNSEEDED_ORDER)
     if stage.kind == "ShuffleAndRepeat":
         yield Hazard(Kind.UNPROVEN, _COUNTER_IN_A_COPY)
-    if stage.kind == "Cache" and stage.constant("filename") != b"":
+    if any(filename != b"" for filename in stage.constants("Cache", "filename")):
         yield Hazard(Kind.MID_PASS, _FILE_CACHE)
+    if _skips_a_csv_header(stage):
+        yield Hazard(Kind.MISPLACED, _CSV_HEADER)
     keeps_order = _tf_private.keeps_order(stage.dataset)
     if not (is_ordered if keeps_order is None else keeps_order):
         yield _unordered(stage.kind)
@@ -206,6 +219,11 @@ def _of_stage(stage: Stage, is_ordered: bool) -> Iterator[Hazard]:
         yield Hazard(Kind.MID_PASS, _COUNTER_IN_A_FUNCTION)
     if program.is_opaque:
         yield Hazard(Kind.UNPROVEN, f"{stage.kind} uses a dataset that cannot be looked into.")
+
+
+def _skips_a_csv_header(stage: Stage) -> bool:
+    """A restore reads the header, and with it a buffer, and then seeks as if it had read none."""
+    return any(header is None or header for header in stage.constants("CSV", "header"))
 
 
 def _of_dataset(kind: str, verdict: Verdict) -> Iterator[Hazard]:
@@ -225,11 +243,10 @@ def _of_nodes(
     nodes: Sequence[Node], resources: Sequence[tf.Tensor], harmless: Iterable[Verdict] = ()
 ) -> list[Hazard]:
     hazards: list[Hazard] = []
-    constants = {node.name: node for node in nodes if node.op == "Const"}
     for node in nodes:
         verdict = verdicts.of_node(node)
         if verdicts.makes_dataset(node.op):
-            hazards += _of_dataset_node(node, verdict, constants)
+            hazards += _of_dataset_node(node, verdict)
         elif verdict is Verdict.USES_RESOURCE:
             if resources:  # Otherwise the function has made it, and it ends with the call.
                 hazards.append(_unsaved(node.op, resources))
@@ -238,13 +255,9 @@ def _of_nodes(
     return sorted({each.cause: each for each in hazards}.values(), key=lambda each: each.cause)
 
 
-def _of_dataset_node(node: Node, verdict: Verdict, constants: dict[str, Node]) -> Iterator[Hazard]:
+def _of_dataset_node(node: Node, verdict: Verdict) -> Iterator[Hazard]:
     kind = verdicts.kind_of(node.op)
     yield from _of_dataset(kind, verdict)
-    if kind == "Cache":
-        filename = constants.get(producer_of(node.input[1]))
-        if filename is None or tf.make_ndarray(filename.attr["value"].tensor) != b"":
-            yield Hazard(Kind.MID_PASS, _FILE_CACHE)
     if "deterministic" in node.attr and node.attr["deterministic"].s == b"false":
         yield _unordered(kind)
 

@@ -44,6 +44,13 @@ class Program:
     def nodes(self) -> Iterator[Node]:
         return (node for graph in self.graphs for node in nodes_of(graph))
 
+    def constants(self, kind: str, name: str) -> Iterator[Any]:
+        """The input of this name of each dataset of a kind; None where it is computed."""
+        for body in (body for graph in self.graphs for body in _bodies_of(graph)):
+            for node in body:
+                if verdicts.makes_dataset(node.op) and verdicts.kind_of(node.op) == kind:
+                    yield _constant(node, name, body)
+
     def loses_a_counter(self) -> bool:
         """Whether a function makes a dataset that counts epochs, and may drop and restart it."""
         return any(_loses_a_counter(body) for graph in self.graphs for body in _bodies_of(graph))
@@ -89,15 +96,22 @@ def _bodies_of(graph: Graph) -> list[Sequence[Node]]:
     return [graph.node, *(function.node_def for function in graph.library.function)]
 
 
+def _input_names(node: Node) -> list[str]:
+    return [argument.name for argument in _tf_private.op_definition(node.op).input_arg]
+
+
+def _constant(node: Node, name: str, body: Sequence[Node]) -> Any:
+    producer = producer_of(node.input[_input_names(node).index(name)])
+    found = (each for each in body if each.name == producer and each.op == "Const")
+    return next((tf.make_ndarray(each.attr["value"].tensor) for each in found), None)
+
+
 def _counting_nodes(body: Sequence[Node]) -> Iterator[Node]:
-    by_name = {node.name: node for node in body}
     for node in body:
         if verdicts.of_node(node) is not Verdict.COUNTS_EPOCHS:
             continue
-        names = [argument.name for argument in _tf_private.op_definition(node.op).input_arg]
-        if "epoch" in names:  # Ours count only if it is not given.
-            epoch = by_name.get(producer_of(node.input[names.index("epoch")]))
-            if epoch and epoch.op == "Const" and tf.make_ndarray(epoch.attr["value"].tensor) >= 0:
+        if "epoch" in _input_names(node):  # Ours count only if it is not given.
+            if (epoch := _constant(node, "epoch", body)) is not None and epoch >= 0:
                 continue
         elif verdicts.kind_of(node.op) == "Random":
             if not _flag(node, "rerandomize_each_iteration", False):

@@ -94,6 +94,11 @@ class Stage:
         argument = self.arguments.get(f"{name}:0")
         return None if argument is None else tf.get_static_value(argument)
 
+    def constants(self, kind: str, name: str) -> list[Any]:
+        """That `constant` of each dataset of a kind: of itself, and of those in its program."""
+        own = [self.constant(name)] if self.kind == kind else []
+        return [*own, *self.program.constants(kind, name)]
+
     def later(self) -> Iterator["Stage"]:
         """The stages after it, the nearest first."""
         stage = self.consumer

@@ -201,6 +201,11 @@ class DatasetFeed(Feed):
         saved: dict[str, Any] = {"start": None, "batches": batches, "anchor": None, "jumps": False}
         if "counters" in anchor:
             return saved | {"start": self._passes.set_as_in_0_1(stored, anchor["counters"])}
+        if not self._may_be_anchored:
+            notices.warn(
+                "an earlier release has saved this pass in a way that may not restore exactly, so "
+                "its rest may repeat or leave out rows."
+            )
         anchor = anchor | {"counters": None, "batches": 0}
         self._go_to_anchor(anchor)
         self.close()
