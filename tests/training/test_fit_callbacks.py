@@ -247,6 +247,16 @@ class Sampling(Callback):
         self.buffer = tdb.DataBuffer(tf.TensorSpec([]), 4)
 
 
+class Probing(Callback):
+    def __init__(self, data=None):
+        self.data = shuffled() if data is None else data
+
+
+class Drawing(Callback):
+    def on_epoch_end(self, epoch, logs=None):
+        logs["noise"] = float(tf.random.normal([]))
+
+
 def counting_in_a_closure():
     count = [0]
 
@@ -262,6 +272,8 @@ def counting_in_a_closure():
     [
         (Cycling, "Cycling.rates"),
         (Sampling, "Sampling.buffer"),
+        (Probing, "Probing.data"),
+        (Drawing, "Drawing.on_epoch_end"),
         (counting_in_a_closure, "LearningRateScheduler.schedule"),
     ],
 )
@@ -277,6 +289,24 @@ def test_tracked_objects_and_a_lambda_that_only_reports_are_not_named(fit):
     report = keras.callbacks.LambdaCallback(on_epoch_end=lambda epoch, logs: seen.append(epoch))
     fit(sampling, report, epochs=2, track={"buffer": sampling.buffer})
     assert seen == [0, 1]
+
+
+@pytest.mark.filterwarnings("error:tdb.fit")
+def test_a_dataset_whose_orders_are_saved_or_fixed_is_not_named(tmp_path):
+    data = Range(4).shuffle(4, seed=1)
+    callbacks = [Probing(data.batch(4)), Probing(shuffled().cache())]
+    train(Listener(), data.batch(2), tmp_path, callbacks, epochs=1)
+
+
+def test_an_attribute_that_is_set_on_the_class_is_named(fit):
+    class Shared(Callback):
+        steps = 0
+
+        def on_train_batch_end(self, batch, logs=None):
+            Shared.steps += 1
+
+    with pytest.warns(UserWarning, match="Shared.steps is set on the class"):
+        fit(Shared(), epochs=1)
 
 
 def test_what_cannot_be_rebuilt_is_named_on_a_resume(fit):

@@ -97,6 +97,20 @@ def test_random_ops_in_the_model_and_in_validation_are_reported(tmp_path):
         tdb.fit(Listener(), Range(4).batch(2), tmp_path, validation_data=with_unseeded_split())
 
 
+class Batches(keras.utils.PyDataset):
+    def __len__(self):
+        return 1
+
+    def __getitem__(self, index):
+        return X, Y
+
+
+@pytest.mark.parametrize("make", [Batches, lambda: ((X, Y) for _ in range(9))])
+def test_validation_data_that_keras_reads_from_python_is_reported(tmp_path, make):
+    with pytest.warns(UserWarning, match="validation_data is a PyDataset or a generator"):
+        tdb.fit(Listener(), Range(2).batch(2), tmp_path, 0, validation_data=make(), verbose=0)
+
+
 def contents(folder):
     return {path: path.read_bytes() for path in folder.iterdir()}
 

@@ -16,7 +16,7 @@ from typing import Any
 import keras
 
 from tf_databuf.training import bytecode, earlier_calls, notices
-from tf_databuf.training.freezing import MAX_DEPTH, Freezer, Frozen, checksum
+from tf_databuf.training.freezing import MAX_DEPTH, Freezer, Frozen, checksum, is_of_class
 from tf_databuf.training.thawing import CannotThawError, Thawer
 
 # Larger values are not copied for the sake of another call in this process.
@@ -97,6 +97,8 @@ class Attributes:
                 begun.frozen.hidden if begun else self._nothing
             ):
                 self._name(path, "holds or uses state that cannot be saved")
+            if _is_set_on_class(place, begun):
+                self._name(path, "is set on the class, where it is not restored")
             if not _is_same(place, begun) or not _is_same(place, given):
                 values[path] = {
                     "nest": frozen.nest,
@@ -221,6 +223,11 @@ class Attributes:
 
 def _is_same(place: _Place, other: _Place | None) -> bool:
     return other is not None and place.frozen.digest == other.frozen.digest
+
+
+def _is_set_on_class(place: _Place, begun: _Place | None) -> bool:
+    is_replaced = begun is None or (place.value is not begun.value and not _is_same(place, begun))
+    return is_replaced and is_of_class(place.owner, place.name)
 
 
 def _differs(place: _Place, saved: dict[str, Any]) -> bool:

@@ -14,8 +14,19 @@ _OUTPUT = {"add", "append", "extend", "put", "update", "write"}
 
 def outer_values(function: types.FunctionType) -> dict[str, Any]:
     """The variables of its closure and its module whose contents it may read."""
-    scope = {"LOAD_GLOBAL": function.__globals__, "LOAD_DEREF": dict(_closure(function))}
+    scope = _scope(function)
     return {name: scope[op][name] for op, name in _loads(function.__code__) if name in scope[op]}
+
+
+def named_by(function: types.FunctionType) -> Iterator[Any]:
+    """What its outer names stand for, followed through modules, as in `tf.random.normal`."""
+    scope = _scope(function)
+    for op, name, *attributes in _dotted_names(function.__code__):
+        value = scope[op].get(name)
+        for attribute in attributes:
+            if isinstance(value, types.ModuleType):
+                value = vars(value).get(attribute)
+        yield value
 
 
 @functools.cache
@@ -41,6 +52,25 @@ def _loads(code: types.CodeType) -> list[tuple[str, str]]:
         if each.opname in ("LOAD_GLOBAL", "LOAD_DEREF")
         and not (following.opname in ("LOAD_ATTR", "LOAD_METHOD") and following.argval in _OUTPUT)
     ]
+
+
+@functools.lru_cache(maxsize=1024)
+def _dotted_names(code: types.CodeType) -> list[list[str]]:
+    """For each load of an outer name: its op, that name, and the attributes that follow."""
+    found: list[list[str]] = []
+    current: list[str] = []
+    for each in _instructions(code):
+        if each.opname in ("LOAD_GLOBAL", "LOAD_DEREF"):
+            found.append(current := [each.opname, each.argval])
+        elif each.opname in ("LOAD_ATTR", "LOAD_METHOD"):
+            current.append(each.argval)
+        elif each.opname != "EXTENDED_ARG":
+            current = []
+    return found
+
+
+def _scope(function: types.FunctionType) -> dict[str, dict[str, Any]]:
+    return {"LOAD_GLOBAL": function.__globals__, "LOAD_DEREF": dict(_closure(function))}
 
 
 def _closure(function: types.FunctionType) -> Iterator[tuple[str, Any]]:

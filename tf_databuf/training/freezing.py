@@ -28,6 +28,7 @@ import tensorflow as tf
 import tqdm
 
 from tf_databuf._tf_private import Trackable
+from tf_databuf.pipelines.stages import stages_of
 from tf_databuf.training import bytecode
 from tf_databuf.training.variables import variables_in
 
@@ -40,6 +41,13 @@ _INERT = (
     *(tf.summary.SummaryWriter, tf.train.Checkpoint, tf.train.CheckpointManager),
     *(datetime.date, tf.data.Dataset, np.memmap, types.ModuleType, type),
 )
+# These draw from generators that live in TensorFlow's kernels. Each has a stateless twin.
+_DRAWING = {
+    id(getattr(module, name))
+    for module in (tf.random, tf.image)
+    for name in dir(module)
+    if hasattr(module, f"stateless_{name}")
+} | {id(tf.random.shuffle)}
 COLLECTIONS = (list, tuple, set, frozenset, collections.deque, dict)
 _INSTALLED = tuple(sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib", "platlib"))
 
@@ -53,7 +61,7 @@ class Frozen:
         digest: a checksum of `nest`.
         size: about the bytes in `nest`.
         hidden: a checksum of what could be seen of the parts that `nest` leaves out.
-        is_blind: whether a part has a position that cannot be seen at all, as an iterator has.
+        is_blind: whether a part has a state that cannot be seen at all, as an iterator has.
     """
 
     nest: Any
@@ -120,6 +128,8 @@ class Freezer:
         if type(value) in ATOMS:
             return value
         other = ("other", name_of(type(value)))
+        if isinstance(value, tf.data.Dataset):
+            self._is_blind |= self._has_own_orders(value)
         if id(value) in self._elsewhere or id(value) in self._open or isinstance(value, _INERT):
             return other
         # Objects and functions may refer to each other along any number of paths.
@@ -137,6 +147,15 @@ class Freezer:
             return other if nest is None else nest
         finally:
             self._open.pop()
+
+    def _has_own_orders(self, dataset: tf.data.Dataset) -> bool:
+        """Whether each pass takes another order, by a count that the run doesn't save."""
+        return any(
+            stage.counts_epochs
+            and id(stage.dataset) not in self._elsewhere
+            and not any(later.stores_input for later in stage.later())
+            for stage in stages_of(dataset)
+        )
 
     def _freeze_data(self, value: Any) -> Any:
         name = name_of(type(value))
@@ -175,7 +194,7 @@ class Freezer:
         if self.is_record(value):
             attributes = sorted(self.attributes_of(value).items())
             frozen = {key: self._freeze(item) for key, item in attributes}
-            return "record", name, {k: v for k, v in frozen.items() if not _is_of_class(value, k)}
+            return "record", name, {k: v for k, v in frozen.items() if not is_of_class(value, k)}
         return None
 
     def _freeze_items(self, collection: Any) -> list[Any]:
@@ -194,6 +213,7 @@ class Freezer:
         if isinstance(value, types.FunctionType):
             if not self.is_users(value):
                 return value.__qualname__
+            self._is_blind |= any(id(each) in _DRAWING for each in bytecode.named_by(value))
             outer = [*bytecode.outer_values(value).values(), value.__defaults__]
             return value.__qualname__, bytecode.constants_in(value.__code__), self._freeze(outer)
         is_ours = type(value).__module__.startswith("tf_databuf.")
@@ -216,7 +236,7 @@ def name_of(kind: type) -> tuple[str, str]:
     return kind.__module__, kind.__qualname__
 
 
-def _is_of_class(record: object, name: str) -> bool:
+def is_of_class(record: object, name: str) -> bool:
     is_slot = isinstance(getattr(type(record), name, None), types.MemberDescriptorType)
     return not is_slot and name not in getattr(record, "__dict__", {})
 

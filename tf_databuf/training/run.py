@@ -294,6 +294,7 @@ class Run:
             *(each.value for each in variables),
             *self.track.values(),
             *self.feed.objects.values(),
+            *(stage.dataset for stage in (*self.feed.stages, *self.validation.stages)),
         ]
         return set(map(id, objects))
 

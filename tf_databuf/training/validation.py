@@ -1,8 +1,9 @@
 """The little state that validation data has: the epoch counters of a dataset that shuffles."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+import keras
 import tensorflow as tf
 
 from tf_databuf.pipelines import hazards, position
@@ -15,6 +16,10 @@ _FROM_PYTHON = (
     "validation_data comes from Python. If its passes differ, as those of a loader that shuffles "
     "or augments do, so will the results of a resumed run. Store it with tdb.materialize or, "
     "without validation_steps, put the loader in track."
+)
+_FROM_KERAS_SOURCE = (
+    "validation_data is a PyDataset or a generator, whose state is not saved. If its passes "
+    "differ, so will the results of a resumed run. Pass arrays or a tf.data.Dataset."
 )
 
 
@@ -44,6 +49,8 @@ class Validation:
 
     def hazards(self, beside: Sequence[Stage], tracked: Iterable[Any]) -> list[Hazard]:
         """No pass is resumed in its middle, so only what changes from pass to pass counts."""
+        if isinstance(self.data, Iterator | keras.utils.PyDataset):
+            return [Hazard(Kind.PYTHON, _FROM_KERAS_SOURCE)]
         found = []
         for hazard in hazards.of_pipeline(self.stages, beside) if self.stages else ():
             if hazard.cause != hazards.GENERATOR.cause:
