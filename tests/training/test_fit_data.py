@@ -83,6 +83,43 @@ def test_a_csv_file_loses_no_row(tmp_path, has_header, in_a_function):
     assert ("header" in obstacle_to_writing(stages_of(make()))) == has_header
 
 
+def repeated_in_a_function(seed):
+    return Range(1).flat_map(lambda _: shuffled(3, seed).batch(2).repeat(3))
+
+
+@pytest.mark.filterwarnings("error:tdb.fit")
+def test_a_shuffle_that_a_function_repeats(tmp_path):
+    assert_resumes_from_every_save(
+        Listener(), lambda: repeated_in_a_function(seed=1), tmp_path, epochs=2
+    )
+
+
+def test_reading_again_through_a_functions_shuffle_without_a_seed_is_reported(tmp_path):
+    tf.random.set_seed(None)
+    with pytest.raises(Crash):
+        train(Listener(), repeated_in_a_function(seed=None), tmp_path, [CrashAfter(2)])
+    with pytest.warns(UserWarning, match="have to be read again.*without a seed"):
+        train(Listener(), repeated_in_a_function(seed=None), tmp_path)
+
+
+def test_a_cached_shuffle_that_validation_shares_runs_with_a_warning(tmp_path):
+    class Validated(Listener):
+        def test_step(self, data):
+            return {"first": data[0]}
+
+    made = []
+
+    def make():
+        made.append(shuffled().batch(2).cache())
+        return made[-1]
+
+    # The data comes before the other arguments.
+    with pytest.warns(UserWarning, match="is used in two places"):
+        assert_resumes_from_every_save(
+            Validated(), make, tmp_path, lambda: {"validation_data": made[-1]}, epochs=2
+        )
+
+
 def test_a_mix_of_datasets_of_which_one_ends_first(tmp_path):
     def make():
         return tf.data.Dataset.sample_from_datasets([Range(1), Range(1, 6)], seed=1).batch(1)

@@ -150,6 +150,15 @@ def depends_on_training(stage: Stage) -> bool:
     )
 
 
+def lacks_a_seed(stage: Stage) -> bool:
+    """Whether it, or a dataset in its functions, has other orders in another process."""
+    return stage.is_unseeded or any(
+        seeds == (0, 0)
+        for kind in ("Shuffle", "ShuffleAndRepeat", "Random")
+        for seeds in zip(stage.constants(kind, "seed"), stage.constants(kind, "seed2"), strict=True)
+    )
+
+
 def has_unproven_stage(stages: Sequence[Stage]) -> bool:
     """Whether its iterator's state is not to be trusted."""
     trusted = (Verdict.EXACT, Verdict.COUNTS_EPOCHS)
@@ -159,7 +168,7 @@ def has_unproven_stage(stages: Sequence[Stage]) -> bool:
     return (
         not all(stage.verdict in trusted for stage in stages)
         or not all(verdicts.of_node(node) in trusted for node in datasets)
-        or any(map(_skips_a_csv_header, stages))
+        or any(each for stage in stages for each in _misplacing(stage))
     )
 
 
@@ -175,12 +184,15 @@ def has_ending_mixture(stages: Iterable[Stage]) -> bool:
 def _of_stages(
     stages: Sequence[Stage], beside: Sequence[Stage], is_ordered: bool
 ) -> Iterator[Hazard]:
-    uses = collections.Counter(id(stage.dataset) for stage in (*stages, *beside))
+    uses = collections.Counter(id(stage.dataset) for stage in stages)
+    others = {id(stage.dataset) for stage in beside}
     for stage in stages:
         found = list(_of_stage(stage, is_ordered))
-        is_shared = stage.counts_epochs and uses[id(stage.dataset)] > 1
-        if is_shared and any(later.stores_input for later in stage.later()):
-            found.append(Hazard(Kind.INEXACT, _SHARED_AND_STORED))
+        if stage.counts_epochs and any(later.stores_input for later in stage.later()):
+            if uses[id(stage.dataset)] > 1:
+                found.append(Hazard(Kind.INEXACT, _SHARED_AND_STORED))
+            elif id(stage.dataset) in others:  # Mostly training has stored it before validation.
+                found.append(Hazard(Kind.UNPROVEN, _SHARED_AND_STORED))
         if found:
             snapshots = [each.dataset for each in stage.later() if each.own and each.stores_input]
             yield from (each._replace(snapshot=(snapshots or [None])[-1]) for each in found)
@@ -208,22 +220,22 @@ def _of_stage(stage: Stage, is_ordered: bool) -> Iterator[Hazard]:
         yield Hazard(Kind.UNPROVEN, _COUNTER_IN_A_COPY)
     if any(filename != b"" for filename in stage.constants("Cache", "filename")):
         yield Hazard(Kind.MID_PASS, _FILE_CACHE)
-    if _skips_a_csv_header(stage):
-        yield Hazard(Kind.MISPLACED, _CSV_HEADER)
+    yield from _misplacing(stage)
     keeps_order = _tf_private.keeps_order(stage.dataset)
     if not (is_ordered if keeps_order is None else keeps_order):
         yield _unordered(stage.kind)
     if program.captures_counter:
         yield Hazard(Kind.INEXACT, _CAPTURED_COUNTER)
-    elif program.loses_a_counter():
-        yield Hazard(Kind.MID_PASS, _COUNTER_IN_A_FUNCTION)
     if program.is_opaque:
         yield Hazard(Kind.UNPROVEN, f"{stage.kind} uses a dataset that cannot be looked into.")
 
 
-def _skips_a_csv_header(stage: Stage) -> bool:
-    """A restore reads the header, and with it a buffer, and then seeks as if it had read none."""
-    return any(header is None or header for header in stage.constants("CSV", "header"))
+def _misplacing(stage: Stage) -> Iterator[Hazard]:
+    # A restore reads the header, and with it a buffer, and then seeks as if it had read none.
+    if any(header is None or header for header in stage.constants("CSV", "header")):
+        yield Hazard(Kind.MISPLACED, _CSV_HEADER)
+    if stage.program.loses_a_counter():
+        yield Hazard(Kind.MISPLACED, _COUNTER_IN_A_FUNCTION)
 
 
 def _of_dataset(kind: str, verdict: Verdict) -> Iterator[Hazard]:

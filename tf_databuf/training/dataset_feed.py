@@ -181,7 +181,7 @@ class DatasetFeed(Feed):
     def _read_again(self, batches: int) -> None:
         if not batches:
             return
-        if self._is_live or any(stage.is_unseeded for stage in self.stages):
+        if self._is_live or any(map(hazards.lacks_a_seed, self.stages)):
             notices.warn(
                 f"the last {batches:,} batches have to be read again to find the position, and the "
                 "pipeline reads a variable or has a shuffle or a mixture without a seed. The rest "
