@@ -14,12 +14,18 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped,u
 from tensorflow.core.protobuf import snapshot_pb2, struct_pb2
 from tensorflow.python.autograph.core import config, function_wrappers
 from tensorflow.python.autograph.operators import control_flow
-from tensorflow.python.data.ops import dataset_ops, iterator_ops, map_op, structured_function
+from tensorflow.python.data.ops import (
+    dataset_ops,
+    iterator_ops,
+    map_op,
+    readers,
+    structured_function,
+)
 from tensorflow.python.data.util import nest, structure
 from tensorflow.python.eager import context
-from tensorflow.python.framework import op_def_registry
+from tensorflow.python.framework import op_def_registry, ops
 from tensorflow.python.lib.io import file_io
-from tensorflow.python.ops import lookup_ops, script_ops
+from tensorflow.python.ops import gen_io_ops, lookup_ops, script_ops
 from tensorflow.python.saved_model import nested_structure_coder
 from tensorflow.python.trackable.base import Trackable
 
@@ -352,15 +358,44 @@ def token_called_by(frame: FrameType) -> str | None:
     return frame.f_locals["token"] if is_call else None
 
 
-def audit_gfile(event: str) -> None:
-    """Has each new tf.io.gfile.GFile raise an audit event with its name and mode, as open does."""
-    initialize = file_io.FileIO.__init__
+def audit_files(opened: str, listed: str, globbed: str) -> None:
+    """Has tf.io.gfile, and the file readers when run eagerly, raise audit events as Python does.
 
-    def audited(self: Any, name: Any, mode: str, *args: Any, **kwargs: Any) -> None:
-        sys.audit(event, name, mode)
-        initialize(self, name, mode, *args, **kwargs)
+    `opened` comes with a name and a mode, `listed` with a folder and `globbed` with a pattern.
+    """
 
-    file_io.FileIO.__init__ = audited
+    def precede(owner: Any, name: str, note: Callable[..., object]) -> None:
+        function = getattr(owner, name)
+
+        @functools.wraps(function)
+        def audited(*args: Any, **kwargs: Any) -> Any:
+            with contextlib.suppress(TypeError):  # The call will say what is wrong with it.
+                note(*args, **kwargs)
+            return function(*args, **kwargs)
+
+        setattr(owner, name, audited)
+
+    def open_file(self: Any, name: Any, mode: str, *_: Any, **__: Any) -> None:
+        sys.audit(opened, name, mode)
+
+    def copy(source: Any, target: Any, *_: Any) -> None:
+        sys.audit(opened, source, "r")
+        sys.audit(opened, target, "w")
+
+    def read(filename: Any, *_: Any, **__: Any) -> None:
+        if tf.executing_eagerly():
+            for names in tf.nest.flatten(filename):
+                names = names.numpy() if isinstance(names, ops.EagerTensor) else names
+                for name in getattr(names, "flat", [names]):
+                    sys.audit(opened, name, "r")
+
+    native = file_io._pywrap_file_io
+    precede(file_io.FileIO, "__init__", open_file)
+    precede(native, "CopyFile", copy)
+    precede(native, "GetChildren", functools.partial(sys.audit, listed))
+    precede(native, "GetMatchingFiles", functools.partial(sys.audit, globbed))
+    precede(gen_io_ops, "read_file", read)
+    precede(readers, "_create_or_validate_filenames_dataset", read)
 
 
 def hides_interrupt(error: BaseException) -> bool:

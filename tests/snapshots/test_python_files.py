@@ -76,12 +76,20 @@ def in_new_threads(name):
         return pool.submit(in_a_thread_of_a_thread).result()
 
 
+def by_copy(name):
+    tf.io.gfile.copy(name, "copied", overwrite=True)
+    return number_in("copied")
+
+
 READERS = {
     "pathlib": number_in,
     "bytes": lambda name: by_descriptor(os.fsencode(name)),
     "update": for_update,
     "numpy": lambda name: int(np.loadtxt(name)),
     "gfile": lambda name: int(tf.io.gfile.GFile(name).read()),
+    "copy": by_copy,
+    "read_file": lambda name: int(tf.io.read_file(tf.constant(name)).numpy()),
+    "reader": lambda name: int(next(iter(tf.data.TextLineDataset([Path(name)]))).numpy()),
     "threads": in_new_threads,
     "line\nbreak \\x41": number_in,
 }
@@ -147,6 +155,11 @@ LISTERS = {
     "walk": (lambda: [f"{at}/{name}" for at, _, names in os.walk("d") for name in names], False),
     "glob": (lambda: glob.glob("*/e/*.txt"), True),
     "recursive glob": (lambda: glob.glob("**/*.txt", recursive=True), True),
+    "gfile.glob": (lambda: tf.io.gfile.glob("*/e/*.txt"), True),
+    "gfile.walk": (
+        lambda: [f"{at}/{name}" for at, _, names in tf.io.gfile.walk("d") for name in names],
+        False,
+    ),
     "Path.glob": (lambda: Path("d").glob("e/*.txt"), True),
     "Path.rglob": (lambda: Path().rglob("*.txt"), True),
 }

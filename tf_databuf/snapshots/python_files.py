@@ -28,7 +28,7 @@ class _Access(enum.IntEnum):
     START_PROCESS = 4
 
 
-_GFILE_EVENT = "tf_databuf.gfile"
+_TF_OPEN, _TF_LIST, _TF_GLOB = "tf_databuf.gfile", "tf_databuf.listdir", "tf_databuf.glob"
 _PROCESS_EVENTS = ("os.fork", "os.forkpty", "os.posix_spawn", "os.system", "subprocess.Popen")
 _WRITING_FLAGS = os.O_WRONLY | os.O_TRUNC | os.O_APPEND | os.O_EXCL
 
@@ -61,7 +61,9 @@ def _globbed(pattern: Any, recursive: bool, folder: Any, descriptor: Any) -> tup
 # By audit event, what its arguments say was done, and to which name or descriptor.
 _EVENTS: dict[str, Callable[..., tuple[_Access, Any]]] = {
     "open": _opened,
-    _GFILE_EVENT: _opened_by_gfile,
+    _TF_OPEN: _opened_by_gfile,
+    _TF_LIST: _listed,
+    _TF_GLOB: lambda pattern: _globbed(pattern, False, None, None),
     "sqlite3.connect": lambda database: (_Access.MAY_WRITE, database),
     "os.rename": lambda source, target, *_: (_Access.WRITE, target),
     "os.listdir": _listed,
@@ -89,7 +91,7 @@ def report_from_now_on() -> None:
 
     sys.addaudithook(hook)
     threading.Thread.start = noted_start  # type: ignore[assignment,method-assign]
-    _tf_private.audit_gfile(_GFILE_EVENT)
+    _tf_private.audit_files(_TF_OPEN, _TF_LIST, _TF_GLOB)
 
 
 class _Reporter:
