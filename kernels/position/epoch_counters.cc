@@ -17,6 +17,9 @@ namespace data = ::tensorflow::data;
 constexpr char kCounterKey[] = "epoch_num_random_samples";
 constexpr char kFilledKey[] = "cache_completed";
 
+// A stock generator gets to its count one draw at a time.
+constexpr int64_t kMaxStockCount = int64_t{1} << 33;
+
 // Breaks a save off at the value that is wanted, or after a few others: a buffer may follow.
 class Glance : public SavedState {
  public:
@@ -102,6 +105,7 @@ class EpochCounters::Stage {
       dynamic_cast<const CountsEpochs&>(dataset_).set_next_epoch(count);
       return absl::OkStatus();
     }
+    if (count > kMaxStockCount) return absl::DataLossError("A shuffle's count is above 2^33.");
     const Glance glance = GlanceAtCounter();
     if (glance.found() == nullptr) return Opaque();
     SavedState state = glance;

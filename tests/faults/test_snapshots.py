@@ -13,7 +13,7 @@ import tf_databuf as tdb
 from tests.faults.injection import Fault, sweep
 from tests.resuming import plain
 from tests.snapshots.on_disk import data_files, is_finished, key_folder, rows_of, runs, stored_rows
-from tests.snapshots.test_retries import READERS, stored
+from tests.snapshots.test_retries import READERS, one_by_one, stored
 
 Dataset = tf.data.Dataset
 ROWS = [*range(12)]
@@ -216,6 +216,21 @@ def test_a_fault_that_lasts_skips_nothing_unless_errors_are_ignored(with_shim, t
         assert seen + rows_of(iterator) == whole
 
     with_shim(check)
+
+
+def test_a_reader_func_reads_the_metadata_no_more_often_for_more_shards(with_shim, tmp_path):
+    def reads(shards):
+        folder = tmp_path / str(shards)
+        store = tdb.snapshot(folder, shard_func=lambda i: i % shards, reader_func=one_by_one)
+        rows_of(rows := Dataset.range(60).apply(store))
+        with (counter := Fault(0, count=0, kinds="open")).under(
+            key_folder(folder) / "snapshot.metadata"
+        ):
+            assert sorted(rows_of(rows)) == [*range(60)]
+        return counter.calls
+
+    few, many = with_shim(lambda: (reads(2), reads(60)))
+    assert few == many > 0
 
 
 def test_a_split_that_failed_is_read_again(with_shim, tmp_path):

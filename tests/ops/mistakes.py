@@ -65,7 +65,7 @@ def _of_attribute(kind, value):
     elif kind.startswith("list("):
         item = kind[len("list(") : -1]
         filler = {"int": 0, "string": "x"}.get(item)
-        yield from _of_list(value, functools.partial(_of_attribute, item), filler)
+        yield from _of_list(value or [], functools.partial(_of_attribute, item), filler)
     elif kind == "type":
         yield from ((dtype.name, dtype, True) for dtype in (tf.half, tf.resource, tf.variant))
     else:

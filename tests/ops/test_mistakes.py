@@ -23,6 +23,8 @@ HARMLESS = [
     r"Buffer(Create)? dtypes .* float16",
     r"Buffer(Add|Clear|Export|Read|ReadAll|Sample|Size) buffer a buffer",
     r"(BufferRead indices|Permute positions) (rank .*|empty|twice as long)",
+    r"EpochCounters datasets (one more|one fewer|.* another dataset)",
+    r"HasEndedInput state (rank .*|empty|twice as long)",
     r"Gather indices (rank - 1|empty|twice as long)",
     r"InsertSequence components \[0\] twice as long",
     r"PythonTokens values (?!of ).*",  # It searches any variants for datasets.

@@ -120,9 +120,10 @@ def listed_files(files, size, seed):
     return names.interleave(tf.data.TextLineDataset, cycle_length=2).map(number)
 
 
-@source()
-def csv(files, size):
-    return tf.data.experimental.CsvDataset(files.lines(size), [tf.int64]).map(lambda x: x)
+@source(flags)
+def csv(files, size, header):
+    rows = tf.data.experimental.CsvDataset(files.lines(size + 3), [tf.int64], header=header)
+    return rows.map(lambda x: x).skip(0 if header else 3)
 
 
 @source()

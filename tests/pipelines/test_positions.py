@@ -38,6 +38,12 @@ def test_every_way_resumes_exactly(files, trial, name):
     assert trials.run(Case(trial, HARD[name], stops=(100, 450, 800)), files) == trials.EXACT
 
 
+def test_a_thread_that_reads_past_the_end_of_a_pass_changes_no_later_order(files):
+    repeated = ("repeat", ("shuffle", ("numbers", 10), 10, 1, True), 4)
+    case = Case("fit", ("take", ("prefetch", repeated, 9), 15), stops=(100, 450, 800))
+    assert trials.run(case, files) == trials.EXACT
+
+
 @pytest.mark.parametrize("prefetches", [False, True])
 def test_a_reader_under_two_repeats_keeps_its_epoch(tmp_path, prefetches):
     snap, options = tdb.materialize(Range(5), tmp_path), tf.data.Options()

@@ -241,7 +241,7 @@ _model = functools.cache(Digester)
 
 
 def _has_a_fault_of_stock(setting):
-    """A stock shuffle that runs again may lose its count, and a mixture its ended input."""
+    """A shuffle that runs again may lose its count, a mixture its ended input, and a CSV rows."""
     stages = stages_of(setting.build("model"))
     for stage in stages:
         later = list(itertools.takewhile(lambda s: not (s.own and s.stores_input), stage.later()))
@@ -249,6 +249,8 @@ def _has_a_fault_of_stock(setting):
         runs_again = any(each.kind.endswith("Repeat") for each in stage.later())
         is_shared = sum(each.dataset is stage.dataset for each in stages) > 1
         if stage.counts_epochs and not stage.own and (runs_again or is_shared):
+            return True
+        if stage.kind == "CSV" and stage.constant("header"):
             return True
         if stage.kind == "DirectedInterleave" and not is_ours_to_save:
             return True

@@ -29,10 +29,10 @@ def test_sigterm_then_sigkill_then_a_kill_inside_a_save(tmp_path):
     def die_in_the_second_save():
         rename, commits = tf.io.gfile.rename, iter([False, True])
 
-        def rename_or_die(*args, **kwargs):
-            if next(commits):
+        def rename_or_die(source, target, **options):
+            if target.endswith(".json") and next(commits):
                 os.kill(os.getpid(), signal.SIGKILL)
-            rename(*args, **kwargs)
+            rename(source, target, **options)
 
         tf.io.gfile.rename = rename_or_die
         train(make_model(), shuffled(), folder)

@@ -332,9 +332,8 @@ def test_a_run_that_format_1_saved_after_a_nan_goes_back(tmp_path):
 
     run(exploding(float("nan")))
     for checkpoint in tdb.Checkpointer(tmp_path / "run").checkpoints():
-        manifest.commit(
-            dataclasses.replace(checkpoint, metadata=checkpoint.metadata | {"fit_version": 1})
-        )
+        older = dataclasses.replace(checkpoint, metadata=checkpoint.metadata | {"fit_version": 1})
+        manifest.commit(older, renames=True)
     assert run(keras.callbacks.TerminateOnNaN())[1] == 2
 
 

@@ -17,7 +17,8 @@ State = list[bytes]
 
 _ITEMS_PER_CHUNK = 512  # A serialized tensor ends at 2 GB, and a shuffle buffer may be larger.
 _NEXT, _AT_FILL, _IS_STORED = range(3)  # EpochCounters::Column.
-_STRIDE = 1 << 24  # More than one pass moves a counter.
+# More than one pass moves a counter. TensorFlow takes 3 ns for each step up to a count that is set.
+_STRIDE = 1 << 16
 
 
 def on_demand(dataset: tf.data.Dataset, symbolic: bool = False) -> tf.data.Dataset:
