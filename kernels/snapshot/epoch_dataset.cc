@@ -22,11 +22,11 @@ namespace data = ::tensorflow::data;
 constexpr int64_t kMaxEpoch = int64_t{1} << 48;
 constexpr char kCounterAttr[] = "_epoch_counter";
 
-// Whether an iterator with this prefix is the whole pipeline.
+// Whether no stage after an iterator with this prefix holds elements.
 bool IsBare(absl::string_view prefix) {
   const std::vector<absl::string_view> stages = absl::StrSplit(prefix, "::");
   return std::all_of(stages.begin(), stages.end() - 1, [](absl::string_view stage) {
-    return stage == "Iterator" || stage == "Root" || stage == "Model" ||
+    return stage == "Iterator" || stage == "Root" || stage == "Model" || stage == "Map" ||
            stage == "MaxIntraOpParallelism" || stage == "PrivateThreadPool";
   });
 }

@@ -318,6 +318,20 @@ def test_four_workers_resume_as_two_or_three(tmp_path, window, batch_size, worke
         assert after == joined(map(rows_of, old))
 
 
+def test_a_ragged_reader_restores_at_another_batch_size(tmp_path):
+    snap = tdb.materialize(Dataset.range(20).map(tf.range), tmp_path / "s")
+    take(iterator := iter(snap.dataset(8, ragged=True)), 1)
+    rest = rows_of(restored(snap.dataset(4, ragged=True), save(iterator, tmp_path / "c")))
+    assert rest == [[[*range(n)] for n in range(first, first + 4)] for first in (8, 12, 16)]
+
+
+def test_a_ragged_reader_that_ran_ahead_as_in_release_0_1_restores(tmp_path):
+    snap = tdb.materialize(Dataset.range(20).map(tf.range), tmp_path / "s")
+    batches = snap.dataset(4, ragged=True)
+    take(iterator := Dataset.__iter__(batches), 2)
+    assert rows_of(restored(batches, save(iterator, tmp_path / "c"))) == rows_of(batches)[2:]
+
+
 def test_buffered_batches_keep_a_checkpoint_from_another_batch_size(snap, tmp_path):
     iterator = iter(snap.dataset(2).prefetch(2))
     next(iterator)
