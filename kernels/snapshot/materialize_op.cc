@@ -39,6 +39,10 @@ yields the snapshot's folder, the rows written so far, and a notice for the user
 // Between two reports. Saves come only with a report.
 constexpr int64_t kLeastMicros = 1'000, kMostMicros = 100'000;
 
+constexpr char kEndedInput[] =
+    "an input of a mixture has ended, and TensorFlow cannot restore that. Store each input by "
+    "itself, and mix the snapshots.";
+
 // An iterator's state fits only a pipeline of the same stages, which the key does not promise.
 void DescribeStages(const data::DatasetBase& dataset, std::string* out) {
   std::vector<const data::DatasetBase*> inputs;
@@ -134,6 +138,7 @@ class MaterializeDataset : public RecipeDataset {
           return state != RunState::kFinished;
         }).IgnoreError();
       }
+      has_note_ = recorder_ != nullptr;
       if (recorder_ == nullptr) {
         TDB_ASSIGN_OR_RETURN(std::unique_ptr<Draft> draft, snapshot().BeginDraft(location_));
         TDB_ASSIGN_OR_RETURN(recorder_, Recorder::Start(ctx, snapshot(), *this, std::move(draft)));
@@ -224,10 +229,12 @@ class MaterializeDataset : public RecipeDataset {
         bytes = ProgressNote{note.part, note.obstacle}.Serialize();
       }
       if (bytes->empty()) return absl::OkStatus();
+      has_note_ = true;
       return Publish(site.files, site.run_path() + kProgressNote, *bytes, /*replace=*/true);
     }
 
-    // Empty if the present position would not restore. The last note then stays.
+    // Where the present position would not restore, the last note stays, and this is empty. With
+    // none to go back to, it tells the next call why that starts over.
     absl::StatusOr<std::string> SerializeProgress(ProgressNote* note)
         ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
       data::SerializationContext serialization = IgnoringExternalState();
@@ -236,12 +243,10 @@ class MaterializeDataset : public RecipeDataset {
       if (!now.obstacle.empty()) return "";
       if (now.mixtures == Mixtures::kAnInputEnded) {
         if (!std::exchange(mentioned_mixture_, true)) {
-          notice_ =
-              "An input of a mixture has ended, and TensorFlow cannot restore that. If this call "
-              "is "
-              "stopped before the mixture ends, the next goes back to before that input's end.";
+          notice_ = absl::StrCat("Until the mixture ends, no progress is saved: ", kEndedInput);
         }
-        return "";
+        if (has_note_) return "";
+        return ProgressNote{note->part, kEndedInput}.Serialize();
       }
       note->position = std::move(now.state);
       note->stages = Stages();
@@ -256,6 +261,7 @@ class MaterializeDataset : public RecipeDataset {
     int64_t rows_ ABSL_GUARDED_BY(mutex_) = 0;
     std::string notice_ ABSL_GUARDED_BY(mutex_);
     bool savable_ ABSL_GUARDED_BY(mutex_) = true;
+    bool has_note_ ABSL_GUARDED_BY(mutex_) = false;
     bool mentioned_mixture_ ABSL_GUARDED_BY(mutex_) = false;
     int64_t last_save_ ABSL_GUARDED_BY(mutex_) = 0;
     int64_t save_duration_ ABSL_GUARDED_BY(mutex_) = 0;

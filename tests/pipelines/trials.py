@@ -26,6 +26,7 @@ from tf_databuf.snapshots import materializing
 
 Dataset = tf.data.Dataset
 EXACT, REFUSED, EMPTY = "exact", "refused", "empty"
+STATEFUL = ("generator", "gathered", "shuffle_in_a_function")  # TensorFlow refuses to save these.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -200,7 +201,7 @@ def under_snapshot(setting):
         try:
             rows = _read_with_restores(setting, build)
         except tf.errors.FailedPreconditionError:
-            assert setting.has("stateful_noise", "generator")  # TensorFlow refuses their state.
+            assert setting.has("stateful_noise", *STATEFUL)
             return REFUSED
         except tf.errors.UnimplementedError:
             assert setting.has("generator", "loaded")
@@ -221,8 +222,7 @@ def under_a_checkpoint(setting):
             build = lambda: setting.build("broken").batch(setting.batch_size)  # noqa: E731
             rows = _read_with_restores(setting, build)
         except (tf.errors.FailedPreconditionError, tf.errors.UnimplementedError):
-            # TensorFlow refuses these.
-            assert setting.has("generator", "gathered", "loaded", "shuffle_in_a_function")
+            assert setting.has("loaded", *STATEFUL)
             return REFUSED
         if rows != setting.rows and "has no epoch counter" in log():
             return "warned"

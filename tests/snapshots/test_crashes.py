@@ -72,7 +72,7 @@ def test_a_killed_materialize_continues_where_it_had_saved(tmp_path, buffered):
     assert not list((tmp_path / "s").rglob("*-tmp-*"))
 
 
-@pytest.mark.parametrize("obstacle", ["GeneratorDataset", "RandomUniform", "PyFunc"])
+@pytest.mark.parametrize("obstacle", ["GeneratorDataset", "RandomUniform", "PyFunc", "mixture"])
 def test_an_input_that_cannot_be_saved_starts_over_and_says_why(tmp_path, obstacle):
     def write():
         save_at_every_chance()
@@ -81,6 +81,10 @@ def test_an_input_that_cannot_be_saved_starts_over_and_says_why(tmp_path, obstac
         if obstacle == "GeneratorDataset":
             spec = tf.TensorSpec([], tf.int64)
             rows = Dataset.from_generator(lambda: map(work, range(200)), output_signature=spec)
+        elif obstacle == "mixture":
+            inputs = [Dataset.range(0), Dataset.range(200)]
+            rows = Dataset.choose_from_datasets(inputs, Dataset.range(2).repeat(), False)
+            rows = rows.map(lambda i: tf.numpy_function(work, [i], tf.int64, stateful=False))
         elif obstacle == "PyFunc":
             rows = Dataset.range(200).map(lambda i: tf.numpy_function(work, [i], tf.int64))
         else:
