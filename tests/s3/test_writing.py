@@ -111,9 +111,11 @@ def test_a_killed_materialize_is_invisible_and_then_continued(bucket):
             return row
 
         materializing.SAVE_EVERY_SECONDS, computed = 0, []
-        rows = tf.data.Dataset.range(100).map(lambda i: tf.numpy_function(compute, [i], tf.int64))
+        rows = tf.data.Dataset.range(100).map(
+            lambda i: tf.numpy_function(compute, [i], tf.int64, stateful=False)
+        )
         tdb.materialize(rows, url, key="k")
-        return computed, verified(url, "k")
+        return sorted(computed), verified(url, "k")
 
     slow = bucket.start(write, 0.2)
     wait_until(lambda: any(r.path.endswith("-progress") for r in bucket.requests), "it saves")
@@ -121,7 +123,7 @@ def test_a_killed_materialize_is_invisible_and_then_continued(bucket):
     slow.kill()
     assert not bucket.names("snapshot.metadata")
     computed, rows = bucket.run(write, 0)
-    assert computed[0] > 0
+    assert min(computed) > 0
     assert rows == ROWS
     assert not [name for name in bucket.names() if "-tmp-" in name]
 
