@@ -4,10 +4,12 @@ import contextlib
 import json
 import os
 import socket
+import tempfile
+from pathlib import Path
 
 import tensorflow as tf
 
-from tests.processes import Child
+from tests.processes import Child, wait_until
 
 
 def _reserve_address(stack):
@@ -34,5 +36,12 @@ def job(count, function):
 
 
 def results_of_job(count, function):
-    with job(count, function) as workers:
+    def run_and_stay(strategy, index):
+        """One that leaves resets the connection over which another still awaits its answer."""
+        result = function(strategy, index)
+        Path(folder, str(index)).touch()
+        wait_until(lambda: len(os.listdir(folder)) == count, "all workers are done")
+        return result
+
+    with tempfile.TemporaryDirectory() as folder, job(count, run_and_stay) as workers:
         return [worker.result() for worker in workers]
