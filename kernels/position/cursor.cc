@@ -57,7 +57,12 @@ absl::Status Cursor::Restore(data::IteratorContext* ctx, const data::DatasetBase
   params.warm_start = false;  // No thread may take an order before the counters are set.
   data::IteratorContext quiet(std::move(params));
   TDB_RETURN_IF_ERROR(pipeline.MakeIterator(&quiet, &parent, prefix_, &iterator_));
-  if (at_beginning) return absl::OkStatus();
+  if (at_beginning) {  // A reader has yet to take its epoch, and fit sets the counters meanwhile.
+    if (has_counts) {
+      TDB_ASSIGN_OR_RETURN(restored_counts_, counters_->Read());
+    }
+    return absl::OkStatus();
+  }
   TDB_RETURN_IF_ERROR(static_cast<data::Checkpointable&>(*iterator_).Restore(&quiet, saved));
   ctx->MergeCheckpoint(quiet.checkpoint());
   if (!has_counts) return absl::OkStatus();

@@ -49,7 +49,7 @@ class Glance : public SavedState {
 
 bool IsStockCounter(const data::DatasetBase& dataset) {
   const std::string& op = dataset.type_string();
-  return absl::StrContains(op, "Shuffle") || op == "RandomDatasetV2";
+  return absl::StartsWith(op, "Shuffle") || op == "RandomDatasetV2";
 }
 
 bool IsStockCache(const data::DatasetBase& dataset) {
@@ -78,6 +78,7 @@ class EpochCounters::Stage {
  public:
   Stage(const data::DatasetBase& dataset, Stage* store) : store(store), dataset_(dataset) {
     dataset_.Ref();
+    if (const auto* ours = dynamic_cast<const CountsEpochs*>(&dataset)) kept_ = ours->KeepCounter();
   }
   ~Stage() {
     probe_.reset();
@@ -134,6 +135,7 @@ class EpochCounters::Stage {
 
   const data::DatasetBase& dataset_;
   std::unique_ptr<data::IteratorBase> probe_;
+  std::shared_ptr<void> kept_;
   bool filled_ = false;
 };
 

@@ -4,6 +4,7 @@
 #define KERNELS_POSITION_ROLES_H_
 
 #include <cstdint>
+#include <memory>
 
 #include "tensorflow/core/framework/dataset.h"
 
@@ -16,6 +17,9 @@ class CountsEpochs {
 
   virtual int64_t next_epoch() const = 0;
   virtual void set_next_epoch(int64_t epoch) const = 0;
+
+  // While the result lives, its holder saves the counter, and the dataset makes no guess at it.
+  virtual std::shared_ptr<void> KeepCounter() const = 0;
 };
 
 // A dataset that runs its input until one pass has stored all of it, and never again.

@@ -261,7 +261,9 @@ void EpochDataset::set_next_epoch(int64_t epoch) const {
 int64_t EpochDataset::TakeFirstEpoch(const data::IteratorBase* iterator) const {
   if (first_epoch_ >= 0) return first_epoch_;
   const int64_t epochs = std::max<int64_t>(num_epochs_, 1);
-  const bool is_lost = counter_->awaits_restore.exchange(false);
+  // It errs after zip() and concatenate(), which go on using the context of a restore.
+  const bool is_lost =
+      counter_->awaits_restore.exchange(false) && counter_->keepers.use_count() == 1;
   const PassesBefore passes = iterator ? CountPassesBefore(*iterator, is_lost) : PassesBefore();
   const int64_t least = std::min(passes.at_least, kMaxEpoch / epochs) * epochs;
   // The iterator that was restored into may have read ahead.

@@ -56,6 +56,7 @@ class EpochDataset : public RecipeDataset, public CountsEpochs {
 
   int64_t next_epoch() const override { return counter_->next; }
   void set_next_epoch(int64_t epoch) const override;
+  std::shared_ptr<void> KeepCounter() const override { return counter_->keepers; }
 
  protected:
   absl::Status ConfigureEpochs(tensorflow::OpKernelContext* ctx, Steps steps);
@@ -72,6 +73,7 @@ class EpochDataset : public RecipeDataset, public CountsEpochs {
   struct Counter {
     std::atomic<int64_t> next{0};
     std::atomic<bool> awaits_restore{false};
+    const std::shared_ptr<void> keepers = std::make_shared<char>();  // Counts them.
   };
 
   int64_t TakeFirstEpoch(const tensorflow::data::IteratorBase* iterator = nullptr) const;

@@ -7,9 +7,11 @@ import sys
 import hypothesis
 import pytest
 
+import tf_databuf as tdb
 from tests.pipelines import grammar, trials
 from tests.pipelines.sources import SOURCES, Files
 from tests.pipelines.test_verdicts import registered_ops
+from tf_databuf._tf_private import variant_of
 from tf_databuf.pipelines import verdicts
 from tf_databuf.pipelines.stages import stages_of
 from tf_databuf.pipelines.verdicts import Verdict
@@ -33,23 +35,41 @@ def test_a_seeded_minute():
     assert outcomes[trials.EXACT] > outcomes[trials.REFUSED]
 
 
+def some_of(strategy, count=20):
+    recipes = set()
+
+    @hypothesis.settings(max_examples=count, derandomize=True, database=None, deadline=None)
+    @hypothesis.given(strategy)
+    def draw(recipe):
+        recipes.add(recipe)
+
+    draw()
+    return recipes
+
+
+def stages_over(rows, count=20):
+    rows = hypothesis.strategies.just(rows)
+    strategies = (grammar.stage_recipes(name, rows) for name in grammar.STAGES)
+    return [recipe for each in strategies for recipe in some_of(each, count)]
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_the_kernels_find_a_counter_behind_every_stage_but_one(tmp_path):
+    ops, hiding = tdb.load_ops(), set()
+    for recipe in stages_over(("shuffle", ("numbers", 9), 9, 1, True), count=3):
+        dataset = grammar.build(recipe, Files(tmp_path), tmp_path)
+        counters = ops.databuf_epoch_counters([variant_of(dataset)])
+        if len(ops.databuf_read_epoch_counters(counters)) == 0:
+            hiding.add(recipe[0])
+    assert hiding == {"by_reducer"}
+
+
 @pytest.mark.filterwarnings("ignore")
 def test_every_trusted_dataset_is_in_the_grammar(tmp_path):
-    files, kinds, recipes = Files(tmp_path), set(), []
-
-    def note(strategy):
-        @hypothesis.settings(max_examples=4, derandomize=True, database=None, deadline=None)
-        @hypothesis.given(strategy)
-        def draw(recipe):
-            recipes.append(recipe)
-
-        draw()
-
-    for name in grammar.STAGES:
-        note(grammar.stage_recipes(name, hypothesis.strategies.just(("numbers", 9))))
+    files, kinds, recipes = Files(tmp_path), set(), stages_over(("numbers", 9))
     for name in SOURCES:
-        note(grammar.source_recipes(name).map(lambda recipe: (recipe[0], 9, *recipe[2:])))
-    for recipe in set(recipes):
+        recipes += [(name, 9, *each[2:]) for each in some_of(grammar.source_recipes(name))]
+    for recipe in recipes:
         for stage in stages_of(grammar.build(recipe, files, tmp_path)):
             kinds |= {stage.kind, *(verdicts.kind_of(node.op) for node in stage.program.nodes())}
 

@@ -13,6 +13,7 @@ from tests.resuming import assert_resumes_at_every_step
 from tests.training.runs import Listener, Range, train
 
 NUMBERS = ("numbers", 40)
+READER = ("reader_with_seeds", 20, 1)
 HARD = {
     **{f"a buffer of {n}": ("shuffle", ("numbers", 1500), n, 1, True) for n in (500, 520, 1000)},
     "a spent shuffle": (
@@ -23,6 +24,12 @@ HARD = {
     "an ended input": ("sample", ("numbers", 6), NUMBERS, 1, False),
     "a mixture that calls itself endless": ("oversample", ("numbers", 3), NUMBERS, 1),
     "gather in a map": ("gathered", 40, 1, 4),
+    "a reader in both inputs of a zip": ("used_twice", ("repeat", READER, 4), True),
+    "a reader after a concatenation": (
+        "repeat",
+        ("repeat", ("concatenate", NUMBERS, READER), 2),
+        3,
+    ),
     "a cached shuffle": ("repeat", ("cache", ("shuffle", NUMBERS, 40, 1, True)), 3),
 }
 
@@ -36,6 +43,24 @@ def files(tmp_path_factory):
 @pytest.mark.parametrize("name", HARD)
 def test_every_way_resumes_exactly(files, trial, name):
     assert trials.run(Case(trial, HARD[name], stops=(100, 450, 800)), files) == trials.EXACT
+
+
+def test_fit_and_a_writing_snapshot_agree_on_a_readers_epoch(files):
+    stored = (
+        "snapshot",
+        ("sample", ("reader_with_seeds", 43, 17), ("numbers", 7), 13, False),
+        None,
+    )
+    assert trials.run(Case("fit", stored, stops=(0, 70, 200)), files) == trials.EXACT
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [("global_shuffle", 40, 1, True), ("by_reducer", ("shuffle", NUMBERS, 40, 1, True), 30)],
+    ids=lambda rows: rows[0],
+)
+def test_materialize_starts_over_where_a_count_is_out_of_reach(files, rows):
+    assert trials.run(Case("materialize", ("repeat", rows, 4)), files) == "started over"
 
 
 def test_a_thread_that_reads_past_the_end_of_a_pass_changes_no_later_order(files):

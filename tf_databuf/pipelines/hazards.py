@@ -78,6 +78,10 @@ _COUNTER_IN_A_COPY = (
     "shuffle_and_repeat counts its epochs in a copy that tf.data makes, so the count is not saved "
     "from one pass to the next. Use shuffle(...).repeat(...)."
 )
+_COUNTER_OUT_OF_SIGHT = (
+    "group_by_reducer hides its input, so a count of epochs before it is not saved with it. Store "
+    "that input first."
+)
 _SHARED_AND_STORED = (
     "A shuffle before a cache or a snapshot is used in two places, so the stored order depends on "
     "which is read first. Give it a seed and reshuffle_each_iteration=False."
@@ -234,6 +238,8 @@ def _misplacing(stage: Stage) -> Iterator[Hazard]:
     # A restore reads the header, and with it a buffer, and then seeks as if it had read none.
     if any(header is None or header for header in stage.constants("CSV", "header")):
         yield Hazard(Kind.MISPLACED, _CSV_HEADER)
+    if stage.counts_epochs and any(later.kind == "GroupByReducer" for later in stage.later()):
+        yield Hazard(Kind.MISPLACED, _COUNTER_OUT_OF_SIGHT)
     if stage.program.loses_a_counter():
         yield Hazard(Kind.MISPLACED, _COUNTER_IN_A_FUNCTION)
 

@@ -39,16 +39,14 @@ _DATASETS = {
         Tensor TensorSlice TextLine TFRecord Unbatch Unique Window Zip
         DatabufSegment DatabufSnapshot
     """),
-    Verdict.COUNTS_EPOCHS: _names(
-        "GlobalShuffle Random Shuffle ShuffleAndRepeat DatabufBucketed DatabufReader"
-    ),
+    Verdict.COUNTS_EPOCHS: _names("Random Shuffle ShuffleAndRepeat DatabufBucketed DatabufReader"),
     Verdict.PYTHON: _names("Generator"),
     Verdict.INEXACT: _names("DataService LegacySnapshot Snapshot"),
     Verdict.UNPROVEN: _names("""
         AutoShard BytesProducedStats ChooseFastest ChooseFastestBranch FilterByLastComponent
-        Finalize FromGraph IndexFlatMap LatencyStats ListSnapshotChunks LMDB NonSerializable
-        Optimize Rewrite Sampling Save SetStatsAggregator SlidingWindow SnapshotChunk Sql
-        ThreadPool WeightedFlatMap DatabufMaterialize
+        Finalize FromGraph GlobalShuffle IndexFlatMap LatencyStats ListSnapshotChunks LMDB
+        NonSerializable Optimize Rewrite Sampling Save SetStatsAggregator SlidingWindow
+        SnapshotChunk Sql ThreadPool WeightedFlatMap DatabufMaterialize
     """),
 }
 
