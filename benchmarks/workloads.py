@@ -22,12 +22,16 @@ class Workload:
 
 
 def click_log(rows: int) -> tf.data.Dataset:
+    return tf.data.Dataset.from_tensor_slices(click_columns(rows))
+
+
+def click_columns(rows: int) -> dict[str, np.ndarray]:
     """Six skewed ids, 13 dense features and a label: 104 bytes a row."""
     random = np.random.default_rng(0)
     ids = {f"id{i}": random.zipf(1.3, rows) % (100 * 10**i) for i in range(6)}
     dense = random.standard_normal((rows, 13), np.float32)
     label = random.integers(2, size=rows, dtype=np.int32)
-    return tf.data.Dataset.from_tensor_slices({**ids, "dense": dense, "label": label})
+    return {**ids, "dense": dense, "label": label}
 
 
 def sentences(rows: int) -> tf.data.Dataset:

@@ -17,6 +17,7 @@ _MODULE_OF = {
     "load_ops": "_native",
     "snapshot": "snapshots",
     "materialize": "snapshots",
+    "from_parquet": "snapshots",
     "keyed": "snapshots",
     "Snapshot": "snapshots",
     "legacy_snapshot": "snapshots",
@@ -63,6 +64,7 @@ if TYPE_CHECKING:  # For type checkers and editors, which also report a misspelt
     from tf_databuf.snapshots.legacy import COMPRESSION_NONE as COMPRESSION_NONE
     from tf_databuf.snapshots.legacy import COMPRESSION_SNAPPY as COMPRESSION_SNAPPY
     from tf_databuf.snapshots.legacy import legacy_snapshot as legacy_snapshot
+    from tf_databuf.snapshots.materializing import from_parquet as from_parquet
     from tf_databuf.snapshots.materializing import materialize as materialize
     from tf_databuf.snapshots.stock_import import import_snapshot as import_snapshot
     from tf_databuf.snapshots.stored import Snapshot as Snapshot

@@ -38,7 +38,7 @@ _FLAGS = ("reshuffle_each_iteration", "rerandomize", "stop_on_empty_dataset")
 # As with TensorFlow's own, AutoGraph leaves this code alone when a traced function calls it.
 config.CONVERSION_RULES += tuple(
     config.DoNotConvert(f"tf_databuf.{part}")
-    for part in ("buckets", "buffers", "pipelines", "sequences", "snapshots")
+    for part in ("buckets", "buffers", "pipelines", "sequences", "snapshots", "tables")
 )
 
 FunctionScope = function_wrappers.FunctionScope
@@ -165,6 +165,15 @@ def is_batchable(spec: tf.TypeSpec) -> bool:
 
 def batched_spec(spec: tf.TypeSpec, size: int | None) -> tf.TypeSpec:
     return spec._batch(size)
+
+
+def unbatched_spec(spec: tf.TypeSpec) -> tf.TypeSpec:
+    return spec._unbatch()
+
+
+def batched_components(batch: Any) -> list[tf.Tensor]:
+    """Each has an item for each row, which is that row's component."""
+    return structure.to_batched_tensor_list(structure.type_spec_from_value(batch), batch)
 
 
 def optional_contents(spec: tf.OptionalSpec) -> Any:

@@ -3,6 +3,7 @@
 import math
 import numbers
 import operator
+import sys
 from typing import Any
 
 import numpy as np
@@ -54,6 +55,14 @@ def format_version(what: object, found: Any, newest: int = 1) -> None:
             f"{what} has format version {found}, so a newer tf_databuf wrote it. This one reads up "
             f"to version {newest}. Upgrade tf_databuf."
         )
+
+
+def is_a(value: Any, package: str, *names: str) -> bool:
+    """Without importing `package`: a value of its classes exists only once it is loaded."""
+    kind: Any = sys.modules.get(package)
+    for name in names:
+        kind = getattr(kind, name, None)
+    return isinstance(kind, type) and isinstance(value, kind)
 
 
 def _plain(value: Any) -> Any:

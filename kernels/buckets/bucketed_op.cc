@@ -80,9 +80,10 @@ class BucketedDataset : public EpochDataset {
     TDB_RETURN_IF_ERROR(CheckLengthColumns(table->schema()));
     TDB_RETURN_IF_ERROR(FindOrMakePlan(*table));
     return ConfigureEpochs(
-        ctx, {plan_->StepsPerEpoch(num_shards_), plan_->positions_per_batch() * num_shards_,
-              absl::StrCat(DescribePlan(), " and seed ", seed_),
-              absl::StrCat("num_shards=", num_shards_)});
+        ctx, table->metadata(),
+        {plan_->StepsPerEpoch(num_shards_), plan_->positions_per_batch() * num_shards_,
+         absl::StrCat(DescribePlan(), " and seed ", seed_),
+         absl::StrCat("num_shards=", num_shards_)});
   }
 
  protected:

@@ -57,6 +57,14 @@ const Json::Value& Member(const Json::Value& value, absl::string_view name) {
   return member != nullptr ? *member : Json::Value::nullSingleton();
 }
 
+void UpdateJson(const Json::Value& more, bool replace, Json::Value& object) {
+  if (!object.isObject()) object = Json::Value(Json::objectValue);
+  if (!more.isObject()) return;
+  for (const std::string& name : more.getMemberNames()) {
+    if (replace || !object.isMember(name)) object[name] = more[name];
+  }
+}
+
 std::optional<int64_t> AsInteger(const Json::Value& value) {
   return value.isInt64() ? std::optional<int64_t>(value.asInt64()) : std::nullopt;
 }

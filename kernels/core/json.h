@@ -25,6 +25,9 @@ std::string FormatJson(const Json::Value& value, bool indent = false);
 // The member `name`, or null if there is none or `value` is no object.
 const Json::Value& Member(const Json::Value& value, absl::string_view name);
 
+// Makes `object` one that has the members of `more` too. With `replace`, those win.
+void UpdateJson(const Json::Value& more, bool replace, Json::Value& object);
+
 std::optional<int64_t> AsInteger(const Json::Value& value);
 std::optional<std::string> AsString(const Json::Value& value);
 

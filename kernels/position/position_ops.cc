@@ -69,22 +69,12 @@ absl::Status Create(tf::OpKernelContext* ctx) {
   data::IteratorContext iteration(std::move(params));
   tf::core::RefCountPtr<CountersResource> resource(new CountersResource);
   TDB_ASSIGN_OR_RETURN(resource->counters, EpochCounters::Of(&iteration, datasets));
-  tf::Tensor handle(tf::DT_RESOURCE, {});
-  handle.scalar<tf::ResourceHandle>()() =
-      tf::ResourceHandle::MakeRefCountingHandle(resource.release(), ctx->device()->name());
-  ctx->set_output(0, handle);
+  ctx->set_output(0, HandleOwning(ctx, resource.release()));
   return absl::OkStatus();
 }
 
-absl::StatusOr<CountersResource*> CountersIn(const tf::Tensor& handle) {
-  if (handle.dims() != 0 || !handle.scalar<tf::ResourceHandle>()().IsRefCounting()) {
-    return absl::InvalidArgumentError("counters must come from DatabufEpochCounters.");
-  }
-  return handle.scalar<tf::ResourceHandle>()().GetResource<CountersResource>();
-}
-
 absl::Status Read(tf::OpKernelContext* ctx) {
-  TDB_ASSIGN_OR_RETURN(CountersResource* const resource, CountersIn(ctx->input(0)));
+  TDB_ASSIGN_OR_RETURN(CountersResource* const resource, ResourceIn<CountersResource>(ctx));
   MutexLock lock(resource->mutex);
   TDB_ASSIGN_OR_RETURN(const tf::Tensor table, resource->counters->Read());
   ctx->set_output(0, table);
@@ -92,7 +82,7 @@ absl::Status Read(tf::OpKernelContext* ctx) {
 }
 
 absl::Status Write(tf::OpKernelContext* ctx) {
-  TDB_ASSIGN_OR_RETURN(CountersResource* const resource, CountersIn(ctx->input(0)));
+  TDB_ASSIGN_OR_RETURN(CountersResource* const resource, ResourceIn<CountersResource>(ctx));
   MutexLock lock(resource->mutex);
   return resource->counters->Write(ctx->input(1));
 }

@@ -1,5 +1,6 @@
 #include "kernels/snapshot/epoch_dataset.h"
 
+#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "kernels/core/errors.h"
@@ -140,7 +141,7 @@ class EpochDataset::Iterator : public data::DatasetIterator<EpochDataset> {
     TDB_RETURN_IF_ERROR(state.status());
 
     const Steps& steps = dataset()->steps_;
-    if (order != steps.order) {
+    if (order != steps.order && order != dataset()->former_order_) {
       return absl::FailedPreconditionError(
           absl::StrCat("The checkpoint is of other data or another order: it read ", order,
                        ", and this iterator reads ", steps.order, "."));
@@ -235,8 +236,11 @@ class EpochDataset::Iterator : public data::DatasetIterator<EpochDataset> {
   bool failed_ ABSL_GUARDED_BY(mutex_) = false;  // The pass could not start, and was given up.
 };
 
-absl::Status EpochDataset::ConfigureEpochs(tf::OpKernelContext* ctx, Steps steps) {
+absl::Status EpochDataset::ConfigureEpochs(tf::OpKernelContext* ctx, const Metadata& snapshot,
+                                           Steps steps) {
   steps_ = std::move(steps);
+  former_order_ =
+      absl::StrReplaceAll(steps_.order, {{snapshot.Identity(), snapshot.FormerIdentity()}});
   TDB_RETURN_IF_ERROR(data::ParseScalarArgument(ctx, "epoch", &first_epoch_));
   TDB_RETURN_IF_ERROR(data::ParseScalarArgument(ctx, "num_epochs", &num_epochs_));
   if (std::min(first_epoch_, num_epochs_) < -1 || std::max(first_epoch_, num_epochs_) > kMaxEpoch) {

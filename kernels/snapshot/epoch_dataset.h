@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "kernels/core/snapshot/metadata.h"
 #include "kernels/position/roles.h"
 #include "kernels/snapshot/op_recipe.h"
 #include "tensorflow/core/framework/dataset.h"
@@ -59,7 +60,8 @@ class EpochDataset : public RecipeDataset, public CountsEpochs {
   std::shared_ptr<void> KeepCounter() const override { return counter_->keepers; }
 
  protected:
-  absl::Status ConfigureEpochs(tensorflow::OpKernelContext* ctx, Steps steps);
+  absl::Status ConfigureEpochs(tensorflow::OpKernelContext* ctx, const Metadata& snapshot,
+                               Steps steps);
 
   // Called from any thread.
   virtual absl::StatusOr<std::unique_ptr<Pass>> StartPass(int64_t epoch) const = 0;
@@ -80,6 +82,7 @@ class EpochDataset : public RecipeDataset, public CountsEpochs {
   bool HasEpoch(int64_t epochs_done) const;
 
   Steps steps_;
+  std::string former_order_;  // With the snapshot's FormerIdentity().
   int64_t first_epoch_ = -1;
   int64_t num_epochs_ = 1;
   std::shared_ptr<Counter> counter_;

@@ -73,6 +73,18 @@ absl::Status CopyStored(const SelectedColumn& cells, int width, int64_t i, tf::T
   return decoded;
 }
 
+absl::Status CopyFixed(const Selection& selection, int column, tf::Tensor& target,
+                       Executor& executor) {
+  if (target.dtype() != tf::DT_STRING) {
+    return selection.CopyFixed(column, ElementsOf<char>(target), executor);
+  }
+  const auto assign = [strings = ElementsOf<tf::tstring>(target)](int64_t number,
+                                                                  absl::string_view bytes) {
+    strings[number].assign(bytes.data(), bytes.size());
+  };
+  return selection.VisitFixed(column, assign, executor);
+}
+
 int64_t SizeOf(absl::Span<const int64_t> shape) { return CountElements(shape, kMaxTensorElements); }
 
 // malloc() returns large batches to the system, and then faulting in the next one page by page
@@ -189,8 +201,7 @@ class Gatherer::Assembly {
 
   absl::Status ForEachRow(const tf::Tensor& target,
                           absl::FunctionRef<absl::Status(int64_t)> work) const {
-    constexpr int kTypicalStringBytes = 256;
-    const int width =
+    const int64_t width =
         output_.declared.holds_strings() ? kTypicalStringBytes : output_.declared.width;
     return CopyInParallel(executor_, shapes_.size(), target.NumElements() * width,
                           [work](int64_t begin, int64_t end) {
@@ -221,7 +232,7 @@ absl::StatusOr<Gatherer> Gatherer::Create(const Schema& schema, std::vector<Outp
                                                      declared.name, "\" must be a scalar ",
                                                      declared.dtype, "."));
     }
-    const bool fixed = schema.row_elements(output.column) >= 0 && !declared.holds_strings() &&
+    const bool fixed = schema.row_elements(output.column) >= 0 && dtype != tf::DT_VARIANT &&
                        output.form != Form::kFlat &&
                        (!output.padded_shape || output.padded_shape == declared.shape);
     gatherer.outputs_.push_back({std::move(output), declared, dtype, fixed});
@@ -264,8 +275,7 @@ absl::Status Gatherer::Gather(Table& table, absl::Span<const int64_t> rows,
       shape.assign(output.form == Form::kSingle ? 0 : 1, rows.size());
       shape.insert(shape.end(), output.declared.shape->begin(), output.declared.shape->end());
       TDB_ASSIGN_OR_RETURN(out->emplace_back(), AllocateTensor(allocator, output.dtype, shape));
-      TDB_RETURN_IF_ERROR(
-          selection.CopyFixed(output.column, ElementsOf<char>(out->back()), table.executor()));
+      TDB_RETURN_IF_ERROR(CopyFixed(selection, output.column, out->back(), table.executor()));
       continue;
     }
     TDB_ASSIGN_OR_RETURN(const SelectedColumn cells, selection.Open(output.column));

@@ -22,7 +22,7 @@ REGISTER_OP("DatabufOpenSnapshot")
     .Output("summary: string")
     .SetIsStateful()
     .SetShapeFn(tf::shape_inference::ScalarShape)
-    .Doc("JSON with a finished snapshot's identity, rows, parts, element_spec and segment_bytes.");
+    .Doc("JSON with a finished snapshot's identity, sizes, element_spec and labels.");
 
 REGISTER_OP("DatabufVerifySegment")
     .Input("folder: string")
@@ -63,6 +63,9 @@ absl::StatusOr<Json::Value> Summarize(tf::OpKernelContext* ctx, const std::strin
 
   Json::Value summary;
   summary["identity"] = metadata->Identity();
+  summary["former_identity"] = metadata->FormerIdentity();
+  summary["labels"] = metadata->labels;
+  summary["bytes"] = metadata->contents.bytes;
   summary["rows"] = metadata->contents.rows;
   summary["parts"] = static_cast<int64_t>(metadata->runs.size());
   summary["element_spec"] = metadata->element_spec;

@@ -1,18 +1,16 @@
 // The op behind tdb.materialize.
 
 #include <algorithm>
-#include <limits>
 
-#include "absl/strings/strip.h"
 #include "kernels/core/errors.h"
 #include "kernels/core/mutex.h"
 #include "kernels/core/snapshot/runs.h"
 #include "kernels/core/status.h"
-#include "kernels/snapshot/environment.h"
 #include "kernels/snapshot/iterator_state.h"
 #include "kernels/snapshot/progress_note.h"
 #include "kernels/snapshot/recorder.h"
 #include "kernels/snapshot/snapshot_dataset.h"
+#include "kernels/snapshot/stopped_runs.h"
 #include "tensorflow/core/framework/common_shape_fns.h"
 #include "tensorflow/core/framework/op.h"
 #include "tensorflow/core/framework/op_kernel.h"
@@ -96,7 +94,8 @@ class MaterializeDataset : public RecipeDataset {
       if (*end) return absl::OkStatus();
       const absl::Status status = first ? Start(ctx) : WriteForAWhile(ctx);
       if (!Means(Meaning::kSuperseded, status)) TDB_RETURN_IF_ERROR(status);
-      *out = {tf::Tensor(tf::tstring(location_.folder)), tf::Tensor(rows_),
+      *out = {tf::Tensor(tf::tstring(location_.folder)),
+              tf::Tensor(recorder_ ? recorder_->rows_written() : 0),
               tf::Tensor(tf::tstring(std::exchange(notice_, "")))};
       return absl::OkStatus();
     }
@@ -118,68 +117,42 @@ class MaterializeDataset : public RecipeDataset {
     }
 
     absl::Status Start(data::IteratorContext* ctx) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
-      TDB_ASSIGN_OR_RETURN(location_, snapshot().Locate(ctx));
+      TDB_ASSIGN_OR_RETURN(location_, snapshot().destination().Locate(ctx));
       std::shared_ptr<Table> table;
       TDB_ASSIGN_OR_RETURN(const Policy::Action action, snapshot().Decide(location_, &table));
       if (action != Policy::Action::kWrite) return absl::OkStatus();
 
-      FileSystem& files = FileSystemFor(location_.folder);
-      TDB_ASSIGN_OR_RETURN(const std::vector<std::string> names, files.List(location_.folder));
-      for (auto name = names.rbegin(); name != names.rend() && recorder_ == nullptr; ++name) {
-        absl::string_view run = *name;
-        if (!absl::ConsumeSuffix(&run, kProgressNote) || !IsRunName(run)) continue;
-        const absl::Status resumed = TryToContinue(ctx, files, std::string(run));
-        if (resumed.ok()) continue;
-        recorder_.reset();
-        if (MayPass(resumed)) return resumed;
-        notice_ = absl::StrCat("An earlier call was stopped, and this one starts over: ",
-                               resumed.message());
-        RemoveRunIf(files, location_.folder, std::string(run), [](RunState state) {
-          return state != RunState::kFinished;
-        }).IgnoreError();
-      }
+      const auto go_on = [&](ProgressNote& note) ABSL_NO_THREAD_SAFETY_ANALYSIS {
+        const absl::Status resumed = GoOn(ctx, note);
+        if (!resumed.ok()) recorder_.reset();
+        return resumed;
+      };
+      TDB_ASSIGN_OR_RETURN(notice_,
+                           ContinueStoppedRun(location_.folder, snapshot().policy().part(), go_on));
       has_note_ = recorder_ != nullptr;
       if (recorder_ == nullptr) {
         TDB_ASSIGN_OR_RETURN(std::unique_ptr<Draft> draft, snapshot().BeginDraft(location_));
         TDB_ASSIGN_OR_RETURN(recorder_, Recorder::Start(ctx, snapshot(), *this, std::move(draft)));
       }
-      rows_ = recorder_->draft()->rows();
       last_save_ = NowMicros();
       return absl::OkStatus();
     }
 
-    // Does nothing if the run may be another part's, or is known to have a writer.
-    absl::Status TryToContinue(data::IteratorContext* ctx, FileSystem& files,
-                               const std::string& run) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
-      const std::string path = JoinPath(location_.folder, run);
-      const absl::Status locked = files.Lock(path, LockMode::kExclusiveOrFail).status();
-      if (Means(Meaning::kInUse, locked)) return absl::OkStatus();
-      if (MayPass(locked)) return locked;
-      const absl::StatusOr<std::string> bytes =
-          ReadFile(files, path + kProgressNote, std::numeric_limits<int>::max());
-      if (!bytes.ok())
-        return Means(Meaning::kFault, bytes.status()) ? bytes.status() : absl::OkStatus();
-      absl::StatusOr<ProgressNote> note = ProgressNote::Parse(*bytes);
-      if (!note.ok()) {
-        notice_ =
-            absl::StrCat("The stopped run ", path, " is left alone. ", note.status().message());
-        return absl::OkStatus();
-      }
-      if (note->part != snapshot().policy().part()) return absl::OkStatus();
-      for (const std::string& obstacle : {note->obstacle, snapshot().obstacle()}) {
-        if (!obstacle.empty()) return absl::FailedPreconditionError(obstacle);
-      }
-      if (note->stages != Stages()) {
+    absl::Status GoOn(data::IteratorContext* ctx, ProgressNote& note)
+        ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+      if (!snapshot().obstacle().empty())
+        return absl::FailedPreconditionError(snapshot().obstacle());
+      if (note.stages != Stages()) {
         return absl::FailedPreconditionError(
             "the pipeline's stages or TensorFlow's version differ.");
       }
       const absl::Status incomplete =
           absl::FailedPreconditionError("an earlier release has saved too little of its position.");
-      if (MixturesIn(note->position.Names()) == Mixtures::kAnInputEnded) return incomplete;
+      if (MixturesIn(note.position.Names()) == Mixtures::kAnInputEnded) return incomplete;
       TDB_ASSIGN_OR_RETURN(std::unique_ptr<Draft> draft,
-                           snapshot().ResumeDraft(location_, note->draft));
+                           snapshot().ResumeDraft(location_, note.draft));
       TDB_ASSIGN_OR_RETURN(
-          recorder_, Recorder::Start(ctx, snapshot(), *this, std::move(draft), &note->position));
+          recorder_, Recorder::Start(ctx, snapshot(), *this, std::move(draft), &note.position));
       return recorder_->input().lacks_counters() ? incomplete : absl::OkStatus();
     }
 
@@ -207,7 +180,6 @@ class MaterializeDataset : public RecipeDataset {
       for (bool end = false; recorder_->draft() != nullptr && NowMicros() < deadline; row.clear()) {
         if (to_end_of_block && recorder_->draft()->between_blocks()) break;
         TDB_RETURN_IF_ERROR(recorder_->Next(ctx, &row, &end));
-        rows_ += !end;
       }
       return absl::OkStatus();
     }
@@ -256,9 +228,8 @@ class MaterializeDataset : public RecipeDataset {
 
     Mutex mutex_;
     bool started_ ABSL_GUARDED_BY(mutex_) = false;
-    SnapshotDataset::Location location_ ABSL_GUARDED_BY(mutex_);
+    Location location_ ABSL_GUARDED_BY(mutex_);
     std::unique_ptr<Recorder> recorder_ ABSL_GUARDED_BY(mutex_);
-    int64_t rows_ ABSL_GUARDED_BY(mutex_) = 0;
     std::string notice_ ABSL_GUARDED_BY(mutex_);
     bool savable_ ABSL_GUARDED_BY(mutex_) = true;
     bool has_note_ ABSL_GUARDED_BY(mutex_) = false;

@@ -90,9 +90,10 @@ class ReaderDataset : public EpochDataset {
     if (stored_shard_ != -1) TDB_RETURN_IF_ERROR(FindStoredShard(*table));
     const EpochOrder order(options_, rows_, table->metadata().contents.bytes, /*epoch=*/0);
     table_options_.cache_bytes = std::max(table_options_.cache_bytes, order.CacheBytes());
-    return ConfigureEpochs(ctx, {options_.StepsIn(rows_), options_.step_size(), DescribeOrder(),
-                                 absl::StrCat("batch_size=", batched_ ? options_.batch_size : 0,
-                                              " and num_shards=", options_.num_shards)});
+    return ConfigureEpochs(ctx, table->metadata(),
+                           {options_.StepsIn(rows_), options_.step_size(), DescribeOrder(),
+                            absl::StrCat("batch_size=", batched_ ? options_.batch_size : 0,
+                                         " and num_shards=", options_.num_shards)});
   }
 
   absl::Status Gather(absl::Span<const int64_t> rows, tf::Allocator* allocator,

@@ -12,9 +12,10 @@ namespace data = ::tensorflow::data;
 
 Recorder::Recorder(const SnapshotDataset& dataset, std::unique_ptr<Draft> draft)
     : dataset_(dataset),
-      expected_rows_(dataset.input().Cardinality(data::CardinalityOptions())),
+      expected_rows_(dataset.ExpectedRows()),
       draft_(std::move(draft)),
-      viewer_(dataset.row_dtypes()) {}
+      rows_written_(draft_ ? draft_->rows() : 0),
+      viewer_(dataset.schema(), dataset.row_dtypes()) {}
 
 absl::StatusOr<std::unique_ptr<Recorder>> Recorder::Start(data::IteratorContext* ctx,
                                                           const SnapshotDataset& dataset,
@@ -103,8 +104,9 @@ absl::Status Recorder::Record(data::IteratorContext* ctx, const std::vector<tf::
     }
     shard = *static_cast<const int64_t*>(result[0].data());
   }
-  TDB_ASSIGN_OR_RETURN(const Row cells, viewer_.View(row));
-  return draft_->Append(cells, shard);
+  TDB_RETURN_IF_ERROR(dataset_.takes_batches() ? viewer_.ViewBatch(row) : viewer_.ViewRow(row));
+  rows_written_ += viewer_.batch().rows();
+  return draft_->Append(viewer_.batch(), shard);
 }
 
 // A cardinality may be a mere assertion, and an input may have work to do at its end.
@@ -122,7 +124,7 @@ absl::Status Recorder::Commit(data::IteratorContext* ctx) {
   if (cancellation != nullptr && (cancellation->IsCancelling() || cancellation->IsCancelled())) {
     return SupersededError("its iterator was cancelled");
   }
-  TDB_RETURN_IF_ERROR(dataset_.Commit(ctx, *draft_));
+  TDB_RETURN_IF_ERROR(dataset_.destination().Commit(ctx, *draft_, draft_->site().folder));
   draft_.reset();
   return absl::OkStatus();
 }

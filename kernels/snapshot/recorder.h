@@ -59,6 +59,9 @@ class Recorder {
   // Null once it has been committed or given up.
   const Draft* draft() const { return draft_.get(); }
 
+  // How many rows the draft has, or had at last.
+  int64_t rows_written() const { return rows_written_; }
+
   // Whether the input has reported its end, and must not be asked or saved any more.
   bool ended() const { return ended_; }
 
@@ -78,6 +81,7 @@ class Recorder {
   const SnapshotDataset& dataset_;
   const int64_t expected_rows_;
   std::unique_ptr<Draft> draft_;
+  int64_t rows_written_;
   std::unique_ptr<Cursor> input_;
   std::unique_ptr<tensorflow::data::InstantiatedCapturedFunction> shard_func_;
   CellViewer viewer_;

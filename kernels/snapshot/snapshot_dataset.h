@@ -10,12 +10,9 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "kernels/core/snapshot/draft.h"
-#include "kernels/core/snapshot/policy.h"
-#include "kernels/core/snapshot/shelf.h"
 #include "kernels/position/roles.h"
+#include "kernels/snapshot/destination.h"
 #include "kernels/snapshot/gather.h"
-#include "kernels/snapshot/key/pipeline_key.h"
 #include "kernels/snapshot/op_recipe.h"
 #include "tensorflow/core/data/captured_function.h"
 #include "tensorflow/core/framework/dataset.h"
@@ -31,17 +28,9 @@ struct SnapshotFunctions {
 // Immutable once it is configured.
 class SnapshotDataset : public RecipeDataset, public StoresInput {
  public:
-  // What a pass finds at its first element.
-  struct Location {
-    ResolvedKey key;
-    std::string folder;  // To write to. It may have another prefix than the table's.
-  };
-
   using RecipeDataset::RecipeDataset;
 
   absl::Status Configure(tensorflow::OpKernelContext* ctx, const SnapshotFunctions& functions);
-
-  absl::StatusOr<Location> Locate(tensorflow::data::IteratorContext* ctx) const;
 
   // Null if the snapshot is not finished. One of another element spec is an error.
   absl::StatusOr<std::shared_ptr<Table>> FindFinished(const Location& location) const;
@@ -54,13 +43,18 @@ class SnapshotDataset : public RecipeDataset, public StoresInput {
   absl::StatusOr<std::unique_ptr<Draft>> ResumeDraft(const Location& location,
                                                      absl::string_view state) const;
 
-  // Commits `draft`, unless something that its key stands for has changed since it was begun.
-  absl::Status Commit(tensorflow::data::IteratorContext* ctx, Draft& draft) const;
+  // Negative if it is unknown.
+  int64_t ExpectedRows() const;
 
+  // Whether the input yields whole batches, as CellViewer::ViewBatch() takes them.
+  bool takes_batches() const { return takes_batches_; }
+
+  const Destination& destination() const { return destination_; }
+  const Schema& schema() const { return description_.schema; }
   const DatasetBase& input() const { return *input_; }
-  const Policy& policy() const { return *policy_; }
+  const Policy& policy() const { return destination_.policy(); }
   const Gatherer& gatherer() const { return gatherer_; }
-  const tensorflow::DataTypeVector& row_dtypes() const { return input_->output_dtypes(); }
+  const tensorflow::DataTypeVector& row_dtypes() const { return output_dtypes(); }
   int64_t batch_size() const { return batch_size_; }  // 0 for single rows.
   bool drop_remainder() const { return drop_remainder_; }
   tensorflow::data::CapturedFunction* reader_func() const { return reader_func_.get(); }
@@ -82,10 +76,9 @@ class SnapshotDataset : public RecipeDataset, public StoresInput {
       const std::string& prefix) const override;
 
  private:
-  absl::Status ConfigureStorage(tensorflow::OpKernelContext* ctx);
+  absl::Status Describe(const tensorflow::NodeDef& node);
   absl::Status ConfigureBatches(tensorflow::OpKernelContext* ctx);
   absl::Status ConfigureKey(tensorflow::OpKernelContext* ctx);
-  DraftOptions DraftOptionsAt(const Location& location) const;
 
   DatasetBase* input_ = nullptr;  // The recipe holds it.
   std::unique_ptr<tensorflow::data::CapturedFunction> reader_func_;
@@ -93,21 +86,13 @@ class SnapshotDataset : public RecipeDataset, public StoresInput {
 
   std::string obstacle_;
 
-  std::string read_root_;
-  std::string write_root_;
-  Metadata description_;  // The schema and the element spec.
-  EncodingOptions encoding_;
-  TableOptions table_options_;
-  std::unique_ptr<const Policy> policy_;
-  std::shared_ptr<Shelf> shelf_;
+  bool takes_batches_ = false;
+  Destination destination_;
+  Metadata description_;  // The schema, the element spec and the labels.
 
   int64_t batch_size_ = 0;
   bool drop_remainder_ = false;
   Gatherer gatherer_;
-
-  std::string key_name_;
-  std::optional<PipelineKey> key_;  // Under a name, only if the pipeline can be hashed.
-  KeyOptions key_options_;
 };
 
 }  // namespace tf_databuf

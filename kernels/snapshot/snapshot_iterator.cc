@@ -36,6 +36,11 @@ class SnapshotIterator : public data::DatasetIterator<SnapshotDataset> {
 
   bool SymbolicCheckpointCompatible() const override { return true; }
 
+  absl::Status Initialize(data::IteratorContext* ctx) override {
+    if (!dataset()->takes_batches()) return absl::OkStatus();
+    return absl::InvalidArgumentError("Only materialize can store a dataset of batches.");
+  }
+
  protected:
   std::shared_ptr<data::model::Node> CreateNode(data::IteratorContext* ctx,
                                                 data::model::Node::Args args) const override {
@@ -134,7 +139,7 @@ class SnapshotIterator : public data::DatasetIterator<SnapshotDataset> {
 
   absl::Status StartPass(data::IteratorContext* ctx, bool* writes)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
-    TDB_ASSIGN_OR_RETURN(const SnapshotDataset::Location location, dataset()->Locate(ctx));
+    TDB_ASSIGN_OR_RETURN(const Location location, dataset()->destination().Locate(ctx));
     key_ = location.key.name;
     std::shared_ptr<Table> table;
     TDB_ASSIGN_OR_RETURN(const Policy::Action action, dataset()->Decide(location, &table));
@@ -267,10 +272,11 @@ class SnapshotIterator : public data::DatasetIterator<SnapshotDataset> {
     position_ = state.Integer("position");
     RestoreHeldRows(state);
     TDB_RETURN_IF_ERROR(state.status());
-    TDB_ASSIGN_OR_RETURN(const SnapshotDataset::Location location, dataset()->Locate(ctx));
+    TDB_ASSIGN_OR_RETURN(const Location location, dataset()->destination().Locate(ctx));
     key_ = location.key.name;
     TDB_ASSIGN_OR_RETURN(const std::shared_ptr<Table> table, dataset()->FindFinished(location));
-    if (table == nullptr || table->metadata().Identity() != identity) {
+    if (table == nullptr || (table->metadata().Identity() != identity &&
+                             table->metadata().FormerIdentity() != identity)) {
       return absl::FailedPreconditionError(absl::StrCat(
           "The checkpoint is of other data: it read the rows ", identity, ", and ", location.folder,
           table == nullptr ? " holds no finished snapshot. If the pipeline is the same, write it "
@@ -293,7 +299,7 @@ class SnapshotIterator : public data::DatasetIterator<SnapshotDataset> {
     const bool needs_new_draft = state.IntegerOrZero("needs_new_draft");
     const int64_t rows_since = state.IntegerOrZero("rows_since");
     TDB_RETURN_IF_ERROR(state.status());
-    TDB_ASSIGN_OR_RETURN(const SnapshotDataset::Location location, dataset()->Locate(ctx));
+    TDB_ASSIGN_OR_RETURN(const Location location, dataset()->destination().Locate(ctx));
     if (location.key.name != key_) {
       return absl::FailedPreconditionError(
           absl::StrCat("The checkpoint is of other data: its snapshot has the key ", key_,
@@ -319,8 +325,7 @@ class SnapshotIterator : public data::DatasetIterator<SnapshotDataset> {
 
   // If the saved writer went on to finish, the rest of its pass is stored. The input may be slow,
   // gone, or unable to give the same rows again.
-  absl::StatusOr<bool> ReadOnIfFinished(data::IteratorContext* ctx,
-                                        const SnapshotDataset::Location& location,
+  absl::StatusOr<bool> ReadOnIfFinished(data::IteratorContext* ctx, const Location& location,
                                         absl::string_view draft)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     const absl::StatusOr<Metadata> saved = ParseMetadata(draft);

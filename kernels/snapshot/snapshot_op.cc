@@ -44,6 +44,8 @@ REGISTER_OP("DatabufSnapshotDataset")
     .Attr("sources: list(string) = []")
     .Attr("python_values: string = '{}'")
     .Attr("obstacle: string = ''")
+    .Attr("labels: string = '{}'")
+    .Attr("takes_batches: bool = false")
     .SetShapeFn(tf::shape_inference::ScalarShape)
     .Doc(R"doc(
 The rows of `input_dataset`, stored by the first pass and read by the later ones.
@@ -61,6 +63,8 @@ element_spec: JSON that is stored for Snapshot.open().
 sources: Files, folders and patterns that count as source files, besides those that are found.
 python_values: JSON with the digests of the values behind `code`, by name. Only for messages.
 obstacle: Why the input might give other rows after a restore, if it might. Such a pass is not stored.
+labels: JSON that is stored for Snapshot.open(), and is no part of the key.
+takes_batches: Whether the input yields whole batches. Only materialize can run such a dataset.
 )doc");
 
 // A branch or a loop is such a call, and any other may hide one.

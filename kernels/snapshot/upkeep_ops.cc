@@ -46,6 +46,14 @@ REGISTER_OP("DatabufCollectGarbage")
     .SetShapeFn(tf::shape_inference::ScalarShape)
     .Doc("Calls CollectGarbage(), and lists the runs that it gives.");
 
+REGISTER_OP("DatabufLabelSnapshot")
+    .Input("folder: string")
+    .Input("labels: string")
+    .Output("answer: string")
+    .SetIsStateful()
+    .SetShapeFn(tf::shape_inference::ScalarShape)
+    .Doc("Sets those labels of a finished snapshot that the JSON has, and gives all.");
+
 const char* NameOf(Codec codec) {
   switch (codec) {
     case Codec::kRaw:
@@ -56,6 +64,9 @@ const char* NameOf(Codec codec) {
       return "zlib";
     case Codec::kSnappyRows:
       return "snappy by row";
+    case Codec::kCodes:
+    case Codec::kDictionary:
+      return "dictionary";
   }
   return "unknown";
 }
@@ -142,6 +153,17 @@ absl::StatusOr<Json::Value> CompareSnapshots(tf::OpKernelContext* ctx, const std
   return answer;
 }
 
+absl::StatusOr<Json::Value> Label(tf::OpKernelContext* ctx, const std::string& folder) {
+  TDB_ASSIGN_OR_RETURN(const Json::Value labels, JsonArgument(ctx, "labels"));
+  FileSystem& files = FileSystemFor(folder);
+  TDB_ASSIGN_OR_RETURN(const auto lock, files.Lock(folder, LockMode::kExclusive));
+  TDB_ASSIGN_OR_RETURN(Metadata metadata, FinishedMetadata(folder));
+  UpdateJson(labels, /*replace=*/true, metadata.labels);
+  TDB_RETURN_IF_ERROR(
+      Publish(files, JoinPath(folder, kMetadataName), FormatMetadata(metadata), /*replace=*/true));
+  return metadata.labels;
+}
+
 absl::StatusOr<Json::Value> Collect(tf::OpKernelContext* ctx, const std::string& folder) {
   int64_t expiry_micros = 0;
   bool dry_run = false;
@@ -164,6 +186,7 @@ REGISTER_KERNEL_BUILDER(Name("DatabufDescribeStorage").Device(tf::DEVICE_CPU),
                         FolderOp<DescribeStorage>);
 REGISTER_KERNEL_BUILDER(Name("DatabufCompareSnapshots").Device(tf::DEVICE_CPU),
                         FolderOp<CompareSnapshots>);
+REGISTER_KERNEL_BUILDER(Name("DatabufLabelSnapshot").Device(tf::DEVICE_CPU), FolderOp<Label>);
 REGISTER_KERNEL_BUILDER(Name("DatabufCollectGarbage").Device(tf::DEVICE_CPU), FolderOp<Collect>);
 
 }  // namespace

@@ -164,7 +164,46 @@ def snapshot_calls(folder):
         reports = {"output_types": [tf.string, tf.int64, tf.string], "output_shapes": [[]] * 3}
         return {"input_dataset": dataset, "save_every_micros": 10**6, **reports}
 
+    columns = {
+        "column_names": ["ids", "word"],
+        "column_types": [tf.int64, tf.string],
+        "column_shapes": [[None], []],
+    }
+    batch = [np.int64(2), np.int64([4, 5, 6]), np.int64([[1], [2]]), np.uint8([7, 8]), [0, 2, 2]]
+    beginning = {"element_spec": "{}", "labels": "{}", **columns}
+
+    def opening():
+        shared = {
+            name: writing()[name] for name in ("path", "check_sources", "compression", "policy")
+        }
+        code = ["element_spec", "", "token", "0123 rows"]
+        return {
+            **shared,
+            "source": "rows",
+            "key": "",
+            "code": code,
+            "python_values": "{}",
+            "sources": [],
+        }
+
+    def on_intake(**arguments):
+        def call():
+            intake, _, _ = ops.DatabufOpenIntake(**opening())
+            ops.DatabufBeginIntake(intake=intake, **beginning)
+            return {"intake": intake, **arguments}
+
+        return call
+
     return {
+        "DatabufOpenIntake": opening,
+        "DatabufBeginIntake": on_intake(**beginning),
+        "DatabufAppendToIntake": on_intake(batch=batch),
+        "DatabufSaveIntake": on_intake(position=1),
+        "DatabufCommitIntake": on_intake(key="other"),
+        "DatabufCloseIntake": on_intake(),
+        "DatabufRowsDigest": lambda: columns,
+        "DatabufAddToDigest": lambda: {"digest": ops.DatabufRowsDigest(**columns), "batch": batch},
+        "DatabufLabelSnapshot": lambda: {"folder": snap.path, "labels": '{"name": "rows"}'},
         "DatabufSnapshotDataset": writing,
         "DatabufMaterializeDataset": materializing,
         "DatabufReaderDataset": lambda: reading,

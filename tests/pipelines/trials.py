@@ -22,7 +22,7 @@ from tests.pipelines import grammar
 from tests.pipelines.sources import Files, widen
 from tests.training.runs import Crash, CrashAfter
 from tf_databuf.pipelines.stages import stages_of
-from tf_databuf.snapshots import materializing
+from tf_databuf.snapshots import materializing, progress
 
 Dataset = tf.data.Dataset
 EXACT, REFUSED, EMPTY = "exact", "refused", "empty"
@@ -164,7 +164,7 @@ def under_materialize(setting):
     clock, starts = clock.concatenate(Dataset.range(2**60)), []
 
     def materialize(stop):
-        class Bar(materializing.tqdm):
+        class Bar(progress.tqdm):
             def __init__(self, initial, **_):
                 super().__init__(initial=initial, disable=True)
                 starts.append(initial)
@@ -176,7 +176,8 @@ def under_materialize(setting):
 
         rows = Dataset.zip(setting.build("broken"), clock).map(lambda row, _: widen(row))
         with (
-            mock.patch.multiple(materializing, tqdm=Bar, SAVE_EVERY_SECONDS=pause),
+            mock.patch.object(progress, "tqdm", Bar),
+            mock.patch.object(materializing, "SAVE_EVERY_SECONDS", pause),
             contextlib.suppress(KeyboardInterrupt),
         ):
             return tdb.materialize(rows, setting.folder / "stored")

@@ -8,7 +8,8 @@ from collections.abc import Sequence
 
 import tf_databuf
 from tf_databuf.cli import making, snapshots
-from tf_databuf.cli.report import FAILED, MISTAKE, escape, message_of
+from tf_databuf.cli.report import FAILED, MISTAKE, message_of
+from tf_databuf.printing import escape
 
 _INTERRUPTED = 130
 _PIPE_CLOSED = 141

@@ -1,15 +1,20 @@
 """The commands that make something: a snapshot, bucket shards or the kernel library."""
 
 import argparse
+import contextlib
 import dataclasses
+import glob
+import json
+import os
 import re
 from typing import Any
 
 import tf_databuf as tdb
-from tf_databuf import _native
+from tf_databuf import _native, paths
 from tf_databuf.cli.report import Command, Report
 
 _COLUMN = re.compile(r"(?:(.+):)?(\w+)(?:\[((?:\d+|\?)(?:,(?:\d+|\?))*)?\])")
+_PARQUET_START = b"PAR1"
 _SPEC_HINT = (
     "Here element_spec is one --column [NAME:]DTYPE[SIZES] for each tensor of a row, as in "
     "--column 'ids:int32[?]' --column 'label:int64[]'."
@@ -26,16 +31,64 @@ _PREPARE_NUMBERS = {
 
 
 def import_(arguments: argparse.Namespace) -> Report:
-    """Convert what Dataset.snapshot or Dataset.save wrote into a snapshot."""
-    from tf_databuf.snapshots.stock_rows import SpecError
-
-    spec = _spec_of(arguments.column)
-    try:
-        snapshot = tdb.import_snapshot(arguments.source, arguments.path, spec)
-    except SpecError as error:
-        raise ValueError(f"{error} {_SPEC_HINT}") from None
+    """Convert Parquet files, or what Dataset.snapshot or Dataset.save wrote, into a snapshot."""
+    is_stock = _is_stock(arguments.source)
+    snapshot = (_import_stock if is_stock else _import_parquet)(arguments)
     data = {"path": snapshot.path, "rows": len(snapshot)}
     return Report(data, [f"{snapshot.path}: {len(snapshot):,} rows"])
+
+
+def _is_stock(source: str) -> bool:
+    """Parquet is a file, a pattern, or a folder with a file that begins as Parquet does."""
+    path = paths.resolve(source)
+    if paths.is_url(path) or not os.path.isdir(path):
+        return paths.is_url(path) or not (os.path.isfile(path) or glob.has_magic(path))
+    for folder, _, names in os.walk(path):
+        for name in names:
+            with contextlib.suppress(OSError), open(os.path.join(folder, name), "rb") as file:
+                if file.read(len(_PARQUET_START)) == _PARQUET_START:
+                    return False
+    return True
+
+
+def _import_stock(arguments: argparse.Namespace) -> Any:
+    from tf_databuf.snapshots.stock_rows import SpecError
+
+    if arguments.columns or arguments.fill or arguments.name:
+        raise ValueError(
+            f"--columns, --fill and --name are for Parquet, and {arguments.source} has none."
+        )
+    spec = _spec_of(arguments.column)
+    try:
+        return tdb.import_snapshot(arguments.source, arguments.path, spec)
+    except SpecError as error:
+        raise ValueError(f"{error} {_SPEC_HINT}") from None
+
+
+def _import_parquet(arguments: argparse.Namespace) -> Any:
+    if arguments.column:
+        raise ValueError("Parquet records its types. To store only some columns, use --columns.")
+    try:
+        return tdb.from_parquet(
+            arguments.source,
+            arguments.path,
+            arguments.columns,
+            dict(arguments.fill or ()),
+            name=arguments.name,
+        )
+    except TypeError as error:  # Of a column, which is the user's to mend.
+        raise ValueError(str(error)) from None
+
+
+def _fill(text: str) -> tuple[str, Any]:
+    """A value stays text, unless it is a list or quoted: its column's type says what it means."""
+    name, equals, value = text.partition("=")
+    try:
+        if equals:
+            return name, json.loads(value) if value.startswith(("[", '"')) else value
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"{text!r} is not such as age=-1, city=unknown or tags=[]")
 
 
 def prepare(arguments: argparse.Namespace) -> Report:
@@ -86,7 +139,9 @@ def _spec_of(columns: list[str] | None) -> Any:
 
 
 def _import_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("source", metavar="SOURCE", help="TensorFlow's folder; it is only read")
+    parser.add_argument(
+        "source", metavar="SOURCE", help="a Parquet file, folder or pattern, or TensorFlow's folder"
+    )
     parser.add_argument("path", metavar="PATH", help="where to put the snapshot")
     parser.add_argument(
         "--column",
@@ -95,6 +150,15 @@ def _import_arguments(parser: argparse.ArgumentParser) -> None:
         help="the element_spec, which Dataset.snapshot does not record: once for each tensor of a "
         "row, as in image:uint8[?,?,3] for a dict or int64[] for a tuple",
     )
+    parser.add_argument("--columns", nargs="+", metavar="NAME", help="of Parquet, store only these")
+    parser.add_argument(
+        "--fill",
+        action="append",
+        type=_fill,
+        metavar="NAME=VALUE",
+        help="of Parquet, what replaces a column's nulls, as in age=-1 or tags=[]",
+    )
+    parser.add_argument("--name", help="of Parquet, what ls calls the snapshot")
 
 
 def _prepare_arguments(parser: argparse.ArgumentParser) -> None:

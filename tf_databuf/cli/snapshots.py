@@ -3,29 +3,32 @@
 import argparse
 import dataclasses
 import json
+import math
 import re
 import time
 from collections.abc import Iterator
 from typing import Any
 
-from tf_databuf.cli.report import FAILED, SECONDS_IN, Command, Report, age, message_of, size, table
+import tf_databuf as tdb
+from tf_databuf.cli.report import FAILED, SECONDS_IN, Command, Report, age, message_of
+from tf_databuf.printing import size, table
 from tf_databuf.snapshots.listing import Entry, list_snapshots
 
 _MAX_SOURCES_SHOWN = 10
+_MAX_METADATA_SHOWN = 200
 _NONE = "There is no snapshot of tf_databuf's in {}. `tf-databuf import` converts stock ones."
 _ANY_PATH = "the path that the pipeline was given, or one snapshot's folder in it"
 _ONE_PATH = "a snapshot's folder, or a path that holds only one"
 
 
 def ls(arguments: argparse.Namespace) -> Report:
-    """List snapshots with their state, rows, size and age."""
+    """List snapshots with their state, rows, size, age and name."""
     entries = list_snapshots(arguments.path)
-    rows = [("KEY", "STATE", "ROWS", "SIZE", "AGE")]
+    rows = [("KEY", "STATE", "ROWS", "SIZE", "AGE", "NAME")]
     for entry in entries:
         count = "-" if entry.rows is None else f"{entry.rows:,}"
-        rows.append(
-            (entry.key, entry.state, count, size(entry.bytes), age(time.time() - entry.time))
-        )
+        since = age(time.time() - entry.time)
+        rows.append((entry.key, entry.state, count, size(entry.bytes), since, entry.name or ""))
     lines = table(rows, right=(2, 3, 4)) if entries else [_NONE.format(arguments.path)]
     return Report([dataclasses.asdict(entry) for entry in entries], lines)
 
@@ -36,11 +39,43 @@ def info(arguments: argparse.Namespace) -> Report:
     from tf_databuf.snapshots import upkeep
 
     data = dataclasses.asdict(entry) | upkeep.describe(entry.path, arguments.rows)
-    return Report(data, list(_info_lines(data)))
+    lines = list(_info_lines(data))
+    if arguments.stats:
+        figures = tdb.Snapshot.open(entry.path).describe()
+        data["stats"] = {name: _for_json(column) for name, column in figures.items()}
+        lines += ["", *figures.lines()]
+    return Report(data, lines)
+
+
+def _for_json(figures: dict[str, Any]) -> dict[str, Any]:
+    """JSON has no infinities."""
+    return {
+        name: str(value) if isinstance(value, float) and not math.isfinite(value) else value
+        for name, value in figures.items()
+    }
+
+
+def head(arguments: argparse.Namespace) -> Report:
+    """Print a snapshot's first rows."""
+    entry = _only(arguments.path)
+    from tf_databuf.snapshots import columns
+    from tf_databuf.tables import display
+
+    snapshot = tdb.Snapshot.open(entry.path)
+    leaves = columns.leaves_of(snapshot.element_spec)
+    leaves = columns.select(leaves, set(arguments.columns)) if arguments.columns else leaves
+    dataset = snapshot.dataset(columns=arguments.columns and set(arguments.columns))
+    rows = list(dataset.take(min(arguments.rows, len(snapshot))))
+    return Report(display.preview(rows), display.lines(columns.nest.flatten(leaves), rows))
 
 
 def _info_lines(data: dict[str, Any]) -> Iterator[str]:
     yield f"{data['path']}: {data['rows']:,} rows, {size(data['bytes'])}"
+    if data["name"] is not None:
+        yield f"Name: {data['name']}"
+    if data["metadata"] is not None:
+        text = json.dumps(data["metadata"], ensure_ascii=False)
+        yield f"Metadata: {text[:_MAX_METADATA_SHOWN]}{'...' * (len(text) > _MAX_METADATA_SHOWN)}"
     yield from (f"Element spec: {data['element_spec']}", "")
     columns = [
         (c["name"] or "-", c["dtype"], c["shape"], size(c["bytes"]), ", ".join(c["codecs"]))
@@ -65,13 +100,11 @@ def verify(arguments: argparse.Namespace) -> Report:
     entries = [e for e in entries if e.state not in ("writing", "unfinished")] or entries
     import tensorflow as tf
 
-    from tf_databuf.snapshots.stored import Snapshot
-
     results: list[dict[str, Any]] = []
     for entry in entries:
         problem = None
         try:
-            Snapshot.open(entry.path).verify()
+            tdb.Snapshot.open(entry.path).verify()
         except (tf.errors.OpError, ValueError) as error:
             problem = message_of(error)
         results.append({"key": entry.key, "path": entry.path, "ok": not problem, "error": problem})
@@ -145,6 +178,19 @@ def _info_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--rows", type=_count, default=3, metavar="N", help="rows to show (default 3)"
     )
+    parser.add_argument(
+        "--stats",
+        action="store_true",
+        help="read all rows, for each column's range, mean and lengths",
+    )
+
+
+def _head_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("path", metavar="PATH", help=_ONE_PATH)
+    parser.add_argument(
+        "-n", "--rows", type=_count, default=10, metavar="N", help="rows to show (default 10)"
+    )
+    parser.add_argument("--columns", nargs="+", metavar="NAME", help="show only these")
 
 
 def _why_arguments(parser: argparse.ArgumentParser) -> None:
@@ -166,6 +212,7 @@ def _gc_arguments(parser: argparse.ArgumentParser) -> None:
 COMMANDS: dict[str, Command] = {
     "ls": (ls, _path_argument),
     "info": (info, _info_arguments),
+    "head": (head, _head_arguments),
     "verify": (verify, _path_argument),
     "why": (why, _why_arguments),
     "gc": (gc, _gc_arguments),

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tf_databuf.loader.fields import Field, is_array_like
+from tf_databuf.loader.fields import Field, flat_fields, is_array_like
 from tf_databuf.loader.memory import align
 
 MAX_DEPTH = 32
@@ -27,11 +27,25 @@ class Batch(NamedTuple):
     memory: np.ndarray | None
 
 
+class Flat(NamedTuple):
+    """A field of samples whose shapes may differ: all its values in a vector, and each shape."""
+
+    values: Any
+    shapes: Any
+
+
 class Draft:
     """A batch whose samples have been checked, but not yet copied."""
 
-    def __init__(self, samples: Sequence[Any], labels: Sequence[int], name: str = "sample") -> None:
-        self._labels = labels
+    def __init__(
+        self,
+        samples: Sequence[Any],
+        labels: Sequence[int],
+        name: str = "sample",
+        flat: bool = False,
+    ) -> None:
+        """With `flat`, each field becomes a `Flat` instead of being stacked."""
+        self._labels, self._flat = labels, flat
         self._fields: list[Field] = []
         self._structure = self._gather(name, samples, depth=0)
 
@@ -87,6 +101,9 @@ class Draft:
         if depth > MAX_DEPTH:
             raise ValueError(f"{name} is nested more than {MAX_DEPTH} deep.")
         first, keys = values[0], self._common_keys(name, values)
+        if keys is None and self._flat:
+            self._fields += flat_fields(name, values, self._labels)
+            return Flat(len(self._fields) - 2, len(self._fields) - 1)
         if keys is None:
             self._fields.append(Field(name, values, self._labels))
             return len(self._fields) - 1

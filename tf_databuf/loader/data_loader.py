@@ -247,6 +247,11 @@ class GeneratorLoader(DataLoader):
         return self
 
 
+def feed_of(loader: DataLoader) -> Feed:
+    """For `materialize`."""
+    return loader._feed
+
+
 def _check_functions(**functions: Any) -> None:
     for name, function in functions.items():
         if function is not None and not callable(function):

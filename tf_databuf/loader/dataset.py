@@ -2,12 +2,13 @@
 
 import abc
 import os
-import sys
 import warnings
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+
+from tf_databuf.checks import is_a
 
 # A sequence of up to this many arrays, each with more rows than that, looks like columns.
 _MAX_COLUMNS = 8
@@ -91,7 +92,7 @@ def check_dataset(dataset: Any, subject: str = "DataLoader: dataset") -> None:
         raise TypeError(
             f"{subject} must give its samples through __len__ and __getitem__, but {fault}."
         )
-    if _looks_like_columns(dataset):
+    if looks_like_columns(dataset):
         rows = _shape(dataset[0])[0]
         warnings.warn(
             f"{subject} is a {type(dataset).__name__} of {len(dataset)} with {rows} rows in each, "
@@ -99,7 +100,7 @@ def check_dataset(dataset: Any, subject: str = "DataLoader: dataset") -> None:
             "tdb.ArrayDataset(x, y).",
             stacklevel=3,
         )
-    elif _is_a(dataset, "keras", "utils", "PyDataset"):
+    elif is_a(dataset, "keras", "utils", "PyDataset"):
         warnings.warn(
             f"{subject} is a Keras PyDataset, each of whose batches counts as one sample. To keep "
             "them, pass collate_fn=lambda batches: batches[0]. Its on_epoch_end isn't called.",
@@ -110,25 +111,17 @@ def check_dataset(dataset: Any, subject: str = "DataLoader: dataset") -> None:
 def _fault(dataset: Any) -> str | None:
     if isinstance(dataset, type):
         return f"is the class {dataset.__name__}. Pass an instance of it"
-    if _is_a(dataset, "tensorflow", "data", "Dataset"):
+    if is_a(dataset, "tensorflow", "data", "Dataset"):
         return "is a tf.data.Dataset. Batch it with tf.data, or store it with tdb.materialize"
     if isinstance(dataset, str | bytes | os.PathLike):
         return f"is the name {dataset!r}. Pass an object whose __getitem__ loads a sample"
     if isinstance(dataset, Mapping) and dataset and 0 not in dataset:
         return "is a mapping with no key 0. For columns, pass tdb.ArrayDataset(**columns)"
-    if _is_a(dataset, "pandas", "DataFrame"):
+    if is_a(dataset, "pandas", "DataFrame"):
         return "is a DataFrame, which gives columns. Pass tdb.ArrayDataset(**frame)"
     if not all(hasattr(type(dataset), name) for name in ("__len__", "__getitem__")):
         return f"is a {type(dataset).__name__}. For a generator, use DataLoader.from_generator"
     return None
-
-
-def _is_a(value: Any, package: str, *names: str) -> bool:
-    """Without importing `package`: a value of its classes exists only once it is loaded."""
-    kind: Any = sys.modules.get(package)
-    for name in names:
-        kind = getattr(kind, name, None)
-    return isinstance(kind, type) and isinstance(value, kind)
 
 
 def _shape(column: Any) -> tuple[Any, ...]:
@@ -137,7 +130,7 @@ def _shape(column: Any) -> tuple[Any, ...]:
     return (len(column),) if type(column) in (list, range) else getattr(column, "shape", ())
 
 
-def _looks_like_columns(dataset: Any) -> bool:
+def looks_like_columns(dataset: Any) -> bool:
     if not isinstance(dataset, tuple | list) or not 0 < len(dataset) <= _MAX_COLUMNS:
         return False
     if all(isinstance(x, dict) for x in dataset):  # As samples often are.

@@ -1,6 +1,7 @@
 """Moves a position through a plan's epochs, one handed-out batch at a time."""
 
 import contextlib
+import copy
 import itertools
 import os
 from collections.abc import Callable, Iterator
@@ -65,6 +66,16 @@ class Feed:
             self.position.check(plan.settings())
             self.close()
             self._plan, self._device = plan, device
+
+    def flattened(self, epoch: int, batches_done: int) -> "Feed":
+        """Another feed, with workers of its own, whose fields are `Flat` where this one stacks."""
+        plan: Any = copy.copy(self.plan)
+        plan.source = plan.source.flattened()
+        feed = Feed(self._seed, self._make_runner)
+        feed.use(plan, None)
+        offset = plan.offset_after(batches_done)
+        feed.position = Position(epoch, offset, feed._settings(), self.position.is_version_1)
+        return feed
 
     def save(self) -> str:
         return self.position.serialize(self._settings())

@@ -72,6 +72,28 @@ class Field:
         return out
 
 
+def flat_fields(name: str, values: Sequence[Any], labels: Sequence[int]) -> list[Field]:
+    """The two parts of a `Flat`."""
+    if set(map(type, values)).issubset(_NUMBERS):
+        return [
+            Field(name, values, labels),
+            Field(name, [np.zeros(0, np.int64)] * len(values), labels),
+        ]
+    arrays = [v if type(v) is np.ndarray else _to_array(name, v) for v in values]
+    if odd := [i for i, array in enumerate(arrays) if array.ndim != arrays[0].ndim]:
+        raise ValueError(
+            f"{name} has shape {arrays[0].shape} in sample {labels[0]}, but {arrays[odd[0]].shape} "
+            f"in sample {labels[odd[0]]}. Give them the same number of dimensions."
+        )
+    filled = [array.reshape(-1) for array in arrays if array.size] or [arrays[0].reshape(-1)]
+    dtype = _common_dtype(name, {array.dtype for array in filled})
+    joined = Field(name, [np.concatenate(filled, dtype=dtype)], labels)
+    shapes = Field(name, [np.array([array.shape for array in arrays], np.int64)], labels)
+    joined.unstack()
+    shapes.unstack()
+    return [joined, shapes]
+
+
 def is_array_like(values: list[Any]) -> bool:
     """Whether a list holds only numbers or only strings, either itself or in rows."""
     kinds = _kinds_in(values)

@@ -54,6 +54,14 @@ class DatasetPlan:
     def num_batches(self, offset: int = 0) -> int:
         return len(self._steps(offset))
 
+    def num_samples(self) -> int:
+        """In this shard's epoch."""
+        steps = self._steps(0)
+        return (len(steps) - 1) * self._batch_size + len(self._share(steps[-1])) if steps else 0
+
+    def offset_after(self, batches: int) -> int:
+        return min(batches * self._stride, self.size)
+
     def advance(self, offset: int) -> int:
         return min(offset + self._stride, self.size)
 
@@ -101,6 +109,12 @@ class GeneratorPlan:
 
     def num_batches(self, offset: int = 0) -> None:
         return None
+
+    def num_samples(self) -> None:
+        return None
+
+    def offset_after(self, batches: int) -> int:
+        return batches
 
     def advance(self, offset: int) -> int:
         return offset + 1

@@ -1,9 +1,10 @@
 """Runs the user's code. A source behaves the same in a worker and in the user's process."""
 
+import copy
 import itertools
 import traceback
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from tf_databuf.loader.collate import Allocate, Batch, Draft
 from tf_databuf.loader.dataset import is_plain_data
@@ -16,6 +17,7 @@ from tf_databuf.loader.stored_generators import StoredGenerator, adapt
 Collate = Callable[[list[Any]], Any]
 WorkerInit = Callable[[int], Any]
 
+_Source = TypeVar("_Source", bound="_UserCode")
 _MAX_NAMED_SAMPLES = 8
 
 
@@ -43,6 +45,14 @@ class _UserCode:
         self._roots = roots
         self._stored: list[StoredGenerator] | None = None
         self._epoch: int | None = None
+        self._flat = False
+
+    def flattened(self: _Source) -> _Source:
+        """A source of the same samples, which it does not stack. See `Flat`."""
+        twin = copy.copy(self)
+        twin._forget()
+        twin._flat = True
+        return twin
 
     def stored_generators(self) -> list[StoredGenerator]:
         """They are looked for once after each `reset`."""
@@ -55,7 +65,10 @@ class _UserCode:
         return self._roots, self.seed, self.worker_init_fn
 
     def reset(self) -> None:
-        """Forgets the epoch that was under way."""
+        """Ends the epoch that was under way."""
+        self._forget()
+
+    def _forget(self) -> None:
         self._stored = self._epoch = None
 
 
@@ -81,7 +94,7 @@ class DatasetSource(_UserCode):
             if any(generator.path not in known for generator in self.stored_generators()):
                 samples = self._samples(epoch, indices, progress, allocate)
         if self._collate_fn is None:
-            draft = Draft(samples.kept, indices)
+            draft = Draft(samples.kept, indices, flat=self._flat)
         else:
             draft = Draft.of_batch(self._collate_fn(samples.kept))
         if empty:
@@ -99,7 +112,8 @@ class DatasetSource(_UserCode):
         self, epoch: int, indices: list[int], progress: Progress, allocate: Allocate
     ) -> Samples:
         seed_for = seeder(self.seed, epoch, self.stored_generators())
-        samples = Samples(len(indices), allocate if self._collate_fn is None else None)
+        stacks = self._collate_fn is None and not self._flat
+        samples = Samples(len(indices), allocate if stacks else None)
         kept, runs_code = samples.kept, not is_plain_data(self.dataset)
         for index in indices:
             progress.reach(index)
@@ -159,7 +173,10 @@ class GeneratorSource(_UserCode):
             if self._number > number:
                 break
         progress.reach(BATCHING)
-        draft = Draft(items, labels[: len(items)]) if self.batch_size else Draft.of_batch(items[0])
+        if self.batch_size:
+            draft = Draft(items, labels[: len(items)], flat=self._flat)
+        else:
+            draft = Draft.of_batch(items[0])
         return draft.write(allocate, samples.reserved)
 
     def describe(self, request: GeneratorRequest, item: int) -> str:
@@ -173,8 +190,11 @@ class GeneratorSource(_UserCode):
         self._items = iter(())
         if self._state_before:
             self._state_before.restore()
-        self._state_before = None
         super().reset()
+
+    def _forget(self) -> None:
+        self._items, self._state_before = iter(()), None
+        super()._forget()
 
     def _start(self, epoch: int) -> None:
         self.reset()
@@ -186,7 +206,7 @@ class GeneratorSource(_UserCode):
         self._epoch, self._number = epoch, 0
 
     def _take(self, labels: range, progress: Progress, allocate: Allocate) -> Samples:
-        samples = Samples(len(labels), allocate)
+        samples = Samples(len(labels), None if self._flat else allocate)
         kept = samples.kept
         for label in labels:
             if kept:

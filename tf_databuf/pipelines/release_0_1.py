@@ -1,12 +1,14 @@
 """How the checkpoints of release 0.1 describe a pipeline and its counters. It must not change."""
 
 import hashlib
+import json
 from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
 
 from tf_databuf import _tf_private
+from tf_databuf._native import load_ops
 from tf_databuf.pipelines import fingerprint, position, programs
 from tf_databuf.pipelines.stages import Stage
 
@@ -64,6 +66,10 @@ def _identity_and_layout(stage: Stage) -> tuple[list[Any], dict[str, int]]:
     graph = _tf_private.graph_of(_tf_private.variant_of(stage.dataset))
     nodes = {node.name: node for node in graph.node}
     (node,) = (nodes[each.input[0]] for each in graph.node if each.op == "_Retval")
+    # For a snapshot in parts it had another identity.
+    folder = nodes[node.input[0]].attr["value"].tensor
+    summary = load_ops().databuf_open_snapshot(tf.make_ndarray(folder).item())
+    node.attr["identity"].s = json.loads(summary.numpy())["former_identity"].encode()
     identity: list[Any] = [node.attr[name].SerializeToString() for name in _SOURCES[stage.kind]]
     layout = {}
     arguments = _tf_private.op_definition(node.op).input_arg

@@ -108,7 +108,9 @@ _STATEFUL_OPS = {
         UpdateTaskIdAndGlobalCoreArray Variable WorkerHeartbeat
         DatabufBytesLoaded DatabufCollectGarbage DatabufCompareSnapshots DatabufDescribeStorage
         DatabufEpochCounters DatabufOpenSnapshot DatabufReadEpochCounters DatabufVerifySegment
-        DatabufWriteEpochCounters
+        DatabufWriteEpochCounters DatabufLabelSnapshot DatabufRowsDigest DatabufAddToDigest
+        DatabufOpenIntake DatabufBeginIntake DatabufAppendToIntake DatabufSaveIntake
+        DatabufCommitIntake DatabufCloseIntake
     """),
 }
 

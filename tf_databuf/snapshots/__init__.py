@@ -8,6 +8,7 @@ from tf_databuf._lazy import lazy_getattr
 _MODULE_OF = {
     "snapshot": "transformation",
     "materialize": "materializing",
+    "from_parquet": "materializing",
     "keyed": "code_digest.own_keys",
     "Snapshot": "stored",
     "legacy_snapshot": "legacy",

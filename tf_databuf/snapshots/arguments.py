@@ -13,8 +13,8 @@ _MAX_KEY_BYTES = 200
 def dataset(value: Any) -> tf.data.Dataset:
     if not isinstance(value, tf.data.Dataset):
         raise TypeError(
-            f"A snapshot is made of a tf.data.Dataset, not of a {type(value).__name__}. Call "
-            "tdb.materialize(dataset, path); tf.data.Dataset.from_tensor_slices takes arrays."
+            f"A snapshot is applied to a tf.data.Dataset, not to a {type(value).__name__}. "
+            "tdb.materialize(data, path) takes arrays and tables too."
         )
     return value
 

@@ -27,6 +27,24 @@ class Leaf:
         """Whether it is a plain tensor whose shape differs from row to row."""
         return isinstance(self.spec, tf.TensorSpec) and not self.spec.shape.is_fully_defined()
 
+    @property
+    def is_regular(self) -> bool:
+        """Whether any rows of it make one dense or ragged tensor, without padding."""
+        is_tensor = isinstance(self.spec, tf.TensorSpec | tf.RaggedTensorSpec)
+        return is_tensor and self.spec.shape.rank is not None and self.spec.dtype != tf.variant
+
+    @property
+    def dtype_text(self) -> str:
+        dtype = getattr(self.spec, "dtype", None)
+        return dtype.name if isinstance(dtype, tf.DType) else type(self.spec).__name__
+
+    @property
+    def shape_text(self) -> str:
+        shape = getattr(self.spec, "shape", None)
+        if not isinstance(shape, tf.TensorShape) or shape.rank is None:
+            return "[...]"
+        return f"[{','.join('?' if size is None else str(size) for size in shape)}]"
+
     def batched_spec(self, size: int | None) -> tf.TypeSpec:
         if not _tf_private.is_batchable(self.spec):
             raise TypeError(
@@ -44,6 +62,15 @@ def leaves_of(element_spec: Any) -> Any:
         leaves.append(Leaf("/".join(map(str, path)), spec, range(first, first + count)))
         first += count
     return nest.pack_sequence_as(element_spec, leaves)
+
+
+def op_attributes(element_spec: Any) -> dict[str, Any]:
+    """The `column_names` and `column_shapes` of an op that writes."""
+    leaves = nest.flatten(leaves_of(element_spec))
+    return {
+        "column_names": [leaf.name for leaf in leaves for _ in leaf.columns],
+        "column_shapes": [part.shape for part in _tf_private.component_specs(element_spec)],
+    }
 
 
 def names_in(columns: Any) -> tuple[str, ...]:
@@ -67,7 +94,7 @@ def select(leaves: Any, columns: Any) -> Any:
             covering = wanted & set(itertools.accumulate(node.name.split("/"), "{}/{}".format))
             found.update(covering)
             return node if covering else None
-        pruned = ((key, prune(child)) for key, child in _children(node))
+        pruned = ((key, prune(child)) for key, child in children_of(node))
         kept = {key: child for key, child in pruned if child is not None}
         if not kept or isinstance(node, Mapping):
             return kept or None
@@ -95,7 +122,7 @@ def _warn_unless_in_order(positions: list[int]) -> None:
         )
 
 
-def _children(node: Any) -> Iterable[tuple[Any, Any]]:
+def children_of(node: Any) -> Iterable[tuple[Any, Any]]:
     if isinstance(node, Mapping):
         return sorted(node.items(), key=lambda item: item[0])
     if hasattr(node, "_fields"):
@@ -107,5 +134,5 @@ def _paths(node: Any) -> Iterator[tuple[Any, ...]]:
     if not nest.is_nested(node):
         yield ()
         return
-    for key, child in _children(node):
+    for key, child in children_of(node):
         yield from ((key, *path) for path in _paths(child))

@@ -15,7 +15,8 @@ from tf_databuf import paths
 # The kernels define these, but loading them would import TensorFlow. Tests keep the two alike.
 METADATA = "snapshot.metadata"
 _FORMAT = "tf_databuf.snapshot"
-_FORMAT_VERSION = 1
+_FORMAT_VERSION = 2
+_FEATURES = {"page_checksums", "dictionary"}
 _MAX_METADATA_BYTES = 1 << 30
 _NAMED_RUN = "custom"
 _RUN_PREFIXES = ("run-", f"{_NAMED_RUN}-tmp-")
@@ -31,6 +32,7 @@ class Entry:
     rows: int | None
     bytes: int  # Of everything in the folder.
     time: float  # When it was written, or last written to; in seconds since 1970.
+    name: str | None = None
 
 
 def list_snapshots(path: paths.PathLike) -> list[Entry]:
@@ -60,19 +62,21 @@ def _look_at(files: "_Files", folder: str) -> Entry | None:
 
     found = files.walk(folder)
     state, rows, time = "unfinished", None, max((t for _, t in found.values()), default=0.0)
+    label = None
     try:
-        metadata = {"version": 0, "finished": False} if text is None else json.loads(text)
-        if metadata["version"] > _FORMAT_VERSION:
+        metadata: Any = {"version": 0, "finished": False} if text is None else json.loads(text)
+        if metadata["version"] > _FORMAT_VERSION or set(metadata.get("features", ())) - _FEATURES:
             state = "newer"
         elif metadata["finished"]:
             rows, time = int(metadata["rows"]), int(metadata["created_micros"]) / 1e6
+            label = dict(metadata.get("labels") or {}).get("name")
             state = "finished" if _is_complete(metadata, found) else "damaged"
         elif any(files.is_locked(f"{folder}/{run}") for run in (*runs, _NAMED_RUN)):
             state = "writing"
     except (ValueError, TypeError, LookupError, OverflowError, RecursionError):
         state = "damaged"
     size = sum(size for size, _ in found.values())
-    return Entry(folder.rpartition("/")[2], folder, state, rows, size, time)
+    return Entry(folder.rpartition("/")[2], folder, state, rows, size, time, label and str(label))
 
 
 def _ends_in_hex(name: str) -> bool:

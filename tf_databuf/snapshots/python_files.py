@@ -9,7 +9,7 @@ import os
 import sys
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
 
@@ -73,6 +73,20 @@ _EVENTS: dict[str, Callable[..., tuple[_Access, Any]]] = {
     "pathlib.Path.rglob": lambda folder, pattern: _listed(folder, f"**/{os.fspath(pattern)}"),
     **dict.fromkeys((*_PROCESS_EVENTS, WORKERS_EVENT), lambda *_: (_Access.START_PROCESS, "")),
 }
+
+
+_working = threading.local()
+
+
+@contextlib.contextmanager
+def working_for(token: str) -> Iterator[None]:
+    """Inside, this thread counts as one that runs the pipeline function with that token."""
+    outer: frozenset[bytes] = getattr(_working, "tokens", frozenset())
+    _working.tokens = outer | {token.encode()}
+    try:
+        yield
+    finally:
+        _working.tokens = outer
 
 
 @functools.cache
@@ -142,6 +156,7 @@ class _Reporter:
     def _tokens(self, frames: list[FrameType]) -> set[bytes]:
         """Of the pipeline functions that this thread works for."""
         tokens = {token.encode() for token in map(_tf_private.token_called_by, frames) if token}
+        tokens.update(getattr(_working, "tokens", ()))
         me = threading.get_ident()  # current_thread() would list TensorFlow's threads for good.
         for thread in self._starters.keyrefs():
             if (started := thread()) is not None and started.ident == me and started.is_alive():

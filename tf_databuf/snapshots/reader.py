@@ -1,5 +1,8 @@
 """The dataset of a finished snapshot's rows."""
 
+import functools
+import itertools
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import tensorflow as tf
@@ -83,17 +86,25 @@ class Reader(Unbuffered, Described, _tf_private.DatasetSource):
             self, lambda *element: self._finish(element if unpacked else element[0])
         )
 
-    def gather(self, indices: tf.Tensor) -> Any:
+    def gather(self, indices: tf.Tensor | int) -> Any:
         """The element that holds the rows at `indices`."""
-        specs = _tf_private.component_specs(self._spec)
         components = load_ops().databuf_gather(
-            _tf_private.variant_of(self), indices, output_types=[spec.dtype for spec in specs]
+            _tf_private.variant_of(self), indices, output_types=self._dtypes
         )
         if not tf.executing_eagerly():
+            specs = _tf_private.component_specs(self._spec)
             for component, spec in zip(components, specs, strict=True):
                 component.set_shape(spec.shape)
-        element = _tf_private.from_components(self._spec, components)
+        element = self._pack(iter(components))
         return self._finish(element) if self._flat else element
+
+    @functools.cached_property
+    def _dtypes(self) -> list[int]:
+        return [spec.dtype.as_datatype_enum for spec in _tf_private.component_specs(self._spec)]
+
+    @functools.cached_property
+    def _pack(self) -> Callable[[Iterator[tf.Tensor]], Any]:
+        return _packer(self._spec)
 
     def _spec_of(self, leaf: Leaf) -> Any:
         if not self._batched:
@@ -112,6 +123,22 @@ class Reader(Unbuffered, Described, _tf_private.DatasetSource):
         batch = element[0] if self._with_seeds else element
         batch = nest.map_structure_up_to(self._leaves, finish_leaf, self._leaves, batch)
         return (batch, element[1]) if self._with_seeds else batch
+
+
+def _packer(spec: Any) -> Callable[[Iterator[tf.Tensor]], Any]:
+    """Makes an element of its components. TensorFlow's own way takes longer than reading a row."""
+    if type(spec) is tf.TensorSpec:
+        return next
+    if type(spec) is tuple:
+        items = list(map(_packer, spec))
+        return lambda components: tuple([pack(components) for pack in items])
+    if type(spec) is dict:
+        members = [(key, _packer(spec[key])) for key in sorted(spec)]
+        return lambda components: spec | {key: pack(components) for key, pack in members}
+    count = len(_tf_private.component_specs(spec))
+    return lambda components: _tf_private.from_components(
+        spec, list(itertools.islice(components, count))
+    )
 
 
 def _ragged(row_shape: tf.TensorShape, values: tf.Tensor, shapes: tf.Tensor) -> tf.RaggedTensor:

@@ -2,9 +2,11 @@
 
 import functools
 import json
+import os
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 from tqdm.auto import tqdm
 
@@ -16,8 +18,11 @@ from tf_databuf.snapshots import columns as column_map
 from tf_databuf.snapshots import indices as row_indices
 from tf_databuf.snapshots.reader import Reader
 from tf_databuf.snapshots.stock_folder import is_stock
+from tf_databuf.tables import display, statistics
+from tf_databuf.tables.source import rows_per_batch
 
 _REMOTE_SHUFFLE_WINDOW = 256 << 20
+_ROWS_SHOWN = 5
 
 Columns = Iterable[str | int] | str | None
 
@@ -35,6 +40,8 @@ class Snapshot:
         element_spec: the spec of one row.
         identity: a short text that is equal for snapshots of the same rows in the same order.
         num_parts: how many calls of `materialize` wrote it together.
+        name: what `materialize` was given under that name, or None.
+        metadata: the same, as it comes back from JSON.
     """
 
     def __init__(self, path: paths.PathLike) -> None:
@@ -43,6 +50,11 @@ class Snapshot:
         self.element_spec = spec_json.decode(summary["element_spec"], self.path)
         self.identity: str = summary["identity"]
         self.num_parts: int = summary["parts"]
+        stored = summary["labels"] or {}
+        self.name: str | None = stored.get("name")
+        self.metadata: Any = json.loads(stored.get("metadata", "null"))
+        self._types: dict[str, str] = stored.get("types", {})
+        self._bytes: int = summary["bytes"]
         self._rows: int = summary["rows"]
         self._segment_bytes: list[int] = summary["segment_bytes"]
         self._readers: dict[Any, Reader] = {}
@@ -57,6 +69,20 @@ class Snapshot:
 
     def __repr__(self) -> str:
         return f"<Snapshot of {self._rows} rows at {self.path}>"
+
+    def _repr_html_(self) -> str:
+        """The columns and the first rows, for a notebook."""
+        leaves = column_map.nest.flatten(self._leaves)
+        shown = leaves[: display.MAX_COLUMNS_SHOWN]
+        names = None if shown == leaves else [leaf.name for leaf in shown]
+        reader = self._reader(names, ragged=False, batch_size=0)
+        rows = [reader.gather(row) for row in range(min(self._rows, _ROWS_SHOWN))]
+        title = f"{self.name or 'Snapshot'}: {self._rows:,} rows, {len(leaves):,} columns"
+        return display.page(f"{title}, at {self.path}", shown, rows)
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        """The rows in order, a batch at a time, for Polars, DuckDB and others."""
+        return self._arrow_reader(None).__arrow_c_stream__(requested_schema)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return open_as, (self.path, self.element_spec)
@@ -74,6 +100,8 @@ class Snapshot:
             index = _row_number(index)
             if not -self._rows <= index < self._rows:
                 raise IndexError(f"{self!r} has no row {index}.")
+            if tf.executing_eagerly():
+                return self._single_rows.gather(index % self._rows)
             index %= self._rows
         elif index.dtype == tf.bool:
             raise TypeError("A snapshot takes a row's number in [], not a single boolean.")
@@ -156,6 +184,29 @@ class Snapshot:
             **inputs,
         ).finished()
 
+    def to_arrow(self, columns: Columns = None) -> Any:
+        """All rows as a `pyarrow.Table`. A table that was stored comes back with its types.
+
+        >>> tdb.materialize({"city": ["Oslo", "Lima"]}, "snapshots").to_arrow().to_pydict()
+        {'city': ['Oslo', 'Lima']}
+        """
+        return self._arrow_reader(columns).read_all()
+
+    def describe(self, columns: Columns = None) -> statistics.Statistics:
+        """Each column's range, mean, NaNs, lengths and size on disk, from a pass over all rows.
+
+        >>> figures = tdb.materialize({"x": [1.0, 2.0, np.nan]}, "snapshots").describe()
+        >>> figures["x"]["mean"], figures["x"]["nans"]
+        (1.5, 1)
+        """
+        leaves = column_map.nest.flatten(self._select(columns))
+        regular = [leaf for leaf in leaves if leaf.is_regular]
+        names = None if columns is None and regular == leaves else {leaf.name for leaf in regular}
+        batches = map(column_map.nest.flatten, self._scan(names)) if regular else ()
+        sizes = [column["bytes"] for column in storage_of(self.path)["columns"]]
+        by_leaf = (dict(zip(regular, batch, strict=True)) for batch in batches)
+        return statistics.measure(leaves, sizes, by_leaf)
+
     def verify(self, progress: bool | None = None) -> None:
         """Reads every byte, and raises DataLossError at the first fault.
 
@@ -173,9 +224,32 @@ class Snapshot:
                 load_ops().databuf_verify_segment(self.path, self.identity, segment)
                 bar.update(size)
 
+    def _arrow_reader(self, columns: Columns) -> Any:
+        from tf_databuf.tables import arrow_out
+
+        columns = None if columns is None else column_map.names_in(columns)
+        leaves = self._select(columns)
+        arrow_out.check(leaves)
+        return arrow_out.reader(
+            leaves, self._batch(0, 0, columns), self._scan(columns), self._types
+        )
+
+    def _scan(self, columns: Columns) -> Iterator[Any]:
+        step = rows_per_batch(self._rows, self._bytes)
+        for start in range(0, self._rows, step):
+            yield self._batch(start, min(start + step, self._rows), columns)
+
+    def _batch(self, start: int, stop: int, columns: Columns) -> Any:
+        with tf.device("CPU"):
+            return self.gather(np.arange(start, stop), columns, ragged=True)
+
     @functools.cached_property
     def _leaves(self) -> Any:
         return column_map.leaves_of(self.element_spec)
+
+    @functools.cached_property
+    def _single_rows(self) -> Reader:
+        return self._reader(None, ragged=False, batch_size=0)
 
     def _select(self, columns: Columns) -> Any:
         return self._leaves if columns is None else column_map.select(self._leaves, columns)
@@ -199,6 +273,12 @@ def open_as(path: str, element_spec: Any) -> Snapshot:
     snapshot = Snapshot(path)
     snapshot.element_spec = element_spec
     return snapshot
+
+
+def storage_of(path: str) -> dict[str, Any]:
+    """A snapshot's `columns`, with their stored bytes and codecs, and its `sources`."""
+    answer = load_ops().databuf_describe_storage(os.fsencode(path))
+    return json.loads(answer.numpy().decode(errors="replace"))
 
 
 def _summary(path: str) -> dict[str, Any]:

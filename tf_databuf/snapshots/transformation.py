@@ -18,6 +18,7 @@ from tf_databuf.pipelines.description import Described, Description
 from tf_databuf.pipelines.stages import stages_of
 from tf_databuf.snapshots import arguments, columns, python_files, spec_json
 from tf_databuf.snapshots.code_digest import code_attributes
+from tf_databuf.snapshots.labels import Labels
 from tf_databuf.snapshots.reader import Reader
 from tf_databuf.snapshots.sources import Sources, declared, let_ctrl_c_end_hashing
 from tf_databuf.snapshots.unbuffered import Unbuffered
@@ -53,7 +54,7 @@ def snapshot(
         compression: "AUTO", "SNAPPY", "GZIP" or None. It matters only for writing.
         reader_func: makes the dataset of a reading pass from a dataset of the shards' datasets.
         shard_func: gives each element's shard, as an integer scalar.
-        name: a name for the tf.data operation.
+        name: a name for the tf.data operation, and for `tf-databuf ls` if this pass writes.
         key: a name to use in place of the computed key. Change it when the data changes.
         check_sources: whether a source file that has changed makes the snapshot stale.
         sources: further files, folders or patterns that the rows are made from. Those that
@@ -68,7 +69,8 @@ def snapshot(
 
     def transform(dataset: tf.data.Dataset) -> tf.data.Dataset:
         read = reader_func and _from_shards(reader_func, dataset.element_spec)
-        return SnapshotDataset.of(dataset, storage, read, shard_func, name)
+        labels = {"name": name} if isinstance(name, str) else None
+        return SnapshotDataset.of(dataset, storage, read, shard_func, name, labels)
 
     return transform
 
@@ -117,6 +119,7 @@ class _Recipe:
     arguments: dict[str, Any]
     functions: list[Any]
     name: str | None
+    row_spec: Any
 
 
 class SnapshotDataset(Unbuffered, Described, _tf_private.DatasetWithFunctions):
@@ -127,7 +130,7 @@ class SnapshotDataset(Unbuffered, Described, _tf_private.DatasetWithFunctions):
     ) -> None:
         self._rows, self._recipe = rows, recipe
         self._is_batched = stock_batches is not None
-        self._spec = (rows if stock_batches is None else stock_batches).element_spec
+        self._spec = recipe.row_spec if stock_batches is None else stock_batches.element_spec
         batching = _SINGLE_ROWS if stock_batches is None else _tf_private.batching_of(stock_batches)
         self._settings = batching, tf.constant(recipe.arguments["key"])
         self.functions = recipe.functions
@@ -147,9 +150,11 @@ class SnapshotDataset(Unbuffered, Described, _tf_private.DatasetWithFunctions):
         read: ReadFunction | None = None,
         shard_func: Callable[..., Any] | None = None,
         name: str | None = None,
+        labels: Labels | None = None,
+        row_spec: Any = None,
     ) -> "SnapshotDataset":
-        spec = arguments.dataset(rows).element_spec
-        leaves = columns.nest.flatten(columns.leaves_of(spec))
+        """With a `row_spec`, `rows` yields batches of such rows, as `cells.of_dataset` does."""
+        spec = arguments.dataset(rows).element_spec if row_spec is None else row_spec
         stages = stages_of(rows)
         if overlap := hazards.overlapping_split(stages):
             warnings.warn(overlap, stacklevel=3)
@@ -157,8 +162,9 @@ class SnapshotDataset(Unbuffered, Described, _tf_private.DatasetWithFunctions):
             **vars(storage),
             "policy": json.dumps(storage.policy),
             "element_spec": json.dumps(spec_json.encode(spec)),
-            "column_names": [leaf.name for leaf in leaves for _ in leaf.columns],
-            "column_shapes": [part.shape for part in _tf_private.component_specs(spec)],
+            **columns.op_attributes(spec),
+            "labels": json.dumps(labels or {}),
+            "takes_batches": row_spec is not None,
             "pinned_key": [],
             "code": [],
             "obstacle": hazards.obstacle_to_writing(stages),
@@ -172,11 +178,12 @@ class SnapshotDataset(Unbuffered, Described, _tf_private.DatasetWithFunctions):
             functions = op_arguments[argument] = [wrapper.function for wrapper in wrappers]
             op_arguments[f"{argument}_args"] = functions[0].captured_inputs if functions else []
         if not storage.key:
-            op_arguments |= code_attributes(rows, op_arguments["shard_func"])
+            op_arguments |= code_attributes(rows, op_arguments["shard_func"], spec)
         if storage.check_sources and op_arguments["code"][2:]:  # It has Python functions.
             python_files.report_from_now_on()
         let_ctrl_c_end_hashing()
-        return cls(rows, _Recipe(op_arguments, traced["reader_func"] + traced["shard_func"], name))
+        wrappers = traced["reader_func"] + traced["shard_func"]
+        return cls(rows, _Recipe(op_arguments, wrappers, name, spec))
 
     def description(self) -> Description:
         batching, key = self._settings

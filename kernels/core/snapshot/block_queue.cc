@@ -6,7 +6,6 @@ namespace tf_databuf {
 
 BlockQueue::BlockQueue(Executor& executor, const EncodingOptions& options)
     : executor_(executor, options.max_threads),
-      compression_(options.compression),
       max_bytes_(kBlockBytes * (options.max_blocks > 0
                                     ? std::min(options.max_blocks, kMaxBlockRows)
                                     : std::clamp(2 * executor_.num_threads(), 16, 128))) {}
@@ -21,7 +20,7 @@ BlockQueue::~BlockQueue() {
 
 absl::Status BlockQueue::Push(BlockBuilder block, Store store) {
   constexpr int64_t kJobOverhead = 1024;
-  const int64_t bytes = block.bytes() + kJobOverhead;
+  const int64_t bytes = block.held_bytes() + kJobOverhead;
   Job* job = nullptr;
   {
     MutexLock lock(mutex_);
@@ -47,7 +46,7 @@ bool BlockQueue::failed() {
 
 // Whichever thread finds the oldest job ready stores it, so that no task ever waits for another.
 void BlockQueue::Work(Job& job) {
-  if (!failed()) job.encoded = std::move(job.block).Encode(compression_);
+  if (!failed()) job.encoded = std::move(job.block).Encode();
 
   MutexLock lock(mutex_);
   job.ready = true;

@@ -53,7 +53,6 @@ class BlockQueue {
   bool failed();
 
   Throttle executor_;
-  const Compression compression_;
   const int64_t max_bytes_;
   Mutex mutex_;
   Condition changed_;

@@ -32,6 +32,14 @@ bool ChunkInfo::IsPlausible(int full_width, int64_t rows) const {
   return decoded <= size * kMaxRatio && (codec != Codec::kSnappyRows || size >= 4 * rows);
 }
 
+bool ChunkInfo::IsPlausibleWith(const ChunkInfo& entries) const {
+  return codec == Codec::kCodes && width >= 1 && width <= 16 && base == 0 && count >= 0 &&
+         count <= kMaxValueBytes && size == CodeBytes(count, width) &&
+         entries.codec == Codec::kDictionary && entries.width == 1 && entries.base == 0 &&
+         static_cast<size_t>(entries.count) <= kMaxEntries && entries.size >= 4 * entries.count &&
+         entries.size <= entries.count * static_cast<int64_t>(4 + kMaxEntryBytes);
+}
+
 absl::StatusOr<Chunk> Chunk::Open(const ChunkInfo& info, const char* stored, int64_t rows,
                                   std::string* buffer) {
   Chunk chunk;
@@ -40,9 +48,12 @@ absl::StatusOr<Chunk> Chunk::Open(const ChunkInfo& info, const char* stored, int
   chunk.count_ = info.count;
   chunk.base_ = info.base;
   chunk.width_ = info.width;
+  chunk.codec_ = info.codec;
   if (info.codec == Codec::kSnappyRows) {
-    chunk.row_table_size_ = static_cast<int32_t>(4 * rows);
-  } else if (info.codec != Codec::kRaw) {
+    chunk.table_size_ = static_cast<int32_t>(4 * rows);
+  } else if (info.codec == Codec::kDictionary) {
+    chunk.table_size_ = static_cast<int32_t>(4 * info.count);
+  } else if (info.codec == Codec::kSnappy || info.codec == Codec::kZlib) {
     buffer->resize(info.count * info.width);
     const auto uncompress = info.codec == Codec::kSnappy ? UncompressSnappy : UncompressZlib;
     if (!uncompress(absl::string_view(stored, info.size), absl::MakeSpan(*buffer))) {
@@ -77,8 +88,8 @@ void Chunk::Widen(const char* stored, int64_t count, int full_width, char* out) 
 bool Chunk::UncompressRow(int64_t row, int64_t size, char* out) const {
   const int64_t begin = row == 0 ? 0 : LoadUnaligned<uint32_t>(data_ + 4 * (row - 1));
   const int64_t end = LoadUnaligned<uint32_t>(data_ + 4 * row);
-  return begin <= end && end <= size_ - row_table_size_ &&
-         UncompressSnappy(absl::string_view(data_ + row_table_size_ + begin, end - begin),
+  return begin <= end && end <= size_ - table_size_ &&
+         UncompressSnappy(absl::string_view(data_ + table_size_ + begin, end - begin),
                           absl::MakeSpan(out, size));
 }
 

@@ -1,4 +1,4 @@
-// A chunk is one array of one block: the unit of encoding and of checksums.
+// A chunk is one array of one block: the unit of encoding.
 
 #ifndef KERNELS_CORE_SNAPSHOT_CHUNK_H_
 #define KERNELS_CORE_SNAPSHOT_CHUNK_H_
@@ -20,19 +20,31 @@ enum class Codec : uint8_t {
   kSnappy = 1,
   kZlib = 2,
   kSnappyRows = 3,  // Each row by itself, so that one can be read without the others.
+  // Strings that repeat: a code for each in place of their ends, and entries in place of their
+  // bytes.
+  kCodes = 4,
+  kDictionary = 5,
 };
+
+inline constexpr size_t kMaxEntries = 65535;
+inline constexpr size_t kMaxEntryBytes = 4096;
+
+// The size of `count` codes of `bits` each. The slack lets a reader load four bytes for any code.
+inline int64_t CodeBytes(int64_t count, int bits) { return (count * bits + 7) / 8 + 3; }
 
 struct ChunkInfo {
   int64_t size = 0;   // As stored.
   int64_t count = 0;  // Of elements.
   uint64_t base = 0;  // Narrowed integers are stored as their distance from this.
-  uint32_t crc = 0;
-  uint8_t width = 0;  // Of an element as stored.
+  uint8_t width = 0;  // Of an element as stored: in bytes, but for codes in bits.
   Codec codec = Codec::kRaw;
 
   // Whether a chunk of `rows` rows, of elements `full_width` bytes wide, can be like this. What a
   // plausible chunk decodes to is bounded by its stored size.
   bool IsPlausible(int full_width, int64_t rows) const;
+
+  // Whether this chunk can be the codes for the dictionary in `entries`.
+  bool IsPlausibleWith(const ChunkInfo& entries) const;
 };
 
 template <typename T>
@@ -58,7 +70,25 @@ class Chunk {
                                     std::string* buffer);
 
   int64_t count() const { return count_; }
-  bool compressed_by_row() const { return row_table_size_ > 0; }
+  bool compressed_by_row() const { return codec_ == Codec::kSnappyRows; }
+  bool holds_codes() const { return codec_ == Codec::kCodes; }
+
+  // Of a chunk that holds that many codes.
+  uint32_t Code(int64_t index) const {
+    const int64_t bit = index * width_;
+    return LoadUnaligned<uint32_t>(data_ + bit / 8) >> bit % 8 & ((1 << width_) - 1);
+  }
+
+  // Of a dictionary. False if it has no such entry, or a malformed one.
+  bool ViewEntry(uint32_t code, absl::string_view* out) const {
+    if (code >= count_) return false;
+    const int64_t begin = code == 0 ? 0 : LoadUnaligned<uint32_t>(data_ + 4 * (code - 1));
+    const int64_t end = LoadUnaligned<uint32_t>(data_ + 4 * code);
+    if (static_cast<size_t>(end - begin) > kMaxEntryBytes || end > size_ - table_size_)
+      return false;
+    *out = absl::string_view(data_ + table_size_ + begin, end - begin);
+    return true;
+  }
 
   // These two require that the chunk is not compressed by row, and that it holds the elements.
   // Integer() gives the bits of any element that is 1, 2, 4 or 8 bytes wide.
@@ -82,9 +112,10 @@ class Chunk {
 
   // Asks for the first and the last of these elements, which need not exist.
   void Prefetch(int64_t begin, int64_t count) const {
-    const auto start = reinterpret_cast<uintptr_t>(data_) + begin * width_;
+    const int shift = holds_codes() ? 3 : 0;
+    const auto start = reinterpret_cast<uintptr_t>(data_) + (begin * width_ >> shift);
     __builtin_prefetch(reinterpret_cast<const char*>(start));
-    __builtin_prefetch(reinterpret_cast<const char*>(start + count * width_ - 1));
+    __builtin_prefetch(reinterpret_cast<const char*>(start + (count * width_ >> shift) - 1));
   }
 
  private:
@@ -95,8 +126,9 @@ class Chunk {
   int64_t size_ = 0;
   int64_t count_ = 0;
   uint64_t base_ = 0;
-  int32_t row_table_size_ = 0;
-  int32_t width_ = 0;
+  int32_t table_size_ = 0;  // Of the ends of compressed rows, or of entries, that come first.
+  uint8_t width_ = 0;
+  Codec codec_ = Codec::kRaw;
 };
 
 }  // namespace tf_databuf

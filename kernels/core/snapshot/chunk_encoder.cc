@@ -6,6 +6,7 @@
 
 #include "kernels/core/crc32c.h"
 #include "kernels/core/snapshot/compression.h"
+#include "kernels/core/snapshot/schema.h"
 #include "kernels/core/status.h"
 
 namespace tf_databuf {
@@ -107,7 +108,7 @@ void CompressRowsIfThatHalves(int64_t rows, absl::FunctionRef<int64_t(int64_t)> 
 
 EncodedChunk Finish(EncodedChunk chunk) {
   chunk.info.size = chunk.bytes.size();
-  chunk.info.crc = Crc32c(chunk.bytes);
+  chunk.checksums = Crc32cOfPages(chunk.bytes, kPageBytes);
   return chunk;
 }
 
@@ -119,6 +120,10 @@ absl::StatusOr<Compression> ParseCompression(absl::string_view name) {
   if (name == "SNAPPY") return Compression::kSnappy;
   if (name == "GZIP") return Compression::kGzip;
   return absl::InvalidArgumentError(absl::StrCat("Unknown compression \"", name, "\"."));
+}
+
+EncodedChunk EncodedAs(Codec codec, int64_t count, int width, std::string bytes) {
+  return Finish({{0, count, 0, static_cast<uint8_t>(width), codec}, std::move(bytes)});
 }
 
 EncodedChunk EncodeStructure(std::string integers) {

@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <string>
+#include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
@@ -20,7 +21,11 @@ absl::StatusOr<Compression> ParseCompression(absl::string_view name);
 struct EncodedChunk {
   ChunkInfo info;
   std::string bytes;
+  std::vector<uint32_t> checksums;  // One for each page.
 };
+
+// For `bytes` that are encoded already.
+EncodedChunk EncodedAs(Codec codec, int64_t count, int width, std::string bytes);
 
 // Encodes offsets or dimensions, given as int64. They always stay addressable.
 EncodedChunk EncodeStructure(std::string integers);

@@ -1,5 +1,6 @@
 #include "kernels/core/snapshot/draft.h"
 
+#include <set>
 #include <tuple>
 
 #include "kernels/core/errors.h"
@@ -29,6 +30,27 @@ absl::Status CheckRenames(const Site& site) {
   }
   // Another writer's commit removes all notes.
   return renamed.ok() || absl::IsNotFound(renamed) ? site.files.Remove(to) : renamed;
+}
+
+absl::Status MoveSegments(const Site& from, const Site& to, std::vector<Segment>& segments) {
+  std::set<std::string> changed = {to.run_path(), to.folder, ParentPath(to.folder)};
+  for (Segment& segment : segments) {
+    segment.run = to.run;
+    for (const SegmentFile& file : segment.files) {
+      const std::string path = JoinPath(to.run_path(), file.name);
+      if (changed.insert(ParentPath(path)).second) {
+        TDB_RETURN_IF_ERROR(to.files.CreateFolder(ParentPath(path)));
+      }
+      TDB_RETURN_IF_ERROR(
+          to.files.Rename(JoinPath(from.run_path(), file.name), path, /*replace=*/true));
+    }
+  }
+  return to.files.Sync(std::vector<std::string>(changed.begin(), changed.end()));
+}
+
+void Abandon(const Site& site) {
+  EraseRun(site.files, site.folder, site.run).IgnoreError();
+  site.files.Remove(site.folder).IgnoreError();
 }
 
 }  // namespace
@@ -86,9 +108,7 @@ Draft::~Draft() {
     return;
   }
   writer_.reset();
-  if (keep_run_) return;
-  EraseRun(site_.files, site_.folder, site_.run).IgnoreError();
-  site_.files.Remove(site_.folder).IgnoreError();
+  if (!keep_run_) Abandon(site_);
 }
 
 void Draft::StartWriter() {
@@ -97,17 +117,15 @@ void Draft::StartWriter() {
       options_.policy.LayoutAt(site_, metadata_, options_.expected_rows), metadata_.contents);
 }
 
-absl::Status Draft::Append(Row row, int64_t shard_value) {
+absl::Status Draft::Append(const Batch& batch, int64_t shard_value) {
   TDB_RETURN_IF_ERROR(owner_.CheckMayChange(kPass));
-  return Explain(writer_->Append(row, shard_value));
+  return Explain(writer_->Append(batch, shard_value));
 }
 
 absl::StatusOr<std::string> Draft::Save() {
   TDB_RETURN_IF_ERROR(owner_.CheckMayChange(kPass));
   TDB_RETURN_IF_ERROR(Amend());
-  absl::StatusOr<Contents> contents = writer_->Flush();
-  if (!contents.ok()) return Explain(contents.status());
-  metadata_.contents = *std::move(contents);
+  TDB_RETURN_IF_ERROR(Flush());
   if (!noted_as_saved_) {
     TDB_RETURN_IF_ERROR(
         Publish(site_.files, site_.run_path() + kSavedNote, "\n", /*replace=*/true));
@@ -117,10 +135,33 @@ absl::StatusOr<std::string> Draft::Save() {
 }
 
 absl::Status Draft::Commit() {
+  TDB_RETURN_IF_ERROR(Flush());
+  return Finish();
+}
+
+absl::Status Draft::CommitIn(const std::string& folder) {
+  TDB_RETURN_IF_ERROR(Flush());
+  TDB_ASSIGN_OR_RETURN(const std::string run, options_.policy.ChooseRun(site_.files, folder));
+  TDB_ASSIGN_OR_RETURN(std::unique_ptr<FolderLock> lock, ClaimRun(site_.files, folder, run));
+  const Site from = site_;
+  site_.folder = folder;
+  site_.run = metadata_.runs[0] = run;
+  lock_.swap(lock);
+  const absl::Status moved = MoveSegments(from, site_, metadata_.contents.segments);
+  Abandon(from);
+  TDB_RETURN_IF_ERROR(Explain(moved));
+  return Finish();
+}
+
+absl::Status Draft::Flush() {
   TDB_RETURN_IF_ERROR(owner_.CheckMayChange(kPass));
   absl::StatusOr<Contents> contents = writer_->Flush();
   if (!contents.ok()) return Explain(contents.status());
   metadata_.contents = *std::move(contents);
+  return absl::OkStatus();
+}
+
+absl::Status Draft::Finish() {
   metadata_.finished = true;
   metadata_.created_micros = NowMicros();
   // A commit that reports an error may have happened all the same.

@@ -29,7 +29,7 @@ struct DraftOptions {
 // In a forked child it fails at once, and leaves the run to the parent.
 class Draft {
  public:
-  // `description` gives the schema, the element spec and the ingredients.
+  // `description` gives the schema, the element spec, the labels and the ingredients.
   static absl::StatusOr<std::unique_ptr<Draft>> Begin(const DraftOptions& options,
                                                       Metadata description);
 
@@ -40,7 +40,7 @@ class Draft {
   // Removes the run unless it was saved or offered for a commit.
   ~Draft();
 
-  absl::Status Append(Row row, int64_t shard_value = 0);
+  absl::Status Append(const Batch& batch, int64_t shard_value = 0);
 
   // For ingredients that come to light during the pass. Amend() and Save() let `amender` add them.
   void set_amender(std::function<absl::Status(Json::Value& ingredients)> amender) {
@@ -53,22 +53,29 @@ class Draft {
 
   absl::Status Commit();
 
+  // Moves a run that was never saved to the folder of another snapshot, and commits it there. It
+  // is for rows whose key is known only after the last.
+  absl::Status CommitIn(const std::string& folder);
+
   int64_t rows() const { return writer_->rows(); }
   bool between_blocks() const { return writer_->between_blocks(); }
   const Site& site() const { return site_; }
   const Schema& schema() const { return metadata_.schema; }
+  const Json::Value& element_spec() const { return metadata_.element_spec; }
   const Json::Value& ingredients() const { return metadata_.ingredients; }
 
  private:
   Draft(const DraftOptions& options, Site site, Metadata metadata);
 
   void StartWriter();
+  absl::Status Flush();
+  absl::Status Finish();
   absl::Status CheckFiles() const;
   absl::Status Explain(const absl::Status& status) const;
 
   const OwningProcess owner_;
   const DraftOptions options_;
-  const Site site_;
+  Site site_;
   Metadata metadata_;
   std::function<absl::Status(Json::Value&)> amender_;
   std::unique_ptr<FolderLock> lock_;

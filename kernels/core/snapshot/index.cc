@@ -1,14 +1,14 @@
 #include "kernels/core/snapshot/index.h"
 
+#include "kernels/core/crc32c.h"
 #include "kernels/core/status.h"
 
 namespace tf_databuf {
 namespace {
 
 constexpr int64_t kHeaderBytes = 4;
-constexpr int64_t kChunkEntryBytes = 30;
-
-int64_t EntryBytes(const Schema& schema) { return 8 + kChunkEntryBytes * schema.num_chunks(); }
+constexpr int64_t kBlockEntryBytes = 8;
+constexpr int64_t kChunkEntryBytes = 30;  // With the checksum of its first page.
 
 template <typename T>
 T Take(const char*& bytes) {
@@ -18,8 +18,11 @@ T Take(const char*& bytes) {
 // Whether a column's chunks have the counts that `rows` rows imply, and are readable in place
 // where they have to be.
 bool Fits(const Schema& schema, int column, int64_t rows, const ChunkInfo* chunks) {
+  const bool coded =
+      schema[column].holds_strings() && chunks[schema.chunk(column, kStringEnds)].IsPlausibleWith(
+                                            chunks[schema.chunk(column, kValues)]);
   for (const Stream stream : {kShapes, kRowEnds, kStringEnds, kValues}) {
-    if (schema.chunk(column, stream) < 0) continue;
+    if (schema.chunk(column, stream) < 0 || (coded && stream >= kStringEnds)) continue;
     const ChunkInfo& info = chunks[schema.chunk(column, stream)];
     if (!info.IsPlausible(schema.width(column, stream), rows)) return false;
     if (stream != kValues && info.codec != Codec::kRaw) return false;
@@ -50,16 +53,19 @@ void AppendIndexEntry(const EncodedBlock& block, int file, std::string* entries)
     AppendBytes(chunk.info.size, entries);
     AppendBytes(chunk.info.count, entries);
     AppendBytes(chunk.info.base, entries);
-    AppendBytes(chunk.info.crc, entries);
+    AppendBytes(chunk.checksums[0], entries);
     AppendBytes(chunk.info.width, entries);
     AppendBytes(chunk.info.codec, entries);
+    for (size_t page = 1; page < chunk.checksums.size(); ++page) {
+      AppendBytes(chunk.checksums[page], entries);
+    }
   }
 }
 
-std::string FinishIndex(const Schema& schema, absl::string_view entries,
+std::string FinishIndex(int64_t num_blocks, absl::string_view entries,
                         absl::Span<const uint32_t> order) {
   std::string index;
-  AppendBytes<uint32_t>(entries.size() / EntryBytes(schema), &index);
+  AppendBytes<uint32_t>(num_blocks, &index);
   absl::StrAppend(&index, entries,
                   absl::string_view(reinterpret_cast<const char*>(order.data()), 4 * order.size()));
   return index;
@@ -73,27 +79,38 @@ absl::StatusOr<Index> Index::Parse(absl::string_view bytes, const Schema& schema
   if (bytes.size() < kHeaderBytes) return malformed("no header");
   const char* next = bytes.data();
   const int64_t num_blocks = Take<uint32_t>(next);
-  const int64_t order_bytes =
-      static_cast<int64_t>(bytes.size()) - kHeaderBytes - num_blocks * EntryBytes(schema);
-  if (order_bytes != 0 && order_bytes != 4 * segment.rows) return malformed("the wrong size");
+  const auto left = [&] { return bytes.data() + bytes.size() - next; };
+  if (num_blocks * (kBlockEntryBytes + kChunkEntryBytes * schema.num_chunks()) > left()) {
+    return malformed("the wrong size");
+  }
 
   Index index;
+  index.page_bytes_ = segment.page_bytes;
   index.num_chunks_ = schema.num_chunks();
   index.chunks_.reserve(num_blocks * schema.num_chunks());
   index.starts_.push_back(0);
   std::vector<int64_t> filled(segment.files.size());
+  std::vector<ChunkInfo> chunks(schema.num_chunks());
   for (int64_t b = 0; b < num_blocks; ++b) {
+    if (left() < kBlockEntryBytes) return malformed("the wrong size");
     const uint32_t file = Take<uint32_t>(next), rows = Take<uint32_t>(next);
     if (file >= filled.size() || rows == 0 || rows > kMaxBlockRows) {
       return malformed("an impossible block");
     }
-    for (int i = 0; i < schema.num_chunks(); ++i) {
-      index.chunks_.push_back({Take<int64_t>(next), Take<int64_t>(next), Take<uint64_t>(next),
-                               Take<uint32_t>(next), Take<uint8_t>(next), Take<Codec>(next)});
+    for (ChunkInfo& info : chunks) {
+      if (left() < kChunkEntryBytes) return malformed("the wrong size");
+      info = {Take<int64_t>(next), Take<int64_t>(next), Take<uint64_t>(next)};
+      const uint32_t checksum = Take<uint32_t>(next);
+      info.width = Take<uint8_t>(next);
+      info.codec = Take<Codec>(next);
+      const int64_t more_pages = info.size > 0 ? (info.size - 1) / segment.page_bytes : 0;
+      if (more_pages > left() / 4) return malformed("the wrong size");
+      if (more_pages > 0) index.bytes_ = bytes;
+      index.chunks_.push_back({info, checksum, static_cast<uint32_t>(next - bytes.data())});
+      next += 4 * more_pages;
     }
-    const ChunkInfo* chunks = index.chunks_.data() + b * schema.num_chunks();
     for (int column = 0; column < schema.size(); ++column) {
-      if (!Fits(schema, column, rows, chunks)) return malformed("an impossible chunk");
+      if (!Fits(schema, column, rows, chunks.data())) return malformed("an impossible chunk");
     }
     index.blocks_.push_back({filled[file], static_cast<int32_t>(rows), static_cast<int32_t>(file)});
     index.starts_.push_back(index.starts_.back() + rows);
@@ -106,13 +123,20 @@ absl::StatusOr<Index> Index::Parse(absl::string_view bytes, const Schema& schema
     }
   }
   if (index.starts_.back() != segment.rows) return malformed("the wrong number of rows");
-  index.order_ = absl::string_view(next, order_bytes);
+  if (left() != 0 && left() != 4 * segment.rows) return malformed("the wrong size");
+  index.order_ = absl::string_view(next, left());
+  if (index.reorders()) index.bytes_ = bytes;
   if (index.reorders() && !IsPermutation(index, segment.rows)) return malformed("no valid order");
   return index;
 }
 
-ChunkInfo Index::chunk(int block, int number) const {
-  return chunks_[int64_t{block} * num_chunks_ + number];
+bool Index::Verifies(int block, int number, absl::string_view stored) const {
+  const Entry& expected = entry(block, number);
+  if (static_cast<int64_t>(stored.size()) <= page_bytes_)
+    return Crc32c(stored) == expected.checksum;
+  const std::vector<uint32_t> found = Crc32cOfPages(stored, page_bytes_);
+  return found[0] == expected.checksum &&
+         std::memcmp(&found[1], &bytes_[expected.more_start], 4 * (found.size() - 1)) == 0;
 }
 
 }  // namespace tf_databuf

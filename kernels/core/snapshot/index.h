@@ -19,7 +19,7 @@ namespace tf_databuf {
 void AppendIndexEntry(const EncodedBlock& block, int file, std::string* entries);
 
 // `order[i]` is the place of the segment's row i among the rows of its blocks; empty if it is i.
-std::string FinishIndex(const Schema& schema, absl::string_view entries,
+std::string FinishIndex(int64_t num_blocks, absl::string_view entries,
                         absl::Span<const uint32_t> order);
 
 // Immutable. It keeps pointing into the bytes that it was parsed from.
@@ -38,10 +38,16 @@ class Index {
 
   int num_blocks() const { return static_cast<int>(blocks_.size()); }
   const Block& block(int number) const { return blocks_[number]; }
-  ChunkInfo chunk(int block, int number) const;
+  const ChunkInfo& chunk(int block, int number) const { return entry(block, number).info; }
+
+  // Whether `stored`, all of a chunk's bytes, has the chunk's checksums.
+  bool Verifies(int block, int number, absl::string_view stored) const;
 
   // The place of each block's first row, and last the number of rows.
   absl::Span<const int64_t> starts() const { return starts_; }
+
+  // Whether it still needs the bytes that it was parsed from.
+  bool needs_bytes() const { return !bytes_.empty(); }
 
   bool reorders() const { return !order_.empty(); }
 
@@ -51,11 +57,23 @@ class Index {
   }
 
  private:
+  struct Entry {
+    ChunkInfo info;
+    uint32_t checksum;    // Of the first page.
+    uint32_t more_start;  // Where in the index's bytes those of the other pages are.
+  };
+
   Index() = default;
 
+  const Entry& entry(int block, int number) const {
+    return chunks_[int64_t{block} * num_chunks_ + number];
+  }
+
+  absl::string_view bytes_;
+  int64_t page_bytes_ = 0;
   int num_chunks_ = 0;
   std::vector<Block> blocks_;
-  std::vector<ChunkInfo> chunks_;
+  std::vector<Entry> chunks_;
   std::vector<int64_t> starts_;
   absl::string_view order_;
 };

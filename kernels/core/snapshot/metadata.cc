@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "absl/strings/escaping.h"
 #include "absl/strings/str_split.h"
 #include "kernels/core/crc32c.h"
 #include "kernels/core/format_version.h"
@@ -53,6 +54,7 @@ Json::Value SegmentToJson(const Segment& segment) {
   json["rows"] = segment.rows;
   json["index_size"] = segment.index_size;
   json["index_crc32c"] = segment.index_crc;
+  if (segment.page_bytes != kWholeChunks) json["page_bytes"] = segment.page_bytes;
   json["files"] = ToArray(segment.files, [](const SegmentFile& file) {
     Json::Value entry;
     entry["name"] = file.name;
@@ -61,6 +63,28 @@ Json::Value SegmentToJson(const Segment& segment) {
     return entry;
   });
   return json;
+}
+
+std::set<std::string> FeaturesIn(const Json::Value& json) {
+  std::set<std::string> features;
+  for (const Json::Value& feature : Member(json, "features")) {
+    features.insert(AsString(feature).value_or("?"));
+  }
+  return features;
+}
+
+absl::Status CheckFeatures(absl::string_view what, const Json::Value& json) {
+  for (const std::string& feature : FeaturesIn(json)) {
+    if (feature == kPagesFeature || feature == kDictionaryFeature) continue;
+    return absl::UnimplementedError(
+        absl::StrCat(what, " needs the feature \"", absl::CHexEscape(feature.substr(0, 100)),
+                     "\", so a newer tf_databuf wrote it. Upgrade tf_databuf."));
+  }
+  return absl::OkStatus();
+}
+
+std::string IdentityOf(const Contents& contents, uint32_t digest) {
+  return absl::StrCat(contents.rows, "-", contents.bytes, "-", absl::Hex(digest, absl::kZeroPad8));
 }
 
 // Reads members, and remembers the first that is missing or out of range.
@@ -72,6 +96,7 @@ class Parser {
     metadata.created_micros = Integer(json, "created_micros", 0, kMaxBytes);
     metadata.element_spec = Member(json, "element_spec");
     metadata.ingredients = Member(json, "ingredients");
+    metadata.labels = Member(json, "labels");
     for (const Json::Value& run : Array(json, "runs")) metadata.runs.push_back(Path(run, 1));
     Require(!metadata.runs.empty(), "runs");
     if (json.isMember("staged_run")) metadata.staged_run = Path(json["staged_run"], 1);
@@ -101,6 +126,8 @@ class Parser {
     contents.rows = Integer(json, "rows", 0, kMaxRows);
     contents.bytes = Integer(json, "bytes", 0, kMaxBytes);
     contents.digest = Crc(json, "digest");
+    if (json.isMember("former_digest")) contents.former_digest = Crc(json, "former_digest");
+    contents.features = FeaturesIn(json);
     contents.shards = Integers(json, "shards");
     Require(contents.shards.size() <= kMaxShards, "shards");
     int64_t rows_left = contents.rows;
@@ -123,6 +150,9 @@ class Parser {
     const int64_t room = segment.files.empty() ? 0 : segment.files[0].size;
     segment.index_size = Integer(json, "index_size", 1, std::min(room, kMaxIndexBytes));
     segment.index_crc = Crc(json, "index_crc32c");
+    if (!Member(json, "page_bytes").isNull()) {
+      segment.page_bytes = std::max<int64_t>(Integer(json, "page_bytes", 1, kMaxBytes), 1);
+    }
     return segment;
   }
 
@@ -169,9 +199,10 @@ class Parser {
 
 }  // namespace
 
-std::string Metadata::Identity() const {
-  return absl::StrCat(contents.rows, "-", contents.bytes, "-",
-                      absl::Hex(contents.digest, absl::kZeroPad8));
+std::string Metadata::Identity() const { return IdentityOf(contents, contents.digest); }
+
+std::string Metadata::FormerIdentity() const {
+  return IdentityOf(contents, contents.former_digest.value_or(contents.digest));
 }
 
 bool Metadata::Keeps(absl::string_view run) const {
@@ -192,6 +223,10 @@ std::string FormatMetadata(const Metadata& metadata) {
   json["rows"] = metadata.contents.rows;
   json["bytes"] = metadata.contents.bytes;
   json["digest"] = metadata.contents.digest;
+  if (metadata.contents.former_digest) json["former_digest"] = *metadata.contents.former_digest;
+  if (!metadata.labels.empty()) json["labels"] = metadata.labels;
+  const std::set<std::string>& features = metadata.contents.features;
+  json["features"] = ToArray(std::vector<std::string>(features.begin(), features.end()));
   json["shards"] = ToArray(metadata.contents.shards);
   json["segments"] = ToArray(metadata.contents.segments, SegmentToJson);
   const std::string text = FormatJson(json, /*indent=*/true) + "\n";
@@ -211,6 +246,7 @@ absl::StatusOr<Metadata> ParseMetadata(absl::string_view text, absl::string_view
   }
   TDB_RETURN_IF_ERROR(CheckFormatVersion(what, version, kFormatVersion));
   if (!ChecksumHolds(std::string(text))) return damaged("fails its checksum");
+  TDB_RETURN_IF_ERROR(CheckFeatures(what, *json));
   absl::StatusOr<Metadata> metadata = Parser().Parse(*json);
   if (!metadata.ok()) return damaged(metadata.status().message());
   return metadata;
@@ -241,6 +277,11 @@ absl::StatusOr<std::optional<Metadata>> ReadMetadata(FileSystem& files, const st
 absl::Status DamageError(absl::string_view folder, absl::string_view problem) {
   return absl::DataLossError(absl::StrCat("Snapshot ", folder, ": ", problem,
                                           ". Delete the snapshot to have it written again."));
+}
+
+absl::Status CutShortError(absl::string_view folder, absl::string_view file) {
+  return DamageError(folder,
+                     absl::StrCat(file, " was cut short, or its disk failed, while it was read"));
 }
 
 }  // namespace tf_databuf

@@ -4,7 +4,9 @@
 #define KERNELS_CORE_SNAPSHOT_METADATA_H_
 
 #include <cstdint>
+#include <limits>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -16,7 +18,12 @@
 namespace tf_databuf {
 
 inline constexpr char kMetadataName[] = "snapshot.metadata";
-inline constexpr int kFormatVersion = 1;
+inline constexpr int kFormatVersion = 2;
+
+// What a reader has to know beyond version 1. The metadata lists those that its snapshot uses.
+inline constexpr char kPagesFeature[] = "page_checksums";
+inline constexpr char kDictionaryFeature[] = "dictionary";
+
 inline constexpr int64_t kMaxMetadataBytes = int64_t{1} << 30;
 inline constexpr int64_t kMaxIndexBytes = int64_t{1} << 30;
 inline constexpr int kMaxShards = 1 << 20;
@@ -27,6 +34,9 @@ struct SegmentFile {
   int shard = 0;
 };
 
+// The pages of a segment of version 1.
+inline constexpr int64_t kWholeChunks = std::numeric_limits<int64_t>::max();
+
 // Consecutive rows in files that never change again. Their index ends the first file.
 struct Segment {
   std::string run;
@@ -34,6 +44,7 @@ struct Segment {
   std::vector<SegmentFile> files;
   int64_t index_size = 0;
   uint32_t index_crc = 0;
+  int64_t page_bytes = kWholeChunks;  // How much of a chunk one checksum covers.
 
   // Relative to the snapshot's folder.
   std::string path(int file) const { return JoinPath(run, files[file].name); }
@@ -46,6 +57,8 @@ struct Contents {
   uint32_t digest = 0;          // A CRC32C of the rows in order, however they are cut or encoded.
   std::vector<int64_t> shards;  // The value of shard_func that each shard stands for.
   std::vector<Segment> segments;
+  std::set<std::string> features;
+  std::optional<uint32_t> former_digest;  // What release 0.1 made of the digests of these parts.
 };
 
 struct Metadata {
@@ -57,9 +70,13 @@ struct Metadata {
   Json::Value element_spec;  // How Python nests the columns.
   Json::Value ingredients;   // What the key was computed from.
   Contents contents;
+  Json::Value labels;  // Python's: the user's name and metadata, and the columns' Arrow types.
 
   // Equal for snapshots that hold the same rows in the same order.
   std::string Identity() const;
+
+  // The identity by which checkpoints of release 0.1 know these rows. It differs only for parts.
+  std::string FormerIdentity() const;
 
   bool Keeps(absl::string_view run) const;
 };
@@ -77,6 +94,9 @@ absl::StatusOr<std::optional<Metadata>> ReadMetadata(FileSystem& files, const st
 
 // DataLoss that says `problem` about the snapshot in `folder`, and what to do.
 absl::Status DamageError(absl::string_view folder, absl::string_view problem);
+
+// The DamageError() for a mapping that has failed.
+absl::Status CutShortError(absl::string_view folder, absl::string_view file);
 
 }  // namespace tf_databuf
 

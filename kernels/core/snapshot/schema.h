@@ -19,9 +19,14 @@ inline constexpr int kMaxRank = 250;
 inline constexpr int64_t kMaxRows = int64_t{1} << 48;
 inline constexpr int64_t kMaxValueBytes = int64_t{1} << 35;  // One row of one column.
 
-// A block is cut when it reaches either of these; its bytes count before encoding.
+// A block is cut when it reaches either of these. Its bytes count before encoding, less what
+// dictionaries save, and at least a kMaxBlockGrowth'th of them counts.
 inline constexpr int64_t kBlockBytes = 1 << 20;
 inline constexpr int64_t kMaxBlockRows = 1 << 20;
+inline constexpr int64_t kMaxBlockGrowth = 16;
+
+// A chunk has a checksum for each piece of this size.
+inline constexpr int64_t kPageBytes = 4096;
 
 struct Column {
   std::string name;   // For messages.

@@ -57,7 +57,7 @@ absl::Status SegmentReader::ReadIndex(const File& file, const MappedFile* mappin
   }
   index_ = *std::move(index);
   index_mapping_ = mapping;
-  if (!index_->reorders()) index_buffers_.clear();
+  if (!index_->needs_bytes()) index_buffers_.clear();
   return absl::OkStatus();
 }
 
@@ -91,9 +91,13 @@ BlockCache::Loaded SegmentReader::ReadBlock(const File& file, const MappedFile* 
     }
     const ChunkInfo info = index_->chunk(number, i);
     std::string& uncompressed = block->buffers.emplace_back();
-    const absl::StatusOr<Chunk> chunk = Crc32c(absl::string_view(stored, info.size)) == info.crc
-                                            ? Chunk::Open(info, stored, where.rows, &uncompressed)
-                                            : absl::DataLossError("fails its checksum");
+    const absl::StatusOr<Chunk> chunk =
+        index_->Verifies(number, i, absl::string_view(stored, info.size))
+            ? Chunk::Open(info, stored, where.rows, &uncompressed)
+            : absl::DataLossError("fails its checksum");
+    if (!chunk.ok() && index_->needs_bytes() && index_faulted()) {
+      return CutShortError(folder_, segment_.path(0));
+    }
     if (!chunk.ok()) {
       return DamageError(folder_, absl::StrCat("block ", number, " of ", file.name, " ",
                                                chunk.status().message(), " (offset ", offset, ")"));

@@ -10,13 +10,15 @@ namespace {
 // Further files are opened for each block, so that any number of shards fits a descriptor limit.
 constexpr size_t kMaxOpenFiles = 128;
 
+// Smaller chunks are joined, since copying one costs less than a call to write it.
+constexpr size_t kMinWriteBytes = 32 << 10;
+
 }  // namespace
 
 SegmentWriter::SegmentWriter(FileSystem& files, std::string folder, std::string run,
-                             const Schema& schema, FileNamer namer, std::vector<Segment> sealed)
+                             FileNamer namer, std::vector<Segment> sealed)
     : files_(files),
       folder_(std::move(folder)),
-      schema_(schema),
       namer_(std::move(namer)),
       sealed_(std::move(sealed)),
       open_{std::move(run)} {
@@ -42,7 +44,12 @@ absl::Status SegmentWriter::Add(const EncodedBlock& block, int shard) {
   TDB_RETURN_IF_ERROR(Touch(shard));
   const int file = file_of_shard_[shard];
   std::vector<absl::string_view> pieces;
-  for (const EncodedChunk& chunk : block.chunks) pieces.push_back(chunk.bytes);
+  features_.insert(kPagesFeature);
+  for (const EncodedChunk& chunk : block.chunks) {
+    pieces.push_back(chunk.bytes);
+    if (chunk.info.codec == Codec::kDictionary) features_.insert(kDictionaryFeature);
+  }
+  ++open_blocks_;
   AppendIndexEntry(block, file, &entries_);
   open_.rows += block.rows;
   return Write(file, pieces);
@@ -53,17 +60,26 @@ absl::Status SegmentWriter::Write(int file, absl::Span<const absl::string_view> 
   if (static_cast<size_t>(file) >= handles_.size()) {
     TDB_ASSIGN_OR_RETURN(reopened, files_.Append(PathOf(file)));
   }
+  WritableFile& out = reopened ? *reopened : *handles_[file];
+  std::string joined;
   for (const absl::string_view piece : pieces) {
-    TDB_RETURN_IF_ERROR((reopened ? reopened : handles_[file])->Append(piece));
     open_.files[file].size += piece.size();
     open_bytes_ += piece.size();
+    if (piece.size() < kMinWriteBytes) {
+      joined.append(piece.data(), piece.size());
+      continue;
+    }
+    if (!joined.empty()) TDB_RETURN_IF_ERROR(out.Append(std::exchange(joined, "")));
+    TDB_RETURN_IF_ERROR(out.Append(piece));
   }
+  if (!joined.empty()) TDB_RETURN_IF_ERROR(out.Append(joined));
   return reopened ? reopened->Close() : absl::OkStatus();
 }
 
 absl::Status SegmentWriter::Seal(absl::Span<const uint32_t> order) {
   if (open_.rows > 0) {
-    const std::string index = FinishIndex(schema_, entries_, order);
+    const std::string index = FinishIndex(std::exchange(open_blocks_, 0), entries_, order);
+    open_.page_bytes = kPageBytes;
     open_.index_size = index.size();
     open_.index_crc = Crc32c(index);
     TDB_RETURN_IF_ERROR(Write(0, {index}));

@@ -25,9 +25,9 @@ using FileNamer = std::function<absl::StatusOr<std::string>(int shard, int64_t s
 // never touches a sealed segment again. Not thread-safe. After an error it is of no more use.
 class SegmentWriter {
  public:
-  // `files` and `schema` must outlive it. `sealed` is what an earlier writer left.
-  SegmentWriter(FileSystem& files, std::string folder, std::string run, const Schema& schema,
-                FileNamer namer, std::vector<Segment> sealed);
+  // `files` must outlive it. `sealed` is what an earlier writer left.
+  SegmentWriter(FileSystem& files, std::string folder, std::string run, FileNamer namer,
+                std::vector<Segment> sealed);
 
   // Creates the shard's file now, rather than with its first block.
   absl::Status Touch(int shard);
@@ -43,6 +43,9 @@ class SegmentWriter {
   const std::vector<Segment>& sealed() const { return sealed_; }
   int64_t sealed_bytes() const { return sealed_bytes_; }
 
+  // Those of the format that the added blocks use.
+  const std::set<std::string>& features() const { return features_; }
+
   // Of the open segment.
   int64_t rows() const { return open_.rows; }
   int64_t bytes() const { return open_bytes_; }
@@ -54,14 +57,15 @@ class SegmentWriter {
 
   FileSystem& files_;
   const std::string folder_;
-  const Schema& schema_;
   const FileNamer namer_;
   std::vector<Segment> sealed_;
   int64_t sealed_bytes_ = 0;
   std::set<std::string> unsynced_;
+  std::set<std::string> features_;
 
   Segment open_;
   int64_t open_bytes_ = 0;
+  int64_t open_blocks_ = 0;
   std::string entries_;
   std::map<int, int> file_of_shard_;
   std::vector<std::unique_ptr<WritableFile>> handles_;  // Of the first files.

@@ -13,6 +13,37 @@ namespace {
 // The start of item `i`, and the end of the one before it.
 int64_t Start(const Chunk& ends, int64_t i) { return i == 0 ? 0 : ends.Integer(i - 1); }
 
+bool VisitPlainRow(const Chunk& ends, const Chunk& values, int64_t row, int64_t begin,
+                   int64_t count, int64_t number, StringVisitor visit) {
+  const int64_t first = Start(ends, begin), last = Start(ends, begin + count);
+  std::string scratch;
+  absl::string_view bytes;
+  if (first < 0 || first > last || last > values.count() ||
+      !values.ViewRow(row, first, last - first, &scratch, &bytes)) {
+    return false;
+  }
+  for (int64_t i = 0, start = first; i < count; ++i) {
+    const int64_t end = ends.Integer(begin + i);
+    if (end < start || end > last) return false;
+    visit(number + i, bytes.substr(start - first, end - start));
+    start = end;
+  }
+  return true;
+}
+
+// Visits the strings [begin, begin + count) that make up `row`, numbered from `number` on. False if
+// they are malformed.
+inline bool VisitRow(const Chunk& ends, const Chunk& values, int64_t row, int64_t begin,
+                     int64_t count, int64_t number, StringVisitor visit) {
+  if (!ends.holds_codes()) return VisitPlainRow(ends, values, row, begin, count, number, visit);
+  for (int64_t i = 0; i < count; ++i) {
+    absl::string_view entry;
+    if (!values.ViewEntry(ends.Code(begin + i), &entry)) return false;
+    visit(number + i, entry);
+  }
+  return true;
+}
+
 }  // namespace
 
 absl::Status CopyInParallel(Executor& executor, int64_t rows, int64_t bytes,
@@ -27,17 +58,12 @@ absl::Status CopyInParallel(Executor& executor, int64_t rows, int64_t bytes,
   });
 }
 
-absl::Status Selection::CopyFixed(int column, char* out, Executor& executor) const {
-  const int64_t bytes = size_ * schema_->row_elements(column) * (*schema_)[column].width;
-  return CopyInParallel(executor, size_, bytes, [&](int64_t begin, int64_t end) {
-    return CopyFixedRange(column, begin, end, out);
-  });
-}
-
-absl::Status Selection::CopyFixedRange(int column, int64_t begin, int64_t end, char* out) const {
+template <typename Work>
+absl::Status Selection::ForEachRun(int column, int64_t begin, int64_t end, Work work) const {
   constexpr int kLookAhead = 32;
-  const int number = schema_->chunk(column, kValues), width = (*schema_)[column].width;
-  const int64_t elements = schema_->row_elements(column), row_bytes = elements * width;
+  const int first_read =
+      schema_->chunk(column, (*schema_)[column].holds_strings() ? kStringEnds : kValues);
+  const int64_t elements = schema_->row_elements(column);
   auto run = std::partition_point(runs_.begin(), runs_.end(), [begin](const Run& run) {
     return run.position + run.count <= begin;
   });
@@ -45,27 +71,55 @@ absl::Status Selection::CopyFixedRange(int column, int64_t begin, int64_t end, c
   for (int64_t position = begin; position < end; ++run) {
     // Shuffled rows each miss the cache, and asking early lets the misses overlap.
     for (; asked != runs_.end() && asked - run < kLookAhead; ++asked) {
-      asked->block->chunks[number].Prefetch(asked->first * elements, elements);
+      asked->block->chunks[first_read].Prefetch(asked->first * elements, elements);
     }
-    const Chunk& values = run->block->chunks[number];
-    const int64_t first = run->first + position - run->position;
     const int64_t count = std::min(end, run->position + run->count) - position;
-    char* target = out + position * row_bytes;
-    if (count * elements == 1 && (width == 4 || width == 8) && !values.compressed_by_row()) {
-      const int64_t bits = values.Integer(first);
-      width == 4 ? std::memcpy(target, &bits, 4) : std::memcpy(target, &bits, 8);
-    } else if (!values.compressed_by_row()) {
-      values.Copy(first * elements, count * elements, width, target);
-    } else {
-      for (int64_t row = first; row < first + count; ++row, target += row_bytes) {
-        if (!values.CopyRow(row, row * elements, elements, width, target)) {
-          return Malformed(*run->block, column);
-        }
-      }
+    if (!work(*run->block, run->first + position - run->position, count, position)) {
+      return Malformed(*run->block, column);
     }
     position += count;
   }
   return absl::OkStatus();
+}
+
+absl::Status Selection::CopyFixed(int column, char* out, Executor& executor) const {
+  const int number = schema_->chunk(column, kValues), width = (*schema_)[column].width;
+  const int64_t elements = schema_->row_elements(column), row_bytes = elements * width;
+  const auto copy = [=](const LoadedBlock& block, int64_t first, int64_t count, int64_t position) {
+    const Chunk& values = block.chunks[number];
+    char* target = out + position * row_bytes;
+    if (values.compressed_by_row()) {
+      for (int64_t row = first; row < first + count; ++row, target += row_bytes) {
+        if (!values.CopyRow(row, row * elements, elements, width, target)) return false;
+      }
+    } else if (count * elements == 1 && (width == 4 || width == 8)) {
+      const int64_t bits = values.Integer(first);
+      width == 4 ? std::memcpy(target, &bits, 4) : std::memcpy(target, &bits, 8);
+    } else {
+      values.Copy(first * elements, count * elements, width, target);
+    }
+    return true;
+  };
+  return CopyInParallel(executor, size_, size_ * row_bytes, [&](int64_t begin, int64_t end) {
+    return ForEachRun(column, begin, end, copy);
+  });
+}
+
+absl::Status Selection::VisitFixed(int column, StringVisitor visit, Executor& executor) const {
+  const int ends = schema_->chunk(column, kStringEnds), values = schema_->chunk(column, kValues);
+  const int64_t elements = schema_->row_elements(column);
+  const auto work = [=](const LoadedBlock& block, int64_t first, int64_t count, int64_t position) {
+    for (int64_t row = first; row < first + count; ++row, ++position) {
+      if (!VisitRow(block.chunks[ends], block.chunks[values], row, row * elements, elements,
+                    position * elements, visit)) {
+        return false;
+      }
+    }
+    return true;
+  };
+  return CopyInParallel(
+      executor, size_, size_ * elements * kTypicalStringBytes,
+      [&](int64_t begin, int64_t end) { return ForEachRun(column, begin, end, work); });
 }
 
 absl::StatusOr<SelectedColumn> Selection::Open(int column, bool shapes_only) const {
@@ -112,9 +166,7 @@ absl::Status Selection::CheckFiles() const {
   for (const Run& run : runs_) {
     const MappedFile* mapping = run.block->mapping;
     if (mapping != nullptr && std::exchange(last, mapping) != mapping && mapping->faulted()) {
-      return DamageError(
-          *folder_,
-          absl::StrCat(*run.block->file, " was cut short, or its disk failed, while it was read"));
+      return CutShortError(*folder_, *run.block->file);
     }
   }
   return absl::OkStatus();
@@ -135,26 +187,14 @@ absl::Status SelectedColumn::Copy(int64_t i, char* out) const {
              : selection_->Malformed(*place.block, column_);
 }
 
-absl::Status SelectedColumn::VisitStrings(
-    int64_t i, absl::FunctionRef<void(int64_t, absl::string_view)> visit) const {
+absl::Status SelectedColumn::VisitStrings(int64_t i, StringVisitor visit) const {
   const Schema& schema = selection_->schema();
   const Place& place = places_[i];
   const Chunk& ends = place.block->chunks[schema.chunk(column_, kStringEnds)];
   const Chunk& values = place.block->chunks[schema.chunk(column_, kValues)];
-  const int64_t first = Start(ends, place.begin), last = Start(ends, place.begin + place.count);
-  std::string scratch;
-  absl::string_view bytes;
-  if (first < 0 || first > last || last > values.count() ||
-      !values.ViewRow(place.row, first, last - first, &scratch, &bytes)) {
-    return selection_->Malformed(*place.block, column_);
-  }
-  for (int64_t number = 0, begin = first; number < place.count; ++number) {
-    const int64_t end = ends.Integer(place.begin + number);
-    if (end < begin || end > last) return selection_->Malformed(*place.block, column_);
-    visit(number, bytes.substr(begin - first, end - begin));
-    begin = end;
-  }
-  return absl::OkStatus();
+  return VisitRow(ends, values, place.row, place.begin, place.count, 0, visit)
+             ? absl::OkStatus()
+             : selection_->Malformed(*place.block, column_);
 }
 
 }  // namespace tf_databuf

@@ -19,6 +19,9 @@ namespace tf_databuf {
 
 class Selection;
 
+// Is called with the number of a string, and its bytes, which last only for the call.
+using StringVisitor = absl::FunctionRef<void(int64_t, absl::string_view)>;
+
 // One column of a selection, row by row. Thread-safe. Valid as long as its selection is.
 class SelectedColumn {
  public:
@@ -27,9 +30,8 @@ class SelectedColumn {
   // Copies the elements of row `i`, which have a fixed width.
   absl::Status Copy(int64_t i, char* out) const;
 
-  // Calls visit(number, string) for each string of row `i`.
-  absl::Status VisitStrings(int64_t i,
-                            absl::FunctionRef<void(int64_t, absl::string_view)> visit) const;
+  // Visits the strings of row `i`.
+  absl::Status VisitStrings(int64_t i, StringVisitor visit) const;
 
  private:
   friend class Selection;
@@ -69,6 +71,9 @@ class Selection {
   // Copies all rows of a column whose shape and element width are fixed.
   absl::Status CopyFixed(int column, char* out, Executor& executor) const;
 
+  // Visits all strings of a column whose shape is fixed, on any threads.
+  absl::Status VisitFixed(int column, StringVisitor visit, Executor& executor) const;
+
   // Any column. Only its shapes are read, and only they need to be loaded if `shapes_only`.
   absl::StatusOr<SelectedColumn> Open(int column, bool shapes_only = false) const;
 
@@ -85,7 +90,10 @@ class Selection {
     int64_t position;  // Of its first row in the selection.
   };
 
-  absl::Status CopyFixedRange(int column, int64_t begin, int64_t end, char* out) const;
+  // Calls work(block, first row, count, position) for the positions [begin, end) of a column whose
+  // shape is fixed, until it gives false for a malformed row.
+  template <typename Work>
+  absl::Status ForEachRun(int column, int64_t begin, int64_t end, Work work) const;
   absl::Status Malformed(const LoadedBlock& block, int column) const;
 
   const std::string* folder_;
@@ -94,6 +102,9 @@ class Selection {
   std::vector<std::shared_ptr<const LoadedBlock>> kept_;
   int64_t size_ = 0;
 };
+
+// What a string counts for in CopyInParallel().
+inline constexpr int64_t kTypicalStringBytes = 256;
 
 // Calls work(begin, end) for pieces of [0, rows), on as many threads as copying `bytes` is worth.
 absl::Status CopyInParallel(Executor& executor, int64_t rows, int64_t bytes,

@@ -36,7 +36,10 @@ absl::Status AddPart(const Metadata& part, Metadata& whole) {
   std::string digest;
   AppendBytes(part.contents.digest, &digest);
   Contents& contents = whole.contents;
-  contents.digest = Crc32c(digest, contents.digest);
+  contents.former_digest = Crc32c(digest, contents.former_digest.value_or(0));
+  contents.digest = JoinCrc32c(contents.digest, part.contents.digest, part.contents.bytes);
+  contents.features.insert(part.contents.features.begin(), part.contents.features.end());
+  UpdateJson(part.labels, /*replace=*/false, whole.labels);
   contents.rows += part.contents.rows;
   contents.bytes += part.contents.bytes;
   if (part.contents.shards.size() > contents.shards.size()) contents.shards = part.contents.shards;

@@ -23,15 +23,15 @@ int64_t SpansInWindow(int64_t span_rows, int64_t rows, int64_t bytes, int64_t wi
 }  // namespace
 
 int64_t RowsIn(int64_t target_bytes, int64_t rows, int64_t bytes) {
-  if (bytes == 0) return kMaxBlockRows;
+  if (bytes == 0) return kMaxSpanRows;
   const __int128_t count = (static_cast<__int128_t>(target_bytes) * rows + bytes - 1) / bytes;
-  return static_cast<int64_t>(std::clamp<__int128_t>(count, 1, kMaxBlockRows));
+  return static_cast<int64_t>(std::clamp<__int128_t>(count, 1, kMaxSpanRows));
 }
 
 WindowedShuffle::WindowedShuffle(int64_t rows, int64_t bytes, int64_t window_bytes, uint64_t seed,
                                  uint64_t epoch)
     : rows_(rows),
-      span_rows_(RowsIn(std::min(kBlockBytes, window_bytes / kMinSpans), rows, bytes)),
+      span_rows_(RowsIn(std::min(kSpanBytes, window_bytes / kMinSpans), rows, bytes)),
       window_spans_(SpansInWindow(span_rows_, rows, bytes, window_bytes)),
       full_windows_(rows / window_rows()),
       key_(Derive(~seed, epoch)),

@@ -11,8 +11,12 @@
 
 namespace tf_databuf {
 
-// How many of `rows` rows, which are `bytes` long in all, it takes to reach `target_bytes`. For
-// rows of one size and kBlockBytes, these are the rows of a block.
+// A span's limits, before encoding. They decide released orders, and so never follow a block's.
+inline constexpr int64_t kSpanBytes = 1 << 20;
+inline constexpr int64_t kMaxSpanRows = 1 << 20;
+
+// How many of `rows` rows, which are `bytes` long in all, it takes to reach `target_bytes`, up to
+// kMaxSpanRows.
 int64_t RowsIn(int64_t target_bytes, int64_t rows, int64_t bytes);
 
 // Cuts the rows into spans of about one block, shuffles the spans, and groups them into windows.

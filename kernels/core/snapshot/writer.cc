@@ -20,28 +20,41 @@ constexpr size_t kMaxOrderedRows = 4 << 20;
 Writer::Writer(FileSystem& files, Executor& executor, const std::string& folder,
                const std::string& run, const Schema& schema, const EncodingOptions& encoding,
                Layout layout, Contents contents)
-    : schema_(schema),
-      layout_(std::move(layout)),
+    : layout_(std::move(layout)),
       block_bytes_(std::min(kBlockBytes, layout_.segment_bytes.value_or(kBlockBytes))),
       num_dealt_shards_(std::max<int>(contents.shards.size(), 1)),
       contents_(std::move(contents)),
-      block_(schema),
-      segments_(files, folder, run, schema, layout_.namer, std::exchange(contents_.segments, {})),
+      block_(schema, encoding.compression),
+      segments_(files, folder, run, layout_.namer, std::exchange(contents_.segments, {})),
       queue_(executor, encoding) {
   for (size_t i = 0; layout_.shard_per_row && i < contents_.shards.size(); ++i) {
-    shards_.emplace(contents_.shards[i], Shard{static_cast<int>(i), BlockBuilder(schema)});
+    shards_.emplace(contents_.shards[i], Shard{static_cast<int>(i), block_.Successor()});
   }
 }
 
-absl::Status Writer::Append(Row row, int64_t shard_value) {
-  TDB_ASSIGN_OR_RETURN(const int64_t size, BlockBuilder::Inspect(schema_, row, &contents_.digest));
-  ++contents_.rows;
-  contents_.bytes += size;
-  if (layout_.shard_per_row) return AppendToShard(row, size, shard_value);
-  block_.Add(row, size);
-  const bool full = block_.bytes() >= block_bytes_ ||
-                    block_.rows() >= std::min(kMaxBlockRows, layout_.segment_rows);
-  return full ? PushInTurn() : absl::OkStatus();
+absl::Status Writer::Append(const Batch& batch, int64_t shard_value) {
+  contents_.digest = batch.Digest(contents_.digest);
+  contents_.rows += batch.rows();
+  contents_.bytes += batch.SizeBefore(batch.rows());
+  if (layout_.shard_per_row) {
+    for (int64_t row = 0; row < batch.rows(); ++row) {
+      TDB_RETURN_IF_ERROR(AppendToShard(batch, row, shard_value));
+    }
+    return absl::OkStatus();
+  }
+  const int64_t max_rows = std::min(kMaxBlockRows, layout_.segment_rows);
+  for (int64_t begin = 0, end = 0; begin < batch.rows(); begin = end) {
+    end = batch.EndOf(begin, RoomIn(block_), begin + max_rows - block_.rows());
+    block_.Add(batch, begin, end);
+    if (RoomIn(block_) <= 0 || block_.rows() == max_rows) TDB_RETURN_IF_ERROR(PushInTurn());
+  }
+  return absl::OkStatus();
+}
+
+// In bytes before encoding. With a dictionary there may be room left after that much.
+int64_t Writer::RoomIn(const BlockBuilder& block) const {
+  return std::min(block_bytes_ - block.held_bytes(),
+                  kMaxBlockGrowth * block_bytes_ - block.bytes());
 }
 
 absl::StatusOr<Contents> Writer::Flush() {
@@ -50,6 +63,7 @@ absl::StatusOr<Contents> Writer::Flush() {
   TDB_RETURN_IF_ERROR(segments_.Sync());
   Contents contents = contents_;
   contents.segments = segments_.sealed();
+  contents.features.insert(segments_.features().begin(), segments_.features().end());
   return contents;
 }
 
@@ -68,7 +82,7 @@ absl::Status Writer::StoreInTurn(const EncodedBlock& block) {
   return full ? segments_.Seal() : absl::OkStatus();
 }
 
-absl::Status Writer::AppendToShard(Row row, int64_t size, int64_t shard_value) {
+absl::Status Writer::AppendToShard(const Batch& batch, int64_t row, int64_t shard_value) {
   auto found = shards_.find(shard_value);
   if (found == shards_.end()) {
     const int number = shards_.size();
@@ -77,10 +91,11 @@ absl::Status Writer::AppendToShard(Row row, int64_t size, int64_t shard_value) {
           absl::StrCat("shard_func gives more than ", kMaxShards, " different values."));
     }
     contents_.shards.push_back(shard_value);
-    found = shards_.emplace(shard_value, Shard{number, BlockBuilder(schema_)}).first;
+    found = shards_.emplace(shard_value, Shard{number, block_.Successor()}).first;
   }
   Shard& shard = found->second;
-  shard.block.Add(row, size);
+  const int64_t size = batch.SizeBefore(row + 1) - batch.SizeBefore(row);
+  shard.block.Add(batch, row, row + 1);
   shard.rows.push_back(order_.size());
   order_.push_back(0);
   buffered_bytes_ += size;
@@ -88,7 +103,7 @@ absl::Status Writer::AppendToShard(Row row, int64_t size, int64_t shard_value) {
 
   if (segment_bytes_ >= kMaxSegmentBytes || order_.size() >= kMaxOrderedRows) return Seal();
   if (buffered_bytes_ >= kMaxBufferedBytes) return PushShards();
-  const bool full = shard.block.bytes() >= block_bytes_ || shard.block.rows() >= kMaxBlockRows;
+  const bool full = RoomIn(shard.block) <= 0 || shard.block.rows() >= kMaxBlockRows;
   return full ? PushShard(shard) : absl::OkStatus();
 }
 
@@ -96,7 +111,7 @@ absl::Status Writer::PushShard(Shard& shard) {
   if (shard.rows.empty()) return absl::OkStatus();
   for (const uint32_t row : std::exchange(shard.rows, {})) order_[row] = placed_rows_++;
   buffered_bytes_ -= shard.block.bytes();
-  return queue_.Push(std::exchange(shard.block, BlockBuilder(schema_)),
+  return queue_.Push(std::exchange(shard.block, block_.Successor()),
                      [this, number = shard.number](const EncodedBlock& block) {
                        return segments_.Add(block, number);
                      });

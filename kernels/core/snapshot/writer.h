@@ -44,8 +44,8 @@ class Writer {
   // Creates the first file now. Only before the first Append().
   absl::Status Touch() { return segments_.Touch(NextShard()); }
 
-  // `shard_value` counts only if rows name their shard.
-  absl::Status Append(Row row, int64_t shard_value = 0);
+  // `shard_value` counts only if rows name their shard. It is that of all these rows.
+  absl::Status Append(const Batch& batch, int64_t shard_value = 0);
 
   // Ends the segment, and gives all that has been written, which is now durable.
   absl::StatusOr<Contents> Flush();
@@ -63,21 +63,21 @@ class Writer {
   };
 
   int NextShard() const { return segments_.sealed().size() % num_dealt_shards_; }
+  int64_t RoomIn(const BlockBuilder& block) const;
   absl::Status PushInTurn();
   absl::Status StoreInTurn(const EncodedBlock& block);
 
-  absl::Status AppendToShard(Row row, int64_t size, int64_t shard_value);
+  absl::Status AppendToShard(const Batch& batch, int64_t row, int64_t shard_value);
   absl::Status PushShard(Shard& shard);
   absl::Status PushShards();
   absl::Status Seal();
 
-  const Schema& schema_;
   const Layout layout_;
   const int64_t block_bytes_;
   const int num_dealt_shards_;
   Contents contents_;  // Its segments are in segments_.
 
-  BlockBuilder block_;
+  BlockBuilder block_;  // It stays empty where rows name their shard.
 
   std::map<int64_t, Shard> shards_;  // By value.
   std::vector<uint32_t> order_;      // See FinishIndex().

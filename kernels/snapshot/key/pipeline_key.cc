@@ -5,6 +5,7 @@
 #include <optional>
 #include <set>
 
+#include "absl/strings/str_split.h"
 #include "kernels/core/key/difference.h"
 #include "kernels/core/key/digest.h"
 #include "kernels/core/key/ingredients.h"
@@ -212,6 +213,19 @@ absl::StatusOr<PipelineKey> PipelineKey::Compute(tf::OpKernelContext* ctx,
   tensors[kFileNames] = ToTensor(files.names);
   tensors[kPatterns] = ToTensor(files.patterns);
   return FromTensors(tensors);
+}
+
+absl::StatusOr<PipelineKey> PipelineKey::OfCode(const std::vector<std::string>& code) {
+  if (code.size() != 4) return absl::InvalidArgumentError("code must consist of two pairs.");
+  const std::pair<std::string, std::string> function =
+      absl::StrSplit(Printable(code[3]), absl::MaxSplits(' ', 1));
+  auto parts = std::make_shared<Parts>();
+  parts->ingredients.element_spec = Printable(code[1]);
+  parts->ingredients.graph = Digest().Add(function.first).Hex();
+  parts->ingredients.python = {{function.second, function.first}};
+  parts->tensors.assign(kFirstHandle, ToTensor(std::vector<std::string>()));
+  parts->tensors[kDescription] = tf::Tensor("");
+  return PipelineKey(std::move(parts));
 }
 
 std::vector<tf::Tensor> PipelineKey::ToTensors() const { return parts_->tensors; }

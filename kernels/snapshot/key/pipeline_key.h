@@ -45,6 +45,9 @@ class PipelineKey {
                                              const tensorflow::data::CapturedFunction* shard_func,
                                              const std::vector<std::string>& code);
 
+  // The key of rows that Python code makes outside any pipeline.
+  static absl::StatusOr<PipelineKey> OfCode(const std::vector<std::string>& code);
+
   // The key as part of a graph, where it outlasts rewrites: strings, then resource handles.
   std::vector<tensorflow::Tensor> ToTensors() const;
   static absl::StatusOr<PipelineKey> FromTensors(const std::vector<tensorflow::Tensor>& tensors);

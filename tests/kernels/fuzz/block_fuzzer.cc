@@ -7,10 +7,12 @@
 namespace tf_databuf {
 namespace {
 
-std::string IndexOf(const EncodedBlock& block) {
+// With one checksum for each chunk, so that its size is fixed.
+std::string IndexOf(EncodedBlock block) {
+  for (EncodedChunk& chunk : block.chunks) chunk.checksums.resize(1);
   std::string entries;
   AppendIndexEntry(block, 0, &entries);
-  return FinishIndex(SampleSchema(), entries, {});
+  return FinishIndex(1, entries, {});
 }
 
 absl::Status ReadBlock(absl::string_view input) {
@@ -48,7 +50,7 @@ absl::Status ReadBlock(absl::string_view input) {
 
 extern "C" int LLVMFuzzerInitialize(int*, char***) {
   for (int variety = 0; variety < 16; ++variety) {
-    const tf_databuf::EncodedBlock block = tf_databuf::SampleBlock(3, variety);
+    const tf_databuf::EncodedBlock block = tf_databuf::SampleBlock(variety < 8 ? 3 : 12, variety);
     std::string input = tf_databuf::IndexOf(block);
     for (const auto& chunk : block.chunks) input += chunk.bytes;
     if (!tf_databuf::ReadBlock(input).ok()) std::abort();

@@ -30,7 +30,14 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
 extern "C" int LLVMFuzzerInitialize(int*, char***) {
   using namespace tf_databuf;
   Metadata metadata{true, 1, {"run"}, "staged", SampleSchema()};
-  metadata.contents = {70, 900, 5, {4, -2}, {{"run", 70, {{"a/b", 99, 0}, {"c", 5, 1}}, 40, 7}}};
+  metadata.contents = {70,
+                       900,
+                       5,
+                       {4, -2},
+                       {{"run", 70, {{"a/b", 99, 0}, {"c", 5, 1}}, 40, 7, kPageBytes}},
+                       {kPagesFeature, kDictionaryFeature},
+                       6};
+  metadata.labels["name"] = "digits";
   const std::string text = FormatMetadata(metadata);
   if (!ParseMetadata(text).ok()) std::abort();
   WriteSeed(0, text.substr(text.find('\n') + 1));

@@ -13,14 +13,14 @@
 namespace tf_databuf {
 
 inline EncodedBlock SampleBlock(int rows, int variety) {
-  BlockBuilder builder(SampleSchema());
+  BlockBuilder builder(SampleSchema(), static_cast<Compression>(variety % 4));
   for (int row = 0; row < rows; ++row) {
-    AppendValues(SampleRow(row, variety, variety % 8 < 4 ? 1 : 400), [&](Row cells) {
-      builder.Add(cells, 0);
+    WithBatch({SampleRow(row, variety, variety % 8 < 4 ? 1 : 400)}, [&](const Batch& batch) {
+      builder.Add(batch, 0, 1);
       return absl::OkStatus();
     }).IgnoreError();
   }
-  return std::move(builder).Encode(static_cast<Compression>(variety % 4));
+  return std::move(builder).Encode();
 }
 
 inline void WriteSeed(int number, const std::string& bytes) {

@@ -15,12 +15,22 @@ _PYTHON_OPS = ("PyFunc", "PyFuncStateless", "EagerPyFunc")
 
 
 def code_attributes(
-    dataset: tf.data.Dataset, extra_functions: Sequence[tf.types.experimental.ConcreteFunction]
+    dataset: tf.data.Dataset,
+    extra_functions: Sequence[tf.types.experimental.ConcreteFunction],
+    row_spec: Any,
 ) -> dict[str, Any]:
-    """The `code` and the `python_values` of a snapshot op."""
+    """The `code` and the `python_values` of a snapshot op that stores rows of `row_spec`."""
     named: list[named_values.NamedValues] = []
     code = code_digests(dataset, extra_functions, named)
+    code[1] = _spec_digest(row_spec)
     return {"code": code, "python_values": json.dumps(named_values.stored(named))}
+
+
+def attributes_of_recipe(token: str, recipe: Any) -> dict[str, Any]:
+    """The same for rows that Python makes outside any pipeline, from the values in `recipe`."""
+    named = named_values.NamedValues()
+    code = ["element_spec", "", token, " ".join(digest_function(recipe, named))]
+    return {"code": code, "python_values": json.dumps(named_values.stored([named]))}
 
 
 def code_digests(
@@ -42,8 +52,7 @@ def code_digests(
         for captured in function.captured_inputs:
             tokens |= _tokens_behind(captured)
 
-    spec = repr(_outline(dataset.element_spec)).encode()
-    pairs = ["element_spec", hashlib.sha256(spec).hexdigest()[:32]]
+    pairs = ["element_spec", _spec_digest(dataset.element_spec)]
     for token in sorted(tokens):
         if (function := _tf_private.python_function(token)) is not None:
             values = named_values.NamedValues()
@@ -51,6 +60,10 @@ def code_digests(
             if named is not None:
                 named.append(values)
     return pairs
+
+
+def _spec_digest(spec: Any) -> str:
+    return hashlib.sha256(repr(_outline(spec)).encode()).hexdigest()[:32]
 
 
 def _outline(spec: Any) -> object:

@@ -1,5 +1,6 @@
 #include "tests/kernels/core/snapshot/sample_rows.h"
 
+#include <atomic>
 #include <numeric>
 
 #include "kernels/core/random.h"
@@ -13,7 +14,8 @@ const Schema& SampleSchema() {
                                                 {"tokens", "int32", 4, Shape{-1}},
                                                 {"mask", "uint16", 2, Shape{20, 30}},
                                                 {"words", "string", 0, Shape{-1}},
-                                                {"any", "float", 4}});
+                                                {"any", "float", 4},
+                                                {"kind", "string", 0, Shape{}}});
   return schema;
 }
 
@@ -21,7 +23,7 @@ Values SampleRow(int64_t row, uint64_t seed, int scale) {
   auto random = [key = Derive(seed, row), count = 0](uint64_t bound) mutable {
     return static_cast<int64_t>(Below(Derive(key, count++), bound));
   };
-  Values values(5);
+  Values values(6);
   // The seed decides how wide the integers are, and whether they straddle zero.
   const uint64_t range = ~uint64_t{0} >> (Mix(seed) % 64);
   AppendBytes<uint64_t>(random(range) - range / 2, &values[0].parts.emplace_back());
@@ -40,17 +42,30 @@ Values SampleRow(int64_t row, uint64_t seed, int scale) {
   for (int rank = random(4); rank > 0; --rank) values[4].shape.push_back(random(3));
   std::string& floats = values[4].parts.emplace_back();
   for (int i = 4 * CountElements(values[4].shape, 100); i > 0; --i) floats += random(256);
+  values[5].parts = {std::string(20 + random(1 + row / 8 % 5), 'k')};
   return values;
 }
 
-absl::Status AppendValues(const Values& values, const std::function<absl::Status(Row)>& append) {
-  const std::vector<absl::string_view> words(values[3].parts.begin(), values[3].parts.end());
-  std::vector<Cell> cells;
-  for (const Value& value : values) {
-    cells.push_back(&value == &values[3] ? Cell{value.shape, "", words}
-                                         : Cell{value.shape, value.parts[0]});
+absl::Status WithBatch(absl::Span<const Values> rows,
+                       const std::function<absl::Status(const Batch&)>& use) {
+  const Schema& schema = SampleSchema();
+  Batch batch(schema);
+  std::vector<std::string> bytes(schema.size());
+  for (int c = 0; c < schema.size(); ++c) {
+    Cells& cells = batch.cells(c);
+    if (schema[c].holds_strings()) cells.string_starts = {0};
+    for (const Values& row : rows) {
+      if (schema.row_elements(c) >= 0) cells.shapes.clear();
+      cells.shapes.insert(cells.shapes.end(), row[c].shape.begin(), row[c].shape.end());
+      for (const std::string& part : row[c].parts) {
+        bytes[c] += part;
+        if (schema[c].holds_strings()) cells.string_starts.push_back(bytes[c].size());
+      }
+    }
+    cells.bytes = bytes[c];
   }
-  return append(cells);
+  TDB_RETURN_IF_ERROR(batch.Seal(rows.size()));
+  return use(batch);
 }
 
 absl::StatusOr<std::unique_ptr<Draft>> BeginSample(const DraftOptions& options) {
@@ -61,8 +76,9 @@ absl::StatusOr<std::unique_ptr<Draft>> BeginSample(const DraftOptions& options) 
 
 absl::Status AppendSample(Draft& draft, int64_t end, int shards, uint64_t seed, int scale) {
   for (int64_t row = draft.rows(); row < end; ++row) {
-    TDB_RETURN_IF_ERROR(AppendValues(SampleRow(row, seed, scale),
-                                     [&](Row cells) { return draft.Append(cells, row % shards); }));
+    TDB_RETURN_IF_ERROR(WithBatch({SampleRow(row, seed, scale)}, [&](const Batch& batch) {
+      return draft.Append(batch, row % shards);
+    }));
   }
   return absl::OkStatus();
 }
@@ -85,7 +101,16 @@ absl::StatusOr<std::vector<Values>> ReadValues(const Selection& selection, Execu
       TDB_RETURN_IF_ERROR(column.Copy(i, value.parts[0].data()));
       together += value.parts[0];
     }
-    if (schema.row_elements(c) < 0 || schema[c].holds_strings()) continue;
+    if (schema.row_elements(c) < 0) continue;
+    if (schema[c].holds_strings()) {
+      std::atomic<bool> same = true;
+      const auto compare = [&](int64_t i, absl::string_view string) {
+        if (rows[i][c].parts[0] != string) same = false;
+      };
+      TDB_RETURN_IF_ERROR(selection.VisitFixed(c, compare, executor));
+      if (!same) return absl::InternalError("VisitFixed differs from VisitStrings");
+      continue;
+    }
     std::string at_once(together.size(), '\0');
     TDB_RETURN_IF_ERROR(selection.CopyFixed(c, at_once.data(), executor));
     if (at_once != together) return absl::InternalError("CopyFixed differs from Copy");

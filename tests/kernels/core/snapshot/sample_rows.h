@@ -24,13 +24,16 @@ struct Value {
 };
 using Values = std::vector<Value>;
 
-// A scalar, a sequence, a compressible array, strings, and something of any rank.
+// A scalar, a sequence, a compressible array, strings, something of any rank, and a string
+// that repeats.
 const Schema& SampleSchema();
 
 // A pure function of its arguments. `scale` stretches the sizes.
 Values SampleRow(int64_t row, uint64_t seed = 0, int scale = 1);
 
-absl::Status AppendValues(const Values& values, const std::function<absl::Status(Row)>& append);
+// Calls `use` with these rows as one batch. Their last column must have one rank.
+absl::Status WithBatch(absl::Span<const Values> rows,
+                       const std::function<absl::Status(const Batch&)>& use);
 
 absl::StatusOr<std::unique_ptr<Draft>> BeginSample(const DraftOptions& options);
 

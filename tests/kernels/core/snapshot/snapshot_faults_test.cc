@@ -127,6 +127,29 @@ TEST(APowerCutWhilePartsAreJoinedLosesNoFinishedPart) {
   });
 }
 
+TEST(AFailureOrPowerCutWhileARunMovesToItsKeyLeavesItWholeOrAbsent) {
+  for (const bool cuts_power : {false, true}) {
+    ForEachCall(cuts_power, [&](MemoryFileSystem& files, auto arm, auto heal) {
+      const auto write = [&files]() -> absl::Status {
+        TDB_ASSIGN_OR_RETURN(const auto draft,
+                             BeginSample({files, executor, kInTurn, "/path/new", {}, kRows}));
+        TDB_RETURN_IF_ERROR(AppendSample(*draft, kRows));
+        return draft->CommitIn(kFolder);
+      };
+      arm();
+      const bool committed = write().ok();
+      heal();
+      if (cuts_power) files.CutPower(Names::kOnlyMetadataKept);
+      const absl::StatusOr<int64_t> rows = CheckSample(files, kFolder);
+      if (!committed && !rows.ok()) {
+        EXPECT_CODE(rows, kNotFound);
+        EXPECT_OK(write());
+      }
+      EXPECT_EQ(VALUE_OF(CheckSample(files, kFolder)), kRows);
+    });
+  }
+}
+
 TEST(AFailureOfAnyReadIsReported) {
   ForEachCall(false, [&](MemoryFileSystem& files, auto arm, auto heal) {
     std::string saved;
@@ -139,12 +162,15 @@ TEST(AFailureOfAnyReadIsReported) {
 }
 
 TEST(AChangeToAnyByteIsDataLossThatNamesItsFile) {
-  for (const Compression compression : {Compression::kAuto, Compression::kGzip}) {
+  for (const Compression compression :
+       {Compression::kAuto, Compression::kGzip, Compression::kNone}) {
     MemoryFileSystem files;
     const auto draft = VALUE_OF(BeginSample({files, executor, kByRow, kFolder, {compression}}));
-    EXPECT_OK(AppendSample(*draft, 4, 2));
+    EXPECT_OK(AppendSample(*draft, 8, 2));  // Without compression, a mask has two pages.
     EXPECT_OK(draft->Commit());
-    const Segment segment = VALUE_OF(ReadMetadata(files, kFolder))->contents.segments.at(0);
+    const Contents contents = VALUE_OF(ReadMetadata(files, kFolder))->contents;
+    EXPECT_EQ(contents.features.count(kDictionaryFeature) > 0, compression == Compression::kAuto);
+    const Segment& segment = contents.segments.at(0);
     for (const std::string& name : {segment.path(0), segment.path(1), std::string(kMetadataName)}) {
       for (char& byte : files.Bytes(JoinPath(kFolder, name))) {
         byte ^= 0x10;
@@ -154,7 +180,7 @@ TEST(AChangeToAnyByteIsDataLossThatNamesItsFile) {
         byte ^= 0x10;
       }
     }
-    EXPECT_EQ(VALUE_OF(CheckSample(files, kFolder)), 4);
+    EXPECT_EQ(VALUE_OF(CheckSample(files, kFolder)), 8);
   }
 }
 

@@ -96,9 +96,12 @@ TEST(AWriterWaitsForASlowDiskInsteadOfPilingBlocksUp) {
   std::atomic<int> stored = 0;
   const Schema schema = *Schema::Create({{"x", "uint8", 1, std::vector<int64_t>{kBlockBytes}}});
   const std::string bytes(kBlockBytes, 'x');
+  Batch batch(schema);
+  batch.cells(0) = {bytes, {}, {kBlockBytes}};
+  EXPECT_OK(batch.Seal(1));
   for (int pushed = 1; pushed <= kBlocks; ++pushed) {
-    BlockBuilder block(schema);
-    block.Add({Cell{{kBlockBytes}, bytes}}, kBlockBytes);
+    BlockBuilder block(schema, Compression::kNone);
+    block.Add(batch, 0, 1);
     EXPECT_OK(queue.Push(std::move(block), [&stored, pushed](const EncodedBlock&) {
       std::this_thread::sleep_for(std::chrono::milliseconds(5));  // The disk.
       EXPECT_EQ(++stored, pushed);

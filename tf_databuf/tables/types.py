@@ -1,0 +1,61 @@
+"""What a snapshot notes of a column's type, so that a table comes back as it went in.
+
+A note is "text", the name of a NumPy type of times or durations, or "arrow:" and an Arrow stream
+in Base64, of one field and no rows. Unlike a schema, such a stream keeps the categories.
+"""
+
+import base64
+from typing import Any
+
+TEXT = "text"
+_ARROW = "arrow:"
+
+# More categories are not kept in their order, and unused ones not at all.
+MAX_CATEGORY_BYTES = 1 << 20
+
+
+def pyarrow() -> Any:
+    try:
+        import pyarrow
+        import pyarrow.compute
+    except ImportError as error:
+        raise ImportError(
+            "Tables need pyarrow. Install tf_databuf with its `arrow` extra."
+        ) from error
+    return pyarrow
+
+
+def note_of(column: Any) -> str:
+    """For a chunked array, with the categories of its first chunk."""
+    pa = pyarrow()
+    first = column.chunk(0) if column.num_chunks else pa.nulls(0, column.type)
+    batch = pa.record_batch([_without_rows(first)], ["column"])
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, batch.schema) as writer:
+        writer.write_batch(batch)
+    return _ARROW + base64.b64encode(sink.getvalue()).decode()
+
+
+def arrow_sample(note: str | None) -> Any:
+    """An Arrow array of no rows, or None for another kind of note."""
+    if note is None or not note.startswith(_ARROW):
+        return None
+    with pyarrow().ipc.open_stream(base64.b64decode(note.removeprefix(_ARROW))) as stream:
+        sample = stream.read_next_batch().column(0)
+    sample.validate(full=True)
+    return sample
+
+
+def _without_rows(array: Any) -> Any:
+    pa, kind = pyarrow(), array.type
+    if pa.types.is_struct(kind):
+        children = [_without_rows(array.field(i)) for i in range(kind.num_fields)]
+        fields = [field.with_type(child.type) for field, child in zip(kind, children, strict=True)]
+        return pa.StructArray.from_arrays(children, fields=fields)
+    if pa.types.is_dictionary(kind) and isinstance(kind.value_type, pa.BaseExtensionType):
+        return pa.nulls(0, kind.value_type)  # Arrow cannot read a stream of such categories.
+    if pa.types.is_dictionary(kind) and array.dictionary.nbytes <= MAX_CATEGORY_BYTES:
+        indices = pa.array([], kind.index_type)
+        categories = pa.concat_arrays([array.dictionary])  # Without what a slice leaves over.
+        return pa.DictionaryArray.from_arrays(indices, categories, ordered=kind.ordered)
+    return pa.nulls(0, kind)
