@@ -90,12 +90,13 @@ def arrow_take(table: pa.Table) -> snapshot_peers.Epoch:
 def time_shuffling(table: pa.Table, snap: tdb.Snapshot, folder: Path) -> dict[str, float]:
     ours = snap.dataset(BATCH_SIZE, shuffle=True, num_epochs=EPOCHS)
     count = tf.function(lambda: ours.reduce(0, lambda batches, _: batches + 1))
-    contenders = {"ours": count, "Arrow take": arrow_take(table)}
+    last = ours.skip(len(ours) - 1)
+    contenders = {"ours": count, "reader": last.get_single_element, "Arrow take": arrow_take(table)}
     if tf.string not in {spec.dtype for spec in snap.element_spec.values()}:
         arrays = {name: column.numpy() for name, column in snap[:].items()}
         contenders["NumPy take"] = snapshot_peers.numpy_take(WORKLOADS["tabular"], arrays, folder)
     times = median_seconds(contenders, ROUNDS)
-    return times | {"ours": times["ours"] / EPOCHS}
+    return times | {name: times[name] / EPOCHS for name in ("ours", "reader")}
 
 
 def compare(name: str, folder: Path) -> list[list[str]]:
@@ -104,8 +105,12 @@ def compare(name: str, folder: Path) -> list[list[str]]:
     writing, sizes = time_writing(table, folder)
     snap = tdb.materialize(table, folder / "ours", progress=False)
     lines = []
-    for task, times in (("write", writing), ("shuffle", time_shuffling(table, snap, folder))):
-        ours = times.pop("ours")
+    shuffling = time_shuffling(table, snap, folder)
+    for task, ours, times in (
+        ("write", writing.pop("ours"), writing),
+        ("shuffle", shuffling.pop("ours"), shuffling),
+        ("shuffle, no consumer", shuffling.pop("reader"), shuffling),
+    ):
         for peer, theirs in times.items():
             rates = [f"{len(table) / time:,.0f} rows/s" for time in (ours, theirs)]
             lines.append([task, rates[0], peer, rates[1], f"{theirs / ours:.2f}"])

@@ -6,6 +6,8 @@
 #include <array>
 #include <cstdint>
 
+#include "absl/types/span.h"
+
 namespace tf_databuf {
 
 // A pseudorandom permutation of [0, size) that is evaluated at any position in constant time and
@@ -22,7 +24,13 @@ class Permutation {
   // Requires 0 <= position < size().
   int64_t operator()(int64_t position) const;
 
+  // The same for as many positions from `first` on as `values` takes, only faster.
+  void Fill(int64_t first, absl::Span<int64_t> values) const;
+
  private:
+  template <size_t kCount>
+  void Scramble(std::array<uint64_t, kCount>& values) const;
+
   static constexpr int kRoundPairs = 4;
   static constexpr int kMaxTableSize = 256;
 

@@ -1,5 +1,6 @@
 #include "kernels/snapshot/cells.h"
 
+#include <algorithm>
 #include <limits>
 
 #include "absl/strings/match.h"
@@ -59,9 +60,12 @@ absl::Span<const T> SpanOf(const tf::Tensor& tensor) {
 
 // A tensor may lie over an array that another thread writes to, so only a copy stays as checked.
 template <typename T>
-void CopyIntegers(const tf::Tensor& tensor, std::vector<int64_t>* out) {
-  const absl::Span<const T> integers = SpanOf<T>(tensor);
-  out->assign(integers.begin(), integers.end());
+void CopyStarts(const tf::Tensor& tensor, std::vector<int64_t>* out) {
+  const absl::Span<const T> starts = SpanOf<T>(tensor);
+  out->resize(starts.size());
+  const uint64_t first = starts.empty() ? 0 : starts[0];
+  std::transform(starts.begin(), starts.end(), out->begin(),
+                 [first](T start) { return start - first; });
 }
 
 void CopyDimensions(const tf::Tensor& tensor, int first, std::vector<int64_t>* out) {
@@ -150,8 +154,8 @@ absl::Status CellViewer::ViewColumn(int c, int64_t rows, absl::Span<const tf::Te
     const tf::DataType dtype = own[1].dtype();
     if (own[1].dims() != 1 || (dtype != tf::DT_INT32 && dtype != tf::DT_INT64)) return Mismatch();
     cells.bytes = own[0].tensor_data();
-    (dtype == tf::DT_INT32 ? CopyIntegers<int32_t> : CopyIntegers<int64_t>)(own[1],
-                                                                            &cells.string_starts);
+    (dtype == tf::DT_INT32 ? CopyStarts<int32_t> : CopyStarts<int64_t>)(own[1],
+                                                                        &cells.string_starts);
   } else {
     TDB_RETURN_IF_ERROR(ViewValues(c, own[0]));
   }
@@ -162,7 +166,7 @@ absl::Status CellViewer::ViewColumn(int c, int64_t rows, absl::Span<const tf::Te
   }
   if (varies) {
     if (by_row.dtype() != tf::DT_INT64 || by_row.dims() != 2) return Mismatch();
-    CopyIntegers<int64_t>(by_row, &cells.shapes);
+    cells.shapes.assign(SpanOf<int64_t>(by_row).begin(), SpanOf<int64_t>(by_row).end());
   } else if (packed) {
     cells.shapes = *schema_[c].shape;
   } else {

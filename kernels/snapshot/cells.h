@@ -36,7 +36,8 @@ class CellViewer {
 
   // The number of rows as a scalar int64, and then for each column:
   //  - its values: stacked if its shape is fixed, and otherwise in any shape;
-  //  - if they are strings that come as uint8, a vector of where each starts and the last ends;
+  //  - if they are strings that come as uint8, a vector of where each starts and the last ends,
+  //    counted from anywhere;
   //  - if its shape varies, an int64 matrix of the rows' shapes.
   absl::Status ViewBatch(absl::Span<const tensorflow::Tensor> tensors);
 

@@ -80,7 +80,8 @@ absl::Status CopyFixed(const Selection& selection, int column, tf::Tensor& targe
   }
   const auto assign = [strings = ElementsOf<tf::tstring>(target)](int64_t number,
                                                                   absl::string_view bytes) {
-    strings[number].assign(bytes.data(), bytes.size());
+    strings[number].resize_uninitialized(bytes.size());
+    CopyBytes(strings[number].mdata(), bytes.data(), bytes.size());
   };
   return selection.VisitFixed(column, assign, executor);
 }
@@ -261,6 +262,7 @@ absl::Status Gatherer::Gather(Table& table, absl::Span<const int64_t> rows,
   TDB_ASSIGN_OR_RETURN(const Selection selection, table.Select(rows, numbering));
   out->reserve(out->size() + outputs_.size() + 1);
   absl::InlinedVector<int64_t, 8> shape;
+  absl::InlinedVector<std::pair<int, size_t>, 16> fixed;  // Columns, and their places in `out`.
   for (const Output& output : outputs_) {
     const Schema& stored = table.schema();
     if (stored.size() != num_columns_ || stored[output.column].width != output.declared.width ||
@@ -275,7 +277,7 @@ absl::Status Gatherer::Gather(Table& table, absl::Span<const int64_t> rows,
       shape.assign(output.form == Form::kSingle ? 0 : 1, rows.size());
       shape.insert(shape.end(), output.declared.shape->begin(), output.declared.shape->end());
       TDB_ASSIGN_OR_RETURN(out->emplace_back(), AllocateTensor(allocator, output.dtype, shape));
-      TDB_RETURN_IF_ERROR(CopyFixed(selection, output.column, out->back(), table.executor()));
+      fixed.emplace_back(output.column, out->size() - 1);
       continue;
     }
     TDB_ASSIGN_OR_RETURN(const SelectedColumn cells, selection.Open(output.column));
@@ -285,6 +287,17 @@ absl::Status Gatherer::Gather(Table& table, absl::Span<const int64_t> rows,
     TDB_RETURN_IF_ERROR(
         Assembly(output, cells.shapes(), copy, allocator, table.executor()).AppendTo(out));
   }
+  // A cell that misses the cache takes as long as copying this much.
+  constexpr int64_t kCellBytes = 64;
+  const auto copy_columns = [&](int64_t begin, int64_t end) {
+    for (const auto& [column, place] : absl::MakeSpan(fixed).subspan(begin, end - begin)) {
+      TDB_RETURN_IF_ERROR(CopyFixed(selection, column, (*out)[place], table.executor()));
+    }
+    return absl::OkStatus();
+  };
+  TDB_RETURN_IF_ERROR(CopyInParallel(table.executor(), fixed.size(),
+                                     fixed.size() * selection.num_runs() * kCellBytes,
+                                     copy_columns));
   return selection.CheckFiles();
 }
 

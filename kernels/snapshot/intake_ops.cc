@@ -4,6 +4,7 @@
 #include "kernels/core/key/rows_digest.h"
 #include "kernels/core/mutex.h"
 #include "kernels/core/status.h"
+#include "kernels/snapshot/environment.h"
 #include "kernels/snapshot/function_op.h"
 #include "kernels/snapshot/intake.h"
 #include "tensorflow/core/framework/common_shape_fns.h"
@@ -189,7 +190,7 @@ absl::Status AddToDigest(Context* ctx) {
   MutexLock lock(resource->mutex);
   const std::vector<tf::Tensor> tensors = BatchIn(ctx);
   TDB_RETURN_IF_ERROR(resource->viewer.ViewBatch(tensors));
-  resource->digest.Add(resource->viewer.batch());
+  resource->digest.Add(resource->viewer.batch(), SharedExecutor());
   ctx->set_output(0, tf::Tensor(tf::tstring(resource->digest.Result().Hex())));
   return absl::OkStatus();
 }

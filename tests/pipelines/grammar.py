@@ -98,7 +98,7 @@ def by_window(rows, keys, size):
     return rows.group_by_window(lambda x: x % keys, lambda _, window: window, size)
 
 
-@stage(sizes)
+@stage(sizes, growth=12)  # It leaves few rows, so a run takes many passes over its input.
 def by_reducer(rows, keys):
     reducer = experimental.Reducer(lambda key: key, pair, lambda state: state)
     return rows.apply(experimental.group_by_reducer(lambda x: x % keys, reducer))

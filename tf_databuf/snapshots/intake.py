@@ -9,7 +9,6 @@ import time
 from collections.abc import Callable, Iterable
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 from absl import logging
 
@@ -138,11 +137,12 @@ class _Intake:
         next_save = time.monotonic() + save_every
         for batch in self._source.batches(position):
             if self._digest is not None:
+                batch = batch._replace(tensors=tf.identity_n(batch.tensors))  # Converts them once.
                 self._digest.add(batch)
             if self._ops.databuf_append_to_intake(self._handle, batch.tensors):
                 return  # Another writer has finished meanwhile.
             if self._source.seeks and (start := time.monotonic()) >= next_save:
-                self._ops.databuf_save_intake(self._handle, np.int64(batch.position))
+                self._ops.databuf_save_intake(self._handle, batch.position)
                 now = time.monotonic()  # Saving takes at most a tenth of the time.
                 next_save = now + (save_every and max(save_every, 10 * (now - start)))
             self._bar.advance(batch.rows)

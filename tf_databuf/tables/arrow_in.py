@@ -45,7 +45,7 @@ class ArrowColumn(Column):
         return [cell for leaf in nest.flatten(leaves) for cell in leaf.cells(stop - start)]
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(slots=True)
 class _Leaf:
     """Values without nulls, within levels of lists."""
 
@@ -67,9 +67,11 @@ class _Leaf:
         return tf.TensorSpec(shape, dtype)
 
     def cells(self, rows: int) -> list[Any]:
+        is_number = isinstance(self.values, np.ndarray)
+        if not self.levels:
+            return [self.values] if is_number else _packed(self.values)
         if self.ragged_levels > 1:
             return cells.of_tensor(self._ragged(rows), self.spec())
-        is_number = isinstance(self.values, np.ndarray)
         if not self.ragged_levels:
             return [self.values.reshape(rows, *self.levels)] if is_number else _packed(self.values)
         shapes = np.column_stack([np.broadcast_to(level, rows) for level in self.levels])
@@ -97,6 +99,8 @@ class _Walk:
     def leaves(self, name: str, array: Any, levels: tuple[Level, ...] = (), depth: int = 0) -> Any:
         if depth > MAX_DEPTH:
             raise ValueError(f'Column "{name}" nests more than {MAX_DEPTH} levels deep.')
+        if array.type.id in _NUMBER_IDS and len(array) and not array.null_count:
+            return _Leaf(array.to_numpy(), levels)  # A short cut for wide tables.
         if not kinds.is_struct(array.type):
             array = decoded(array)
         kind = array.type
@@ -156,6 +160,7 @@ class _Walk:
         return pa.concat_arrays([array, filler]).take(places)
 
 
+_NUMBER_IDS = {pa.type_for_alias(name).id for name in ("f4", "f8", "i4", "i8")}
 _OFFSETS = {
     pa.string(): np.int32,
     pa.binary(): np.int32,
@@ -216,8 +221,7 @@ def _packed(strings: Any) -> list[np.ndarray]:
         return cells.packed([b""] * len(strings))
     dtype = np.dtype(_OFFSETS[strings.type])
     starts = np.frombuffer(offsets, dtype, len(strings) + 1, strings.offset * dtype.itemsize)
-    first = starts[0]
-    return [np.frombuffer(data, np.uint8)[first : starts[-1]], starts - first if first else starts]
+    return [np.frombuffer(data, np.uint8)[starts[0] : starts[-1]], starts]
 
 
 def _filler(name: str, fill: Any, kind: Any) -> Any:

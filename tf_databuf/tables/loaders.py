@@ -81,7 +81,7 @@ class LoaderSource(Source):
             leaves = nest.flatten(batch)
             pairs = zip(leaves, nest.flatten(self._spec), strict=True)
             tensors = [tensor for cells, spec in pairs for tensor in _tensors(cells, spec)]
-            yield Batch([np.int64(len(leaves[0].shapes)), *tensors], number + 1)
+            yield Batch([np.array(len(leaves[0].shapes)), *tensors], number + 1)
 
     def close(self) -> None:
         if self._loading is not None:

@@ -88,7 +88,7 @@ def slices(columns: list[Column], start: int, stop: int, first: int = 0) -> Iter
     for begin in range(start, stop, step):
         end = min(begin + step, stop)
         tensors = [cell for column in columns for cell in column.cells(begin, end)]
-        yield Batch([np.int64(end - begin), *tensors], first + end)
+        yield Batch([np.array(end - begin), *tensors], first + end)
 
 
 def is_stream(data: Any) -> bool:

@@ -71,7 +71,9 @@ class Source(abc.ABC):
 
 def rows_per_batch(rows: int, size: int) -> int:
     """For `rows` rows that have `size` bytes in all."""
-    return max(1, min(BATCH_ROWS, BATCH_BYTES * rows // max(size, 1)))
+    count = max(1, min(BATCH_ROWS, BATCH_BYTES * rows // max(size, 1)))
+    # TensorFlow copies an array unless it starts at a multiple of 64 bytes.
+    return count - count % 64 or count
 
 
 def child_name(name: str, key: object) -> str:

@@ -27,20 +27,24 @@ void RowsDigest::Array::Add(absl::Span<const int64_t> integers) {
                         integers.size() * sizeof(int64_t)));
 }
 
-void RowsDigest::Add(const Batch& batch) {
+void RowsDigest::Add(const Batch& batch, Executor& executor) {
   rows_ += batch.rows();
-  for (int c = 0; c < schema_.size(); ++c) {
-    const Cells& cells = batch.cells(c);
-    arrays_[schema_.chunk(c, kValues)].Add(cells.bytes);
-    if (schema_.row_elements(c) < 0) arrays_[schema_.chunk(c, kShapes)].Add(cells.shapes);
-    if (!schema_[c].holds_strings()) continue;
-    const std::vector<int64_t>& starts = cells.string_starts;
-    int64_t sizes[kPieceBytes / sizeof(int64_t)];
-    for (size_t done = 0, count; done + 1 < starts.size(); done += count) {
-      count = std::min(std::size(sizes), starts.size() - 1 - done);
-      for (size_t i = 0; i < count; ++i) sizes[i] = starts[done + i + 1] - starts[done + i];
-      arrays_[schema_.chunk(c, kStringEnds)].Add(absl::MakeConstSpan(sizes, count));
-    }
+  const int64_t threads = batch.SizeBefore(batch.rows()) / kThreadBytes;
+  ParallelFor(executor, schema_.size(), threads, [&](int64_t column) {
+    AddColumn(column, batch.cells(column));
+    return absl::OkStatus();
+  }).IgnoreError();
+}
+
+void RowsDigest::AddColumn(int c, const Cells& cells) {
+  arrays_[schema_.chunk(c, kValues)].Add(cells.bytes);
+  if (schema_.row_elements(c) < 0) arrays_[schema_.chunk(c, kShapes)].Add(cells.shapes);
+  const std::vector<int64_t>& starts = cells.string_starts;
+  int64_t sizes[kPieceBytes / sizeof(int64_t)];
+  for (size_t done = 0, count; done + 1 < starts.size(); done += count) {
+    count = std::min(std::size(sizes), starts.size() - 1 - done);
+    for (size_t i = 0; i < count; ++i) sizes[i] = starts[done + i + 1] - starts[done + i];
+    arrays_[schema_.chunk(c, kStringEnds)].Add(absl::MakeConstSpan(sizes, count));
   }
 }
 

@@ -19,7 +19,7 @@ class RowsDigest {
   // The schema must outlive it.
   explicit RowsDigest(const Schema& schema) : schema_(schema), arrays_(schema.num_chunks()) {}
 
-  void Add(const Batch& batch);
+  void Add(const Batch& batch, Executor& executor);
 
   Digest Result() const;
 
@@ -32,6 +32,8 @@ class RowsDigest {
     Digest pieces;
     std::string rest;
   };
+
+  void AddColumn(int column, const Cells& cells);
 
   const Schema& schema_;
   std::vector<Array> arrays_;  // By chunk.

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "kernels/core/crc32c.h"
+#include "kernels/core/snapshot/chunk.h"
 #include "kernels/core/status.h"
 
 namespace tf_databuf {
@@ -13,7 +14,7 @@ namespace {
 constexpr int64_t kInteger = sizeof(int64_t);
 
 // Small rows are spelled out this much at a time, which stays in the processor's cache.
-constexpr int64_t kSpelledBytes = 64 << 10;
+constexpr int64_t kSpelledBytes = 128 << 10;
 constexpr int64_t kMinSpelledRows = 4;
 
 template <typename... Parts>
@@ -37,6 +38,16 @@ void ScatterAs(const char* from, absl::Span<char*> places) {
     std::memcpy(place, from, kSize);
     place += kSize;
     from += kSize;
+  }
+}
+
+void ScatterStrings(const char* bytes, const int64_t* starts, absl::Span<char*> places) {
+  for (char*& place : places) {
+    const int64_t start = starts[0], size = starts[1] - start;
+    char* const next = std::exchange(place, place + kInteger + size);
+    std::memcpy(next, &size, kInteger);
+    CopyBytes(next + kInteger, bytes + start, size);
+    ++starts;
   }
 }
 
@@ -69,6 +80,8 @@ absl::Status Batch::Seal(int64_t rows) {
     }
     if (column.holds_strings()) TDB_RETURN_IF_ERROR(CheckStrings(c));
   }
+  uneven_bytes_.assign(uneven_.empty() ? 0 : rows + 1, 0);
+  for (const int c : uneven_) AddSizes(c);
   return absl::OkStatus();
 }
 
@@ -94,8 +107,10 @@ absl::Status Batch::MeasureRows(int c) {
 absl::Status Batch::CheckStrings(int c) const {
   const std::vector<int64_t>& starts = cells(c).string_starts;
   const int64_t size = cells(c).bytes.size();
-  if (starts.front() != 0 || starts.back() != size ||
-      !std::is_sorted(starts.begin(), starts.end())) {
+  uint64_t signs = 0;  // Unlike std::is_sorted(), this is vectorized.
+  for (size_t i = 1; i < starts.size(); ++i)
+    signs |= starts[i] | (uint64_t(starts[i]) - starts[i - 1]);
+  if (starts.front() != 0 || starts.back() != size || signs >> 63) {
     return Unfit(schema_[c], "has strings that do not divide its bytes");
   }
   for (int64_t row = 0; size > kMaxValueBytes && row < rows_; ++row) {
@@ -104,14 +119,19 @@ absl::Status Batch::CheckStrings(int c) const {
   return absl::OkStatus();
 }
 
-int64_t Batch::SizeBefore(int64_t row) const {
-  int64_t size = row * even_bytes_;
-  for (const int c : uneven_) {
-    size += BytesBefore(c, row);
-    if (schema_[c].holds_strings()) size += kInteger * ElementsBefore(c, row);
-    if (schema_.row_elements(c) < 0) size += kInteger * (1 + rank(c)) * row;
+void Batch::AddSizes(int c) {
+  int64_t* __restrict sizes = uneven_bytes_.data();
+  const int64_t rows = rows_;
+  if (HoldsOneString(c)) {
+    const int64_t* __restrict starts = cells(c).string_starts.data();
+    for (int64_t row = 0; row <= rows; ++row) sizes[row] += starts[row] + kInteger * row;
+    return;
   }
-  return size;
+  const int64_t for_element = schema_[c].holds_strings() ? kInteger : 0;
+  const int64_t for_row = schema_.row_elements(c) < 0 ? kInteger * (1 + rank(c)) : 0;
+  for (int64_t row = 0; row <= rows; ++row) {
+    sizes[row] += BytesBefore(c, row) + for_element * ElementsBefore(c, row) + for_row * row;
+  }
 }
 
 int64_t Batch::EndOf(int64_t begin, int64_t size, int64_t limit) const {
@@ -148,21 +168,40 @@ void Batch::Scatter(int c, int64_t begin, absl::Span<char*> places) const {
   const int64_t row_bytes = schema_.row_elements(c) * schema_[c].width;
   if (row_bytes == 4) return ScatterAs<4>(cells(c).bytes.data() + 4 * begin, places);
   if (row_bytes == 8) return ScatterAs<8>(cells(c).bytes.data() + 8 * begin, places);
+  if (HoldsOneString(c)) {
+    return ScatterStrings(cells(c).bytes.data(), &cells(c).string_starts[begin], places);
+  }
   for (char*& place : places) {
     char* next = place;
     Spell(c, begin++, [&next](const void* data, int64_t size) {
-      if (size > 0) std::memcpy(next, data, size);
+      CopyBytes(next, static_cast<const char*>(data), size);
       next += size;
     });
     place = next;
   }
 }
 
-uint32_t Batch::Digest(uint32_t digest) const {
+uint32_t Batch::Digest(uint32_t digest, Executor& executor) const {
+  const int64_t pieces = std::min(rows_, SizeBefore(rows_) / kThreadBytes);
+  if (pieces <= 1) return DigestOf(0, rows_, digest);
+  const auto start = [&](int64_t piece) { return rows_ * piece / pieces; };
+  std::vector<uint32_t> digests(pieces);
+  ParallelFor(executor, pieces, pieces, [&](int64_t piece) {
+    digests[piece] = DigestOf(start(piece), start(piece + 1), 0);
+    return absl::OkStatus();
+  }).IgnoreError();
+  for (int64_t piece = 0; piece < pieces; ++piece) {
+    const int64_t size = SizeBefore(start(piece + 1)) - SizeBefore(start(piece));
+    digest = JoinCrc32c(digest, digests[piece], size);
+  }
+  return digest;
+}
+
+uint32_t Batch::DigestOf(int64_t first, int64_t last, uint32_t digest) const {
   std::string spelled;
   std::vector<char*> places;
-  for (int64_t begin = 0, end = 0; begin < rows_; begin = end) {
-    end = EndOf(begin, kSpelledBytes, begin + kSpelledBytes);
+  for (int64_t begin = first, end = 0; begin < last; begin = end) {
+    end = EndOf(begin, kSpelledBytes, std::min(last, begin + kSpelledBytes));
     if (end - begin < kMinSpelledRows) {
       end = begin + 1;
       for (int c = 0; c < schema_.size(); ++c) {

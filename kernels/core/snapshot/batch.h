@@ -9,11 +9,15 @@
 #include "absl/status/status.h"
 #include "absl/strings/string_view.h"
 #include "absl/types/span.h"
+#include "kernels/core/executor.h"
 #include "kernels/core/snapshot/schema.h"
 
 namespace tf_databuf {
 
 inline constexpr int64_t kMaxBatchRows = int64_t{1} << 31;
+
+// How much of a batch is worth another thread to hash.
+inline constexpr int64_t kThreadBytes = 1 << 20;
 
 // One column of a batch.
 struct Cells {
@@ -49,13 +53,15 @@ class Batch {
   }
 
   // The size of the rows before `row`: the length of what Digest() takes in for them.
-  int64_t SizeBefore(int64_t row) const;
+  int64_t SizeBefore(int64_t row) const {
+    return row * even_bytes_ + (uneven_.empty() ? 0 : uneven_bytes_[row]);
+  }
 
   // The end of the fewest rows from `begin` on that have `size`, or else `limit`.
   int64_t EndOf(int64_t begin, int64_t size, int64_t limit) const;
 
   // Continues Contents::digest, which goes row by row and so is the same for any batches.
-  uint32_t Digest(uint32_t earlier) const;
+  uint32_t Digest(uint32_t earlier, Executor& executor) const;
 
  private:
   struct Entry {
@@ -66,6 +72,11 @@ class Batch {
 
   absl::Status MeasureRows(int column);
   absl::Status CheckStrings(int column) const;
+  void AddSizes(int column);
+  bool HoldsOneString(int column) const {
+    return schema_[column].holds_strings() && schema_.row_elements(column) == 1;
+  }
+  uint32_t DigestOf(int64_t begin, int64_t end, uint32_t earlier) const;
 
   // Calls put(data, size) for each piece that a cell adds to the digest.
   template <typename Put>
@@ -76,8 +87,9 @@ class Batch {
 
   const Schema& schema_;
   std::vector<Entry> columns_;
-  std::vector<int> uneven_;  // The columns that hold strings or vary in shape.
-  int64_t even_bytes_ = 0;   // What the others have in each row.
+  std::vector<int> uneven_;            // The columns that hold strings or vary in shape.
+  int64_t even_bytes_ = 0;             // What the others have in each row.
+  std::vector<int64_t> uneven_bytes_;  // What those have before each row.
   int64_t rows_ = 0;
 };
 

@@ -40,6 +40,9 @@ class BlockQueue {
   // Waits until every block is stored.
   absl::Status Drain();
 
+  // With the limit on threads that the options set.
+  Executor& executor() { return executor_; }
+
  private:
   struct Job {
     BlockBuilder block;

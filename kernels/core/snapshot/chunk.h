@@ -59,6 +59,16 @@ void AppendBytes(T value, std::string* out) {
   out->append(reinterpret_cast<const char*>(&value), sizeof(T));
 }
 
+// memcpy(), without a call for the sizes that most strings have.
+inline void CopyBytes(char* to, const char* from, size_t size) {
+  if (size >= 8 && size <= 16) {
+    std::memcpy(to, from, 8);
+    std::memcpy(to + size - 8, from + size - 8, 8);
+  } else if (size > 0) {
+    std::memcpy(to, from, size);
+  }
+}
+
 // Reads elements from bytes that it does not own. Cheap to copy, and thread-safe.
 class Chunk {
  public:
@@ -115,6 +125,7 @@ class Chunk {
     const int shift = holds_codes() ? 3 : 0;
     const auto start = reinterpret_cast<uintptr_t>(data_) + (begin * width_ >> shift);
     __builtin_prefetch(reinterpret_cast<const char*>(start));
+    if (count == 1) return;
     __builtin_prefetch(reinterpret_cast<const char*>(start + (count * width_ >> shift) - 1));
   }
 

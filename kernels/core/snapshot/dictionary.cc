@@ -4,12 +4,16 @@
 #include <functional>
 #include <string_view>
 
+#include "absl/base/attributes.h"
 #include "kernels/core/random.h"
 
 namespace tf_databuf {
 namespace {
 
 constexpr size_t kMaxKeyBytes = 16;
+
+// Nearly every string is found at the first try, so that the processor can run ahead.
+constexpr size_t kSlotsPerEntry = 16;
 
 }  // namespace
 
@@ -29,9 +33,14 @@ inline Dictionary::Key Dictionary::Key::Of(absl::string_view string) {
   return {byte(0) << 8 | byte(size / 2), byte(size - 1), size};
 }
 
-inline uint64_t Dictionary::Key::Hash() const { return Mix(Mix(head + size) ^ tail); }
+inline uint64_t Dictionary::Key::Hash() const {
+  // The halves of a product, folded: all of both factors reaches its low bits.
+  const __uint128_t product = __uint128_t{head ^ Mix(1)} * ((tail + size) ^ Mix(2));
+  return product ^ product >> 64;
+}
 
-inline uint16_t& Dictionary::SlotFor(const Key& key, absl::string_view string) {
+ABSL_ATTRIBUTE_ALWAYS_INLINE inline uint16_t& Dictionary::SlotFor(const Key& key,
+                                                                  absl::string_view string) {
   for (uint64_t place = key.Hash();; ++place) {
     uint16_t& slot = slots_[place & (slots_.size() - 1)];
     if (slot == 0) return slot;
@@ -44,7 +53,7 @@ inline uint16_t& Dictionary::SlotFor(const Key& key, absl::string_view string) {
 }
 
 void Dictionary::Grow() {
-  slots_.assign(std::max<size_t>(16, 2 * slots_.size()), 0);
+  slots_.assign(std::max<size_t>(64, 2 * slots_.size()), 0);
   for (size_t code = 0; code < keys_.size(); ++code) SlotFor(keys_[code], entry(code)) = code + 1;
 }
 
@@ -64,9 +73,11 @@ int64_t Dictionary::Add(const char* bytes, absl::Span<const int64_t> starts) {
       ends_.push_back(bytes_.size());
       keys_.push_back(key);
       slot = keys_.size();
+      codes_[before + added] = slot - 1;
+      if (kSlotsPerEntry * keys_.size() > slots_.size()) Grow();
+    } else {
+      codes_[before + added] = slot - 1;
     }
-    codes_[before + added] = slot - 1;
-    if (4 * keys_.size() > slots_.size()) Grow();
   }
   codes_.resize(before + added);
   string_bytes_ += starts[added] - starts[0];

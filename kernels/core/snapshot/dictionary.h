@@ -53,7 +53,7 @@ class Dictionary {
   std::string bytes_;
   std::vector<uint32_t> ends_;
   std::vector<Key> keys_;
-  std::vector<uint16_t> slots_;  // A hash table of each code plus one, at most a quarter full.
+  std::vector<uint16_t> slots_;  // A hash table of each code plus one.
 };
 
 }  // namespace tf_databuf

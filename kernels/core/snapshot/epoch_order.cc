@@ -1,6 +1,7 @@
 #include "kernels/core/snapshot/epoch_order.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "kernels/core/random.h"
 #include "kernels/core/status.h"
@@ -51,8 +52,12 @@ bool EpochOrder::Next(int64_t* position, std::vector<int64_t>* rows) {
     int64_t next = *position + shard;
     for (int64_t& row : *rows) row = (*windowed_)(std::exchange(next, next + shards));
   } else {
-    int64_t next = *position + size / shards * shard + std::min(shard, size % shards);
-    for (int64_t& row : *rows) row = permutation_ ? (*permutation_)(next++) : next++;
+    const int64_t first = *position + size / shards * shard + std::min(shard, size % shards);
+    if (permutation_) {
+      permutation_->Fill(first, absl::MakeSpan(*rows));
+    } else {
+      std::iota(rows->begin(), rows->end(), first);
+    }
   }
   *position += size;
   return true;

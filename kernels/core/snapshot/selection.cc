@@ -60,7 +60,7 @@ absl::Status CopyInParallel(Executor& executor, int64_t rows, int64_t bytes,
 
 template <typename Work>
 absl::Status Selection::ForEachRun(int column, int64_t begin, int64_t end, Work work) const {
-  constexpr int kLookAhead = 32;
+  constexpr int kLookAhead = 256;
   const int first_read =
       schema_->chunk(column, (*schema_)[column].holds_strings() ? kStringEnds : kValues);
   const int64_t elements = schema_->row_elements(column);
@@ -82,9 +82,28 @@ absl::Status Selection::ForEachRun(int column, int64_t begin, int64_t end, Work 
   return absl::OkStatus();
 }
 
+// A loop with nothing else in it lets the processor wait for many rows at once.
+template <typename T>
+bool Selection::CopyScalars(int number, char* out) const {
+  for (const Run& run : runs_) run.block->chunks[number].Prefetch(run.first, 1);
+  for (const Run& run : runs_) {
+    const Chunk& values = run.block->chunks[number];
+    if (values.compressed_by_row()) return false;
+    for (int32_t i = 0; i < run.count; ++i, out += sizeof(T)) {
+      const T value = values.Integer(run.first + i);
+      std::memcpy(out, &value, sizeof(T));
+    }
+  }
+  return true;
+}
+
 absl::Status Selection::CopyFixed(int column, char* out, Executor& executor) const {
   const int number = schema_->chunk(column, kValues), width = (*schema_)[column].width;
   const int64_t elements = schema_->row_elements(column), row_bytes = elements * width;
+  if (elements == 1 && is_scattered()) {
+    if (width == 4 && CopyScalars<uint32_t>(number, out)) return absl::OkStatus();
+    if (width == 8 && CopyScalars<uint64_t>(number, out)) return absl::OkStatus();
+  }
   const auto copy = [=](const LoadedBlock& block, int64_t first, int64_t count, int64_t position) {
     const Chunk& values = block.chunks[number];
     char* target = out + position * row_bytes;
@@ -105,9 +124,30 @@ absl::Status Selection::CopyFixed(int column, char* out, Executor& executor) con
   });
 }
 
+// A code leads to an entry's ends, and those to its bytes. Taking each step for all rows lets their
+// cache misses overlap. False, with nothing visited, unless all are sound entries of dictionaries.
+bool Selection::VisitEntries(int codes, int entries, StringVisitor visit) const {
+  for (const Run& run : runs_) {
+    if (!run.block->chunks[codes].holds_codes()) return false;
+    run.block->chunks[codes].Prefetch(run.first, 1);
+  }
+  std::vector<absl::string_view> strings(size_);
+  absl::string_view* next = strings.data();
+  for (const Run& run : runs_) {
+    const std::vector<Chunk>& chunks = run.block->chunks;
+    for (int32_t row = run.first; row < run.first + run.count; ++row, ++next) {
+      if (!chunks[entries].ViewEntry(chunks[codes].Code(row), next)) return false;
+      __builtin_prefetch(next->data());
+    }
+  }
+  for (int64_t i = 0; i < size_; ++i) visit(i, strings[i]);
+  return true;
+}
+
 absl::Status Selection::VisitFixed(int column, StringVisitor visit, Executor& executor) const {
   const int ends = schema_->chunk(column, kStringEnds), values = schema_->chunk(column, kValues);
   const int64_t elements = schema_->row_elements(column);
+  if (elements == 1 && is_scattered() && VisitEntries(ends, values, visit)) return absl::OkStatus();
   const auto work = [=](const LoadedBlock& block, int64_t first, int64_t count, int64_t position) {
     for (int64_t row = first; row < first + count; ++row, ++position) {
       if (!VisitRow(block.chunks[ends], block.chunks[values], row, row * elements, elements,

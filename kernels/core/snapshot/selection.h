@@ -3,6 +3,7 @@
 #ifndef KERNELS_CORE_SNAPSHOT_SELECTION_H_
 #define KERNELS_CORE_SNAPSHOT_SELECTION_H_
 
+#include <algorithm>
 #include <cstdint>
 #include <memory>
 #include <string>
@@ -66,6 +67,7 @@ class Selection {
   void Keep(std::shared_ptr<const LoadedBlock> block) { kept_.push_back(std::move(block)); }
 
   int64_t size() const { return size_; }
+  int64_t num_runs() const { return runs_.size(); }
   const Schema& schema() const { return *schema_; }
 
   // Copies all rows of a column whose shape and element width are fixed.
@@ -94,6 +96,13 @@ class Selection {
   // shape is fixed, until it gives false for a malformed row.
   template <typename Work>
   absl::Status ForEachRun(int column, int64_t begin, int64_t end, Work work) const;
+  template <typename T>
+  bool CopyScalars(int chunk, char* out) const;
+  bool VisitEntries(int codes, int entries, StringVisitor visit) const;
+
+  // Whether the rows lie apart, and are few enough for the cache to hold a line of each.
+  bool is_scattered() const { return size_ <= std::min<int64_t>(4096, 2 * runs_.size()); }
+
   absl::Status Malformed(const LoadedBlock& block, int column) const;
 
   const std::string* folder_;

@@ -33,7 +33,7 @@ Writer::Writer(FileSystem& files, Executor& executor, const std::string& folder,
 }
 
 absl::Status Writer::Append(const Batch& batch, int64_t shard_value) {
-  contents_.digest = batch.Digest(contents_.digest);
+  contents_.digest = batch.Digest(contents_.digest, queue_.executor());
   contents_.rows += batch.rows();
   contents_.bytes += batch.SizeBefore(batch.rows());
   if (layout_.shard_per_row) {

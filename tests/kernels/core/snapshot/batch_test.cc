@@ -40,7 +40,7 @@ TEST(BatchesOfAnySizeGiveTheSameRowsIdentityAndKey) {
       const auto draft = VALUE_OF(BeginSample({files, executor, policy, "/s"}));
       RowsDigest digest(SampleSchema());
       const std::vector<Values> rows = InBatches(kRows, max_rows, scale, [&](const Batch& batch) {
-        digest.Add(batch);
+        digest.Add(batch, executor);
         return draft->Append(batch);
       });
       EXPECT_OK(draft->Commit());
