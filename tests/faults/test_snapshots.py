@@ -6,6 +6,7 @@ import os
 import shutil
 import time
 
+import pyarrow as pa
 import pytest
 import tensorflow as tf
 
@@ -77,6 +78,34 @@ def test_writing(with_shim, tmp_path, way, stride):
 
     kinds = kinds_of(with_shim(check))
     assert kinds >= WRITING_CALLS if stride == 1 else len(kinds) >= 4
+
+
+@pytest.mark.parametrize("way", ["table", "stream"])
+def test_writing_a_table_and_labelling_it(with_shim, tmp_path, way):
+    def check():
+        from tf_databuf.snapshots import materializing
+        from tf_databuf.tables import source
+
+        materializing.SAVE_EVERY_SECONDS, source.BATCH_ROWS = 0, 8
+        table, folder = pa.table({"n": ROWS}), tmp_path / "s"
+
+        def write(name):
+            snap = tdb.materialize(
+                table if way == "table" else table.to_reader(), folder, name=name
+            )
+            assert (len(snap), snap.name) == (len(ROWS), name)
+            return snap
+
+        def trial(fault):
+            reset(folder)
+            with fault.caught_under(folder):
+                write("first")
+                write("second")
+            assert write("second").to_arrow() == table
+
+        return sweep(trial, misleading_too=False)
+
+    assert kinds_of(with_shim(check)) >= WRITING_CALLS
 
 
 def test_a_whole_snapshot_out_of_reach_is_not_one_that_lacks_parts(with_shim, tmp_path):

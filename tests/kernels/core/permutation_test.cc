@@ -49,6 +49,17 @@ TEST(StepsBetweenNeighboursAreUniformWithinOneEpoch) {
   EXPECT(LooksUniform(steps));
 }
 
+TEST(ManyPositionsAtOnceGiveWhatEachGives) {
+  for (const int64_t size : {256, 257, 1000, 100003}) {
+    const Permutation permutation(size, 3, 4);
+    for (const int64_t count : {int64_t{15}, int64_t{16}, int64_t{17}, size - 5}) {
+      std::vector<int64_t> values(count);
+      permutation.Fill(5, absl::MakeSpan(values));
+      for (int64_t i = 0; i < count; ++i) EXPECT_EQ(values[i], permutation(5 + i));
+    }
+  }
+}
+
 TEST(TheLargestSizeStaysInRange) {
   const Permutation permutation(Permutation::kMaxSize, 1, 2);
   const int64_t row = permutation(Permutation::kMaxSize - 1);
