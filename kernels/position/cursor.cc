@@ -1,6 +1,7 @@
 #include "kernels/position/cursor.h"
 
 #include "kernels/core/status.h"
+#include "kernels/position/held_errors.h"
 
 namespace tf_databuf {
 namespace {
@@ -86,6 +87,7 @@ absl::StatusOr<Cursor::Position> Cursor::Tell(data::SerializationContext* ctx) {
     if (entry.key == kObstacle) position.obstacle = entry.value.scalar<tf::tstring>()();
   }
   position.mixtures = MixturesIn(position.state.Names());
+  position.holds_error = HoldsError(position.state.Names());
   if (!position.obstacle.empty()) {
     TDB_RETURN_IF_ERROR(position.state.WriteScalar(prefix_, kObstacle, position.obstacle));
   }

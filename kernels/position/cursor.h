@@ -23,6 +23,7 @@ class Cursor {
     SavedState state;
     Mixtures mixtures = Mixtures::kNone;  // It must not be restored if an input has ended.
     std::string obstacle;                 // Why the pass might go on with other rows, or empty.
+    bool holds_error = false;             // Then it must not be restored either.
   };
 
   // Starts `pipeline` as a child of `parent`, whose prefix its own values are saved under. With a

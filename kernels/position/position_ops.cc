@@ -4,6 +4,7 @@
 #include "kernels/core/mutex.h"
 #include "kernels/core/status.h"
 #include "kernels/position/epoch_counters.h"
+#include "kernels/position/held_errors.h"
 #include "kernels/position/mixtures.h"
 #include "kernels/snapshot/function_op.h"
 #include "tensorflow/core/framework/common_shape_fns.h"
@@ -49,6 +50,12 @@ Whether an input of a mixture had ended.
 
 state: Serialized slices of what SerializeIterator gave.
 )doc");
+
+REGISTER_OP("DatabufHoldsError")
+    .Input("state: string")
+    .Output("holds_error: bool")
+    .SetShapeFn(tf::shape_inference::ScalarShape)
+    .Doc("Whether a stage had read ahead to an error, in a state as for DatabufHasEndedInput.");
 
 struct CountersResource : tf::ResourceBase {
   std::string DebugString() const override { return "EpochCounters"; }
@@ -103,12 +110,21 @@ bool AddNamesIn(absl::string_view serialized, std::vector<std::string>* names) {
     tf::VariantTensorDataProto item;
     if (!item.ParseFromArray(decoder->Data(size), size)) return false;
     // It is "<prefix>@@<key>@@<key>...".
-    for (absl::string_view name : absl::StrSplit(item.metadata(), "@@")) names->emplace_back(name);
+    const std::vector<absl::string_view> parts = absl::StrSplit(item.metadata(), "@@");
+    names->emplace_back(parts[0]);
+    for (size_t i = 1; i < parts.size(); ++i) {
+      names->push_back(absl::StrCat(parts[0], ":", parts[i]));
+    }
   }
   return true;
 }
 
-absl::Status HasEndedInput(tf::OpKernelContext* ctx) {
+bool HasEndedInput(absl::Span<const absl::string_view> names) {
+  return MixturesIn({names.begin(), names.end()}) == Mixtures::kAnInputEnded;
+}
+
+template <bool (*Ask)(absl::Span<const absl::string_view>)>
+absl::Status AskOfState(tf::OpKernelContext* ctx) {
   std::vector<std::string> names;
   const auto slices = ctx->input(0).flat<tf::tstring>();
   for (int64_t i = 0; i < slices.size(); ++i) {
@@ -116,8 +132,7 @@ absl::Status HasEndedInput(tf::OpKernelContext* ctx) {
       return absl::InvalidArgumentError("state is not an iterator's.");
     }
   }
-  const Mixtures mixtures = MixturesIn({names.begin(), names.end()});
-  ctx->set_output(0, tf::Tensor(mixtures == Mixtures::kAnInputEnded));
+  ctx->set_output(0, tf::Tensor(Ask(std::vector<absl::string_view>(names.begin(), names.end()))));
   return absl::OkStatus();
 }
 
@@ -126,7 +141,9 @@ REGISTER_KERNEL_BUILDER(Name("DatabufReadEpochCounters").Device(tf::DEVICE_CPU),
 REGISTER_KERNEL_BUILDER(Name("DatabufWriteEpochCounters").Device(tf::DEVICE_CPU),
                         FunctionOp<Write>);
 REGISTER_KERNEL_BUILDER(Name("DatabufHasEndedInput").Device(tf::DEVICE_CPU),
-                        FunctionOp<HasEndedInput>);
+                        FunctionOp<AskOfState<HasEndedInput>>);
+REGISTER_KERNEL_BUILDER(Name("DatabufHoldsError").Device(tf::DEVICE_CPU),
+                        FunctionOp<AskOfState<HoldsError>>);
 
 }  // namespace
 }  // namespace tf_databuf

@@ -6,6 +6,7 @@
 #include "kernels/core/mutex.h"
 #include "kernels/core/snapshot/runs.h"
 #include "kernels/core/status.h"
+#include "kernels/position/held_errors.h"
 #include "kernels/snapshot/iterator_state.h"
 #include "kernels/snapshot/progress_note.h"
 #include "kernels/snapshot/recorder.h"
@@ -148,6 +149,9 @@ class MaterializeDataset : public RecipeDataset {
       }
       const absl::Status incomplete =
           absl::FailedPreconditionError("an earlier release has saved too little of its position.");
+      if (HoldsError(note.position.Names())) {
+        return absl::FailedPreconditionError("an earlier release has saved an error of its input.");
+      }
       if (MixturesIn(note.position.Names()) == Mixtures::kAnInputEnded) return incomplete;
       TDB_ASSIGN_OR_RETURN(std::unique_ptr<Draft> draft,
                            snapshot().ResumeDraft(location_, note.draft));
@@ -212,7 +216,7 @@ class MaterializeDataset : public RecipeDataset {
       data::SerializationContext serialization = IgnoringExternalState();
       TDB_ASSIGN_OR_RETURN(Cursor::Position now, recorder_->input().Tell(&serialization));
       note->obstacle = now.obstacle;
-      if (!now.obstacle.empty()) return "";
+      if (!now.obstacle.empty() || now.holds_error) return "";
       if (now.mixtures == Mixtures::kAnInputEnded) {
         if (!std::exchange(mentioned_mixture_, true)) {
           notice_ = absl::StrCat("Until the mixture ends, no progress is saved: ", kEndedInput);

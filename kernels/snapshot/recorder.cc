@@ -48,7 +48,8 @@ absl::StatusOr<Recorder::Bookmark> Recorder::Save(data::SerializationContext* ct
     data::SerializationContext trusting = IgnoringExternalState();
     TDB_ASSIGN_OR_RETURN(Cursor::Position now,
                          input_->Tell(dataset_.obstacle().empty() ? &trusting : ctx));
-    if (now.mixtures != Mixtures::kAnInputEnded || !now.obstacle.empty()) {
+    const bool restores = now.mixtures != Mixtures::kAnInputEnded && !now.holds_error;
+    if (restores || !now.obstacle.empty()) {
       Bookmark here{std::move(now.state), SaveDraft()};
       if (now.mixtures != Mixtures::kNone) fallback_ = here;
       return here;

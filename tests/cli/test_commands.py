@@ -90,7 +90,7 @@ def test_ls_gives_each_state_and_leaves_out_what_is_not_ours(tmp_path, command):
         "custom-x": ("writing", None),
     }
     header, row = command("ls", tmp_path / "done").splitlines()
-    assert header.split() == ["KEY", "STATE", "ROWS", "SIZE", "AGE"]
+    assert header.split() == ["KEY", "STATE", "ROWS", "SIZE", "AGE", "NAME"]
     assert row.split()[:3] == ["done", "finished", "5"]
     del live, named
 

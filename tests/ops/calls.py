@@ -239,6 +239,7 @@ def position_calls():
         "DatabufEpochCounters": lambda: {"datasets": [shuffled]},
         "DatabufReadEpochCounters": counters(),
         "DatabufWriteEpochCounters": counters(table=np.int64([[2, 0, 0]])),
+        "DatabufHoldsError": lambda: {"state": state_of(iter(tf.data.Dataset.range(3)))},
         "DatabufHasEndedInput": lambda: {"state": state_of(iter(tf.data.Dataset.range(3)))},
     }
 

@@ -24,7 +24,9 @@ HARMLESS = [
     r"Buffer(Add|Clear|Export|Read|ReadAll|Sample|Size) buffer a buffer",
     r"(BufferRead indices|Permute positions) (rank .*|empty|twice as long)",
     r"EpochCounters datasets (one more|one fewer|.* another dataset)",
-    r"HasEndedInput state (rank .*|empty|twice as long)",
+    r"(AddToDigest|AppendToIntake) batch \[[13]\] rank (\+ 1|200)",  # Flat values have any shape.
+    r"(BeginIntake|RowsDigest) column_types .* (float16|variant)",
+    r"(HasEndedInput|HoldsError) state (rank .*|empty|twice as long)",
     r"Gather indices (rank - 1|empty|twice as long)",
     r"InsertSequence components \[0\] twice as long",
     r"PythonTokens values (?!of ).*",  # It searches any variants for datasets.

@@ -131,10 +131,10 @@ def test_metadata_with_windows_line_ends_is_read(tmp_path):
 def test_a_newer_format_is_refused_and_left_alone(tmp_path):
     rows_of(pipeline(tmp_path))
     file = key_folder(tmp_path) / "snapshot.metadata"
-    file.write_text(json.dumps({**json.loads(file.read_text()), "version": 2}))
+    file.write_text(json.dumps({**json.loads(file.read_text()), "version": 3}))
     before = sorted(tmp_path.rglob("*"))
     for read in (lambda: rows_of(pipeline(tmp_path)), lambda: tdb.Snapshot.open(file.parent)):
-        with pytest.raises(tf.errors.UnimplementedError, match=r"version 2, so a newer.*Upgrade"):
+        with pytest.raises(tf.errors.UnimplementedError, match=r"version 3, so a newer.*Upgrade"):
             read()
     assert sorted(tmp_path.rglob("*")) == before
 

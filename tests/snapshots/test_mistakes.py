@@ -13,8 +13,8 @@ Dataset = tf.data.Dataset
 MISTAKES = {
     r"dataset.apply\(tdb.snapshot\(path\)\)": lambda rows, path: tdb.snapshot(rows, path),
     r"dataset.apply\(tdb.legacy_snapshot": lambda rows, path: tdb.legacy_snapshot(rows, path),
-    r"not of a str. Call tdb.materialize\(dataset": lambda rows, path: tdb.materialize(path, rows),
-    "from_tensor_slices takes arrays": lambda rows, path: tdb.materialize(np.ones(3), path),
+    r"the data first: tdb.materialize\(data, path": lambda rows, path: tdb.materialize(path, rows),
+    "takes arrays and tables too": lambda rows, path: tdb.snapshot(path)(np.ones(3)),
     "path must be a str or an os.PathLike, not a None": lambda rows, path: tdb.snapshot(None),
     "not a Snapshot": lambda rows, path: tdb.Snapshot.open(tdb.materialize(rows, path)),
     "not a str. gather": lambda rows, path: tdb.materialize(rows, path)["column"],

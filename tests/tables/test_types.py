@@ -174,7 +174,8 @@ def test_rows_may_differ_in_shape(store, small_batches):
 def test_tensor_columns(store, order, small_batches):
     kind = pa.fixed_shape_tensor(pa.int64(), [2, 3, 4], permutation=order)
     tensors = kind.wrap_array(pa.FixedSizeListArray.from_arrays(np.arange(6 * 24), 24))
-    table, array = pa.table({"x": tensors}), tensors.to_numpy_ndarray()
+    table = pa.table({"x": tensors})
+    array = np.arange(6 * 24).reshape(6, 2, 3, 4).transpose(0, *np.add(order or [0, 1, 2], 1))
     snap = store(table)
     np.testing.assert_array_equal(snap[:]["x"].numpy(), array)
     assert snap.to_arrow().equals(table)
@@ -292,7 +293,7 @@ def test_the_snapshot_of_a_dataset_is_a_table_too(store):
         (lambda: {"x": np.zeros(2), "y": 5}, r'"y" is a int'),
         (lambda: [np.zeros((2, 3)), np.zeros(2)], r"tuple or a dict"),
         (lambda: {"name": ["\udc80"]}, r'"name".*no valid Unicode in row 0'),
-        (lambda: "data.parquet", r"a str, which has no rows"),
+        (lambda: "data.parquet", r"from_parquet"),
         (lambda: (row for row in [1]), r"a generator, which has no rows"),
         (lambda: {}, r"no arrays"),
         (lambda: pd.DataFrame(), r"no columns"),

@@ -52,6 +52,13 @@ def has_ended_input(state: State) -> bool:
     return bool(load_ops().databuf_has_ended_input(state))
 
 
+def holds_error(state: State) -> bool:
+    """Whether a stage has read ahead to an error. Restored, it would raise that in every run."""
+    # Few states have these words at all, which spares the kernels.
+    may_hold = any(b"error_message" in chunk or b"_msg" in chunk for chunk in state)
+    return may_hold and bool(load_ops().databuf_holds_error(state))
+
+
 class EpochCounters:
     """Those of a pipeline's shuffles and readers. Make it while no iterator of theirs runs."""
 

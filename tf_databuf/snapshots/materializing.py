@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import os
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar, cast
 
@@ -84,6 +85,11 @@ def materialize(
     Returns:
         The snapshot, or None while other parts are missing.
     """
+    if isinstance(dataset, str | os.PathLike):
+        raise TypeError(
+            "materialize takes the data first: tdb.materialize(data, path). For files, there is "
+            "tdb.from_parquet(files, path)."
+        )
     call = _Call(part, num_parts, progress, name, metadata)
     if call.num_parts > 1 and key is None:
         raise ValueError('Parts come from different pipelines, so they need a common key="name".')

@@ -159,7 +159,8 @@ class DatasetFeed(Feed):
                 error.message,
             )
             return
-        if not (self._has_ending_mixture and position.has_ended_input(state)):
+        has_ended_input = self._has_ending_mixture and position.has_ended_input(state)
+        if not (has_ended_input or position.holds_error(state)):
             self._anchor = {"iterator": state, "counters": counters, "batches": self._batches}
 
     def _go_to_anchor(self, anchor: dict[str, Any]) -> bool:

@@ -6,6 +6,7 @@ Run in an empty folder under release 0.1, it wrote files/.
 import contextlib
 import itertools
 import json
+import os
 import time
 from pathlib import Path
 
@@ -35,7 +36,7 @@ def in_parts():
 
 READERS = {
     "shuffled": lambda snap: snap.dataset(4, shuffle=True, seed=1),
-    "bucketed": lambda snap: tdb.bucketed(snap, batch_tokens=12),
+    "bucketed": lambda snap: tdb.bucketed(snap, "ids", batch_tokens=12),
     "pass": lambda _: rows(0, 30).apply(tdb.snapshot("snapshots", key="parts")).padded_batch(4),
 }
 
@@ -76,7 +77,7 @@ def slowly(made, stop=None):
 
     def make(row):
         if row == stop:
-            raise Interruption
+            os._exit(0)
         time.sleep(0.3 * (stop is not None))
         made.append(int(row))
         return row
@@ -111,5 +112,4 @@ if __name__ == "__main__":
         tf.train.Checkpoint(iterator=iterator).write(f"checkpoints/{name}")
     fit(snap, "fit", STEPS)
     part(0, "begun")
-    with contextlib.suppress(tf.errors.UnknownError):
-        slowly([], stop=15)
+    slowly([], stop=15)
