@@ -149,7 +149,7 @@ def test_the_documented_bytes_are_the_stored_bytes(tmp_path, compression, codec,
     written = rows_of(rows.apply(tdb.snapshot(tmp_path, compression, shard_func=shard_func)))
     codecs = set()
     assert read_snapshot(key_folder(tmp_path), codecs) == written
-    assert codecs == {0, codec} | ({4, 5} if compression == "AUTO" else set())
+    assert codecs == {0, codec} | ({4, 5} if compression == "AUTO" and not shard_func else set())
 
 
 @pytest.mark.parametrize("different", [1, 3, 300])

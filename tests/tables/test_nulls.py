@@ -67,6 +67,8 @@ def test_a_null_float_is_nan_or_its_fill(store, kind):
         (np.array(["a", None]), "?", b"?"),
         (["a", float("nan")], "?", b"?"),
         ([1, None], 0, 0),
+        (np.ma.array(["a", "b"], object, mask=[0, 1]), "?", b"?"),
+        ([np.ma.array([1]), np.ma.array([2, 3], mask=[1, 0])], 7, [7, 3]),
     ],
 )
 def test_nulls_of_pandas_numpy_and_python(store, column, fill, expected):
@@ -87,3 +89,13 @@ def test_a_list_and_its_items_are_filled_apart(store):
 def test_a_fill_that_does_not_fit_is_refused(store, data, fill):
     with pytest.raises((TypeError, ValueError), match="fill"):
         store(data, fill=fill)
+
+
+@pytest.mark.parametrize("form", [dict, pa.table, pd.DataFrame])
+def test_a_fill_for_floats_replaces_nan_too(store, form):
+    assert plain(store(form({"x": np.array([1, np.nan])}), fill={"x": 2})[:]) == {"x": [1, 2]}
+
+
+def test_a_masked_float_is_nan(store):
+    masked = np.ma.array([1.0, 2.0], mask=[0, 1])
+    assert np.isnan([store(masked)[1], store([masked])[0][1]]).all()

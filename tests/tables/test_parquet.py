@@ -126,3 +126,25 @@ def test_mistakes_name_the_file(tmp_path):
         with pytest.raises(ValueError, match="data/b cannot be read as Parquet"):
             stored("data")
     assert not list(tmp_path.rglob("snapshot.metadata"))
+
+
+def test_a_code_in_a_folder_stays_text():
+    for code in ("00123", "123"):
+        put(f"data/zip={code}/a.parquet", n=[1])
+    assert stored("data")["zip"] == [b"00123", b"123"]
+
+
+def test_a_named_range_of_pandas_is_a_column():
+    frame = pd.DataFrame({"x": [1, 2, 3]}, pd.RangeIndex(10, 16, 2, name="id"))
+    frame.to_parquet("a.parquet", row_group_size=2)
+    *_, snap = (tdb.from_parquet("a.parquet", "s", part=i, num_parts=2) for i in range(2))
+    assert snap.identity == tdb.materialize(frame, "s").identity
+    assert stored("a.parquet", columns="id") == {"id": [10, 12, 14]}
+
+
+def test_categories_go_with_text_and_a_lossy_widening_names_its_column():
+    put("data/a.parquet", word=pa.array(["a"]).dictionary_encode(), n=[2**60 + 1])
+    put("data/b.parquet", word=["b"], n=[0.5])
+    assert stored("data", columns="word") == {"word": [b"a", b"b"]}
+    with pytest.raises(ValueError, match=r'"n" of .*a\.parquet does not fit double'):
+        stored("data")

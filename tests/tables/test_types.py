@@ -20,6 +20,7 @@ from tests.tables.rows import plain, rows_in, stream
 from tf_databuf.tables import source, types
 
 INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+NOON = datetime.datetime(2020, 1, 1, 12)
 TIMES = [
     *(pa.timestamp("ms", "Asia/Tokyo"), pa.timestamp("ns"), pa.duration("us")),
     *(pa.date32(), pa.time32("s"), pa.time64("us")),
@@ -200,6 +201,7 @@ def test_pandas_types_give_the_rows_of_plain_ones(store):
         frame.assign(n=np.array([1, 2], ">i8")),
         frame.set_axis([7, 3]),
         frame.set_index("s"),
+        frame.set_index("s", drop=False),
         pa.Table.from_pandas(frame.set_axis([7, 3])),
         pl.from_pandas(frame),
     ]
@@ -220,8 +222,9 @@ def test_categories_come_back_in_their_order(store, small_batches):
 @pytest.mark.parametrize("kept", [True, False])
 def test_very_many_categories_come_back_without_the_unused(store, kept):
     unused = "x" * (types.MAX_CATEGORY_BYTES - 100 * kept)
-    table = pa.table({"x": pa.DictionaryArray.from_arrays([1], [unused, "used"])})
-    assert len(store(table).to_arrow()["x"].chunk(0).dictionary) == 1 + kept
+    table = pa.table({"x": pa.DictionaryArray.from_arrays([1], [unused, "used"], ordered=True)})
+    back = store(table).to_arrow()["x"].chunk(0)
+    assert (len(back.dictionary), back.type.ordered) == (1 + kept, kept)
 
 
 def test_chunks_may_have_more_categories_together_than_their_indices_count(store):
@@ -284,6 +287,13 @@ def test_the_snapshot_of_a_dataset_is_a_table_too(store):
         (lambda: pd.DataFrame({"code": [1, "a"]}), r'"code".*astype'),
         (lambda: {"code": [1, "a"]}, r'"code".*astype'),
         (lambda: {"big": [2**70]}, r'"big"'),
+        (lambda: {"big": [2**63, -1]}, r'"big"'),
+        (lambda: {"big": [np.uint64([1]), np.int64([1])]}, r'"big" mixes'),
+        (lambda: {"x": [2.5, True]}, r'"x".*mixes booleans and numbers'),
+        (lambda: pd.DataFrame({"x": [NOON.date(), NOON]}), r'"x".*mixes date and times'),
+        (lambda: pd.DataFrame({"x": [NOON, 7]}), r'"x".*mixes numbers and times'),
+        (lambda: pd.DataFrame({"x": [NOON, NOON.astimezone()]}), r'"x".*with a zone and times'),
+        (lambda: pd.DataFrame({"x": [1]}, pd.Index([7], name="x")), r'called "x". Rename'),
         (lambda: {"wide": np.zeros(2, np.longdouble)}, r'"wide" holds float128.*astype'),
         (lambda: pa.table({"none": [None]}), r'"none" has nothing but nulls.*fill='),
         (lambda: pd.DataFrame([[1, 2]], columns=["x", "x"]), r'called "x". Rename'),
@@ -319,3 +329,8 @@ def test_nesting_has_a_limit(store, wrap):
 def test_a_list_of_columns_is_warned_of(store):
     with pytest.warns(UserWarning, match="stored as 2 rows"):
         store([np.zeros(20), np.zeros(20, int)])
+
+
+def test_python_values_lose_nothing(store):
+    snap = store({"hash": [2**63 + 1, 5], "time": [pd.Timestamp(1), pd.Timestamp(2000)]})
+    assert plain(snap[:]) == {"hash": [2**63 + 1, 5], "time": [1, 2000]}

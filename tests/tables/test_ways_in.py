@@ -19,6 +19,10 @@ from tests.tables import rows
 from tests.tables.rows import plain, rows_in
 from tf_databuf.snapshots import materializing, progress
 from tf_databuf.tables import source
+from tf_databuf.tables.fills import Fills
+from tf_databuf.tables.nests import NestSource
+from tf_databuf.tables.parquet import ParquetSource
+from tf_databuf.tables.streams import StreamSource
 
 
 def dataset(count, start=0):
@@ -274,6 +278,8 @@ def test_batches_of_any_kind_of_tensor(store):
 
 
 def test_batches_must_have_rows(store):
+    with pytest.raises(ValueError, match="batched is for a dataset"):
+        store(np.zeros((2, 3)), batched=True)
     with pytest.raises(ValueError, match='"x" has no dimension of rows'):
         store(tf.data.Dataset.from_tensors({"x": 1}), batched=True)
     with pytest.raises(tf.errors.InvalidArgumentError, match='"x" does not have the 3 rows'):
@@ -329,3 +335,29 @@ def test_labels_have_limits(store, arguments):
     with pytest.raises((TypeError, ValueError), match=next(iter(arguments))):
         store(np.arange(2), **arguments)
     assert store(np.arange(2), name="x" * 200, metadata="x" * (1 << 20)).name == "x" * 200
+
+
+@pytest.mark.parametrize("form", [dict, pa.table])
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [(np.array([1], "M8[s]"), np.array([1], "M8[ms]")), (["a"], [b"\xff"])],
+    ids=["units", "text and bytes"],
+)
+def test_parts_must_agree_on_what_a_column_means(store, form, first, second):
+    store({"x": first}, key="k", part=0, num_parts=2)
+    with pytest.raises(tf.errors.InvalidArgumentError, match=r'"x" holds .* in one part'):
+        store(form({"x": second}), key="k", part=1, num_parts=2)
+    assert len(store(form({"x": first}), key="k", part=1, num_parts=2)) == 2
+
+
+def test_batches_are_cut_by_their_own_decoded_size(tmp_path):
+    def sizes(source):
+        return [batch.rows for batch in source.batches(0)]
+
+    large = pa.table({"x": np.zeros(2 * source.BATCH_BYTES // 8)})
+    assert sizes(StreamSource(large.slice(0, 5000).to_reader(100), Fills(None))) == [5000]
+    repeated = pa.table({"x": pa.DictionaryArray.from_arrays([0] * 4000, ["x" * 16_000])})
+    assert sizes(NestSource(repeated, Fills(None)))[0] == 1024
+    pq.write_table(repeated, file := str(tmp_path / "file"), store_schema=False)
+    records = ParquetSource([file], str(tmp_path), None, Fills(None), 0, 1).records(0)
+    assert [len(record) for record in records] == [1024, 1024, 1024, 928]

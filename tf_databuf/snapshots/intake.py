@@ -20,6 +20,7 @@ from tf_databuf.snapshots.labels import Labels
 from tf_databuf.snapshots.progress import Bar
 from tf_databuf.snapshots.sources import let_ctrl_c_end_hashing
 from tf_databuf.snapshots.transformation import Storage
+from tf_databuf.tables import types
 from tf_databuf.tables.loaders import LoaderSource
 from tf_databuf.tables.source import Batch, Source, SpecChanged
 
@@ -86,6 +87,7 @@ class _Intake:
         let_ctrl_c_end_hashing()
         self._source, self._digest, self._bar = source, digest, bar
         self._ops, self._key = load_ops(), storage.key
+        self._is_part = storage.policy["parts"] > 1
         # Shards are for a reader_func, which only the snapshot of a dataset can have.
         arguments = vars(storage) | {"policy": json.dumps(storage.policy | {"shards": 1})}
         self._handle, folder, answer = self._ops.databuf_open_intake(
@@ -123,11 +125,14 @@ class _Intake:
         return position
 
     def _begin(self, labels: Labels) -> int:
-        spec = self._source.spec
+        spec, notes = self._source.spec, self._source.types
+        labels = labels | {"types": notes}
+        if self._is_part:
+            labels["meanings"] = types.meanings(notes)
         self._ops.databuf_begin_intake(
             self._handle,
             json.dumps(spec_json.encode(spec)),
-            json.dumps(labels | {"types": self._source.types}),
+            json.dumps(labels),
             **_column_attributes(spec),
         )
         self._bar.begin("Writing", self._source.num_rows)

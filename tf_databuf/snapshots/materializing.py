@@ -97,6 +97,8 @@ def materialize(
     batched = boolean("batched", batched)
     if fill is not None and isinstance(dataset, tf.data.Dataset | DataLoader):
         raise ValueError("fill is for arrays and tables. A dataset or a loader has no nulls.")
+    if batched and not isinstance(dataset, tf.data.Dataset | DataLoader):
+        raise ValueError("batched is for a dataset. The rows of an array are its first dimension.")
     if isinstance(dataset, tf.data.Dataset):
         rows = dataset_writing.rows_of(dataset, storage, batched, call.labels)
         with contextlib.closing(call.bar):

@@ -1,8 +1,9 @@
 """Columns that are arrays, tensors or lists. Each gives the cells of any run of its rows."""
 
 import abc
+import contextlib
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -35,12 +36,41 @@ def native(array: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(array, array.dtype.newbyteorder("="))
 
 
+class _Nulls:
+    """Replaces what is masked, NaT or NaN in a column's arrays."""
+
+    def __init__(self, name: str, dtype: np.dtype, fills: Fills) -> None:
+        self._name, self._fill = name, fills.get(name)
+        self._is_time, self._is_float = dtype.kind in "mM", dtype.kind not in "mMbiu"
+        if self._fill is None:
+            return
+        with contextlib.suppress(TypeError, ValueError, OverflowError):
+            given = np.array(self._fill)
+            value = given.astype(dtype)
+            if self._is_float or (given.dtype.kind != "f" if self._is_time else value == given):
+                self._fill = value
+                return
+        raise unfit_error(name, self._fill, dtype)
+
+    def filled(self, array: Any, row_of: Callable[[np.ndarray], int]) -> np.ndarray:
+        """`row_of` is given the indices of a null."""
+        values, nulls = native(np.asarray(array)), np.ma.getmask(array)
+        if self._is_time or (self._is_float and self._fill is not None):
+            nulls = nulls | (values != values)
+        if nulls.any():
+            if self._fill is None and not self._is_float:
+                raise null_error(self._name, row_of(np.argwhere(nulls)[0]))
+            values = values.copy()
+            values[nulls] = np.nan if self._fill is None else self._fill
+        return values
+
+
 class Numbers(Column):
     """Numbers, times or durations, in anything that slices like an array, such as HDF5's."""
 
     def __init__(self, name: str, array: Any, fills: Fills) -> None:
-        self._name, self._array = name, array
-        self._dtype = dtype = array.dtype.newbyteorder("=")
+        self._array = array
+        dtype = array.dtype.newbyteorder("=")
         if dtype.kind in "mM":
             self.type = dtype.name
         elif not is_number(dtype):
@@ -50,30 +80,10 @@ class Numbers(Column):
             )
         self.spec = tf.TensorSpec(array.shape[1:], tf.int64 if self.type else tf.as_dtype(dtype))
         self.length, self.size = array.shape[0], math.prod(array.shape) * dtype.itemsize
-        self._fill = self._checked(fills.get(name))
-
-    def _checked(self, fill: Any) -> Any:
-        is_float = self.spec.dtype.is_floating or self.spec.dtype.is_complex
-        if fill is None:
-            return np.nan if is_float else None
-        try:
-            value = np.array(fill).astype(self._dtype)
-            if is_float or self.type or value == fill:
-                return value
-        except (TypeError, ValueError, OverflowError):
-            pass
-        raise unfit_error(self._name, fill, self._dtype)
+        self._nulls = _Nulls(name, dtype, fills)
 
     def cells(self, start: int, stop: int) -> list[Any]:
-        part = self._array[start:stop]
-        values, nulls = native(np.asarray(part)), np.ma.getmask(part)
-        if self.type:
-            nulls = nulls | np.isnat(values)
-        if nulls.any():
-            if self._fill is None:
-                raise null_error(self._name, start + np.argwhere(nulls)[0, 0])
-            values = values.copy()
-            values[nulls] = self._fill
+        values = self._nulls.filled(self._array[start:stop], lambda place: start + place[0])
         return [values.view(np.int64) if self.type else values]
 
 
@@ -90,7 +100,7 @@ class Strings(Column):
         if array.dtype == object:
             self.size += sum(len(item) for item in array.flat if isinstance(item, str | bytes))
             has_bytes |= any(isinstance(item, bytes) for item in array.flat)
-        self.type = None if has_bytes else types.TEXT
+        self.type = types.BYTES if has_bytes else types.TEXT
 
     @staticmethod
     def fit(objects: np.ndarray) -> bool:
@@ -118,7 +128,7 @@ class Strings(Column):
 class RowArrays(Column):
     """An array of numbers for each row. Their sizes may differ."""
 
-    def __init__(self, name: str, rows: Sequence[np.ndarray]) -> None:
+    def __init__(self, name: str, rows: Sequence[np.ndarray], fills: Fills) -> None:
         self._rows = rows
         if len(ranks := {row.ndim for row in rows}) > 1:
             raise ValueError(
@@ -126,14 +136,24 @@ class RowArrays(Column):
                 "counts as one row. To pair the arrays' rows, pass a tuple or a dict."
             )
         self._shapes = np.array([row.shape for row in rows], np.int64)
-        self._dtype = np.result_type(*{row.dtype for row in rows if row.size} or [rows[0].dtype])
+        dtypes = {row.dtype for row in rows if row.size} or {rows[0].dtype}
+        self._dtype = np.result_type(*dtypes).newbyteorder("=")
+        if self._dtype.kind == "f" and all(dtype.kind in "biu" for dtype in dtypes):
+            raise TypeError(f'Column "{name}" mixes uint64 with signed integers. Give it one type.')
+        self._nulls = _Nulls(name, self._dtype, fills)
         shape = common_shape(self._shapes)
-        self.spec = tf.TensorSpec(shape, tf.as_dtype(self._dtype.newbyteorder("=")))
+        self.spec = tf.TensorSpec(shape, tf.as_dtype(self._dtype))
         self.length, self.size = len(rows), sum(row.nbytes for row in rows)
 
     def cells(self, start: int, stop: int) -> list[Any]:
         flat = [row.reshape(-1) for row in self._rows[start:stop]]
-        values = native(np.concatenate(flat, dtype=self._dtype, casting="unsafe"))
+        values = np.concatenate(flat, dtype=self._dtype, casting="unsafe")
+        if any(map(np.ma.is_masked, flat)):
+            values = np.ma.array(values, mask=np.concatenate(list(map(np.ma.getmaskarray, flat))))
+        ends = np.cumsum(self._shapes[start:stop].prod(axis=1))
+        values = self._nulls.filled(
+            values, lambda at: start + int(ends.searchsorted(at[0], "right"))
+        )
         if self.spec.shape.is_fully_defined():
             return [values.reshape(stop - start, *self.spec.shape)]
         return [values, self._shapes[start:stop]]

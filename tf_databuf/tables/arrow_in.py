@@ -18,6 +18,8 @@ from tf_databuf.tables.source import child_name
 pa = types.pyarrow()
 kinds = pa.types
 
+ROWS_FOR_SIZE = 64
+
 # A dimension of lists: their one size, or the length of each.
 Level = int | np.ndarray
 
@@ -27,7 +29,16 @@ class ArrowColumn(Column):
 
     def __init__(self, name: str, array: Any, fills: Fills, first_row: int = 0) -> None:
         self._name, self._array, self._fills, self._first_row = name, array, fills, first_row
-        self.length, self.size = len(array), array.get_total_buffer_size()
+        self.length = len(array)
+
+    @functools.cached_property
+    def size(self) -> int:  # type: ignore[override]
+        """Categories and runs grow when they are decoded, by as much as the first rows do."""
+        kind, rows = str(self._array.type), min(self.length, ROWS_FOR_SIZE)
+        if not rows or ("dictionary<" not in kind and "run_end_encoded<" not in kind):
+            return self._array.nbytes
+        sample = sum(getattr(cell, "nbytes", 0) for cell in self.cells(0, rows))
+        return max(self._array.nbytes, sample * self.length // rows)
 
     @functools.cached_property
     def spec(self) -> Any:
@@ -99,7 +110,11 @@ class _Walk:
     def leaves(self, name: str, array: Any, levels: tuple[Level, ...] = (), depth: int = 0) -> Any:
         if depth > MAX_DEPTH:
             raise ValueError(f'Column "{name}" nests more than {MAX_DEPTH} levels deep.')
-        if array.type.id in _NUMBER_IDS and len(array) and not array.null_count:
+        if (
+            array.type.id in _NUMBER_IDS
+            and len(array)
+            and not (array.null_count or self.fills.values)
+        ):
             return _Leaf(array.to_numpy(), levels)  # A short cut for wide tables.
         if not kinds.is_struct(array.type):
             array = decoded(array)
@@ -150,9 +165,10 @@ class _Walk:
         """Leaves those of floats that nothing fills, which NumPy makes NaN."""
         fill = self.fills.get(name, len(levels), is_list)
         filler = None if fill is None else _filler(name, fill, array.type)
-        if not array.null_count or (filler is None and kinds.is_floating(array.type)):
+        is_float = kinds.is_floating(array.type)
+        if filler is None if is_float else not array.null_count:
             return array
-        nulls = array.is_null().to_numpy(zero_copy_only=False)
+        nulls = np.isnan(array.to_numpy(False)) if is_float else array.is_null().to_numpy(False)
         if filler is None:
             row = self.first_row + _row_of(int(nulls.argmax()), levels)
             raise null_error(name, row, len(levels), is_list)

@@ -115,7 +115,8 @@ def _column(name: str, data: Any, fills: Fills) -> Column:
             "tf.data.Dataset, a table, a tdb.DataLoader, or arrays in tuples and dicts."
         )
     if data.dtype == object:
-        return _from_objects(name, np.asarray(data), fills)
+        objects = np.where(data.mask, np.array(None), data) if np.ma.is_masked(data) else data
+        return _from_objects(name, np.asarray(objects), fills)
     if data.dtype.kind in "SUT":
         return arrays.Strings(name, np.asanyarray(data), fills)
     return arrays.Numbers(name, data, fills)
@@ -130,19 +131,31 @@ def _from_objects(name: str, items: Any, fills: Fills) -> Column:
             stacklevel=2,
         )
     if len(items) and all(isinstance(item, np.ndarray | tf.Tensor) for item in items):
-        rows = [np.asarray(item) for item in items]
+        rows = [np.asanyarray(item) for item in items]
         if all(arrays.is_number(row.dtype) for row in rows):
-            return arrays.RowArrays(name, rows)
+            return arrays.RowArrays(name, rows, fills)
     try:
         objects = np.asarray(items, object)
     except ValueError:  # Arrays whose first sizes agree.
         return _from_arrow(name, list(items), fills)
     if arrays.Strings.fit(objects):
         return arrays.Strings(name, objects, fills)
-    are_numbers = all(isinstance(item, _NUMBERS) for item in objects.flat)
-    if are_numbers and (numbers := np.array(objects.tolist())).dtype != object:
+    if (numbers := _as_numbers(objects)) is not None:
         return arrays.Numbers(name, numbers, fills)
     return _from_arrow(name, objects.tolist(), fills)
+
+
+def _as_numbers(objects: np.ndarray) -> np.ndarray | None:
+    kinds = set(map(type, objects.flat))
+    if not all(issubclass(kind, _NUMBERS) for kind in kinds):
+        return None
+    if 0 < len(kinds & {bool, np.bool_}) < len(kinds):
+        return None
+    numbers = np.array(objects.tolist())
+    are_whole = kinds and all(issubclass(kind, int | np.integer) for kind in kinds)
+    if are_whole and numbers.dtype.kind == "f":  # What NumPy makes of integers beyond int64.
+        return objects.astype(np.uint64) if numbers.min() >= 0 else None
+    return None if numbers.dtype == object else numbers
 
 
 def _from_arrow(name: str, data: Any, fills: Fills) -> Column:

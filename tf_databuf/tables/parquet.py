@@ -5,12 +5,13 @@ import functools
 import glob
 import itertools
 import os
+import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from tf_databuf import paths
 from tf_databuf.tables import frames, types
-from tf_databuf.tables.arrow_in import check_unique
+from tf_databuf.tables.arrow_in import ROWS_FOR_SIZE, check_unique
 from tf_databuf.tables.fills import Fills
 from tf_databuf.tables.source import rows_per_batch
 from tf_databuf.tables.streams import RecordSource
@@ -24,6 +25,7 @@ import pyarrow.parquet as pq  # noqa: E402
 Files = paths.PathLike | Iterable[paths.PathLike]
 
 KEY_PREFIX = "parquet-"
+_NUMBER = re.compile(r"0|-?[1-9][0-9]*")
 # By default, Arrow holds a whole row group at once.
 _READING = {"buffer_size": 1 << 20, "pre_buffer": False, "page_checksum_verification": True}
 
@@ -107,11 +109,11 @@ class ParquetSource(RecordSource):
         for name in self._files:
             with _opened(name) as file:
                 counts.append(file.metadata.num_rows)
-                fields = [field for field in file.schema_arrow if self._wants(field.name)]
+                fields = [*file.schema_arrow, *(pa.field(i, pa.int64()) for i in _ranges_in(file))]
+            fields = [field for field in fields if self._wants(field.name)]
             check_unique([field.name for field in fields])
             try:
-                # A column that a file lacks is null there.
-                schema = pa.unify_schemas([schema, pa.schema(fields)], promote_options="permissive")
+                schema = _unified(schema, pa.schema(fields))
             except pa.ArrowException as error:
                 raise ValueError(f"{name} does not go with the files before it: {error}") from None
         return counts, schema
@@ -122,7 +124,16 @@ class ParquetSource(RecordSource):
         factory = ds.FileSystemDatasetFactory(
             pa.fs.LocalFileSystem(), self._files, ds.ParquetFileFormat(), options
         )
-        return ds.HivePartitioning(factory.inspect_schemas()[-1])
+        guessed = factory.inspect_schemas()[-1]
+        as_text = ds.HivePartitioning(pa.schema(dict.fromkeys(guessed.names, pa.string())))
+        # A code such as 007 is no number.
+        keys = (item for name in self._files for item in self._keys_of(name, as_text).items())
+        codes = {key for key, value in keys if value and not _NUMBER.fullmatch(value)}
+        fields = [each.with_type(pa.string()) if each.name in codes else each for each in guessed]
+        return ds.HivePartitioning(pa.schema(fields))
+
+    def _keys_of(self, name: str, partitioning: Any) -> dict[str, Any]:
+        return ds.get_partition_keys(partitioning.parse(os.path.relpath(name, self._base)))
 
     @functools.cached_property
     def schema(self) -> Any:
@@ -156,33 +167,74 @@ class ParquetSource(RecordSource):
     def _read(self, start: int, stop: int) -> Iterator[Any]:
         for name, count in zip(self._files, self._footers[0], strict=True):
             if max(start, 0) < min(stop, count):
-                relative = os.path.relpath(name, self._base)
-                keys = ds.get_partition_keys(self._partitioning.parse(relative))
+                keys = self._keys_of(name, self._partitioning)
                 with _opened(name) as file:
                     columns = list(filter(self._wants, file.schema_arrow.names))
+                    ranges, row = _ranges_in(file), max(start, 0)
                     for record in _rows_of(file, columns, start, stop):
-                        yield self._completed(record, keys)
+                        present = dict(zip(record.schema.names, record.columns, strict=True))
+                        for key, index in ranges.items():
+                            present[key] = pa.array(index[row : row + len(record)], pa.int64())
+                        yield self._completed(name, len(record), present, keys)
+                        row += len(record)
             start, stop = start - count, stop - count
 
-    def _completed(self, record: Any, keys: dict[str, Any]) -> Any:
-        present = dict(zip(record.schema.names, record.columns, strict=True))
-
+    def _completed(
+        self, name: str, rows: int, present: dict[str, Any], keys: dict[str, Any]
+    ) -> Any:
         def column(field: Any) -> Any:
-            if field.name in present:
-                return present[field.name].cast(field.type)
-            if keys.get(field.name) is None:
-                return pa.nulls(len(record), field.type)
-            return pa.repeat(pa.scalar(keys[field.name]), len(record)).cast(field.type)
+            values = present.get(field.name)
+            if values is None and keys.get(field.name) is None:
+                return pa.nulls(rows, field.type)
+            if values is None:
+                values = pa.repeat(pa.scalar(keys[field.name]), rows)
+            try:
+                return values.cast(field.type)
+            except pa.ArrowException as error:
+                raise ValueError(
+                    f'Column "{field.name}" of {name} does not fit {field.type}, which other files '
+                    f"need: {error}"
+                ) from None
 
         return pa.RecordBatch.from_arrays(list(map(column, self.schema)), schema=self.schema)
 
 
+def _unified(first: Any, second: Any) -> Any:
+    """A column that a file lacks is null there. Categories beside plain values are plain."""
+    schemas = [first, second]
+    for name in set(first.names) & set(second.names):
+        coded = [each for each in schemas if pa.types.is_dictionary(each.field(name).type)]
+        if len(coded) == 1:
+            field = coded[0].field(name)
+            plain = coded[0].set(
+                coded[0].get_field_index(name), field.with_type(field.type.value_type)
+            )
+            schemas = [plain if each is coded[0] else each for each in schemas]
+    return pa.unify_schemas(schemas, promote_options="permissive")
+
+
+def _ranges_in(file: Any) -> dict[str, range]:
+    """A named index of evenly spaced numbers, which pandas keeps only in the metadata."""
+    schema = file.schema_arrow
+    indexes = (schema.pandas_metadata or {}).get("index_columns", ())
+    ranges = {
+        str(index["name"]): range(index["start"], index["stop"], index["step"])
+        for index in indexes
+        if isinstance(index, dict) and index["name"] is not None
+    }
+    rows = file.metadata.num_rows
+    return {name: r for name, r in ranges.items() if len(r) == rows and name not in schema.names}
+
+
 def _rows_of(file: Any, columns: list[str], start: int, stop: int) -> Iterator[Any]:
     """The rows [start, stop), as far as the file has them."""
+    # The sizes in the metadata count a value that repeats only once.
+    sample = next(file.iter_batches(ROWS_FOR_SIZE, columns=columns))
+    most = rows_per_batch(len(sample), sample.nbytes)
     for number in range(file.num_row_groups):
         group = file.metadata.row_group(number)
         if max(start, 0) < min(stop, group.num_rows):
-            size, place = rows_per_batch(group.num_rows, group.total_byte_size), 0
+            size, place = min(most, rows_per_batch(group.num_rows, group.total_byte_size)), 0
             for record in file.iter_batches(size, [number], columns):
                 begin, end = max(start - place, 0), min(stop - place, len(record))
                 if begin < end:

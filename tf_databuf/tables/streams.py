@@ -97,7 +97,7 @@ def _grouped(records: Iterable[Any]) -> Iterator[list[Any]]:
     group, rows, size = [], 0, 0
     for record in records:
         group.append(record)
-        rows, size = rows + len(record), size + record.get_total_buffer_size()
+        rows, size = rows + len(record), size + record.nbytes
         if 2 * rows >= source.BATCH_ROWS or 2 * size >= source.BATCH_BYTES:
             yield group
             group, rows, size = [], 0, 0

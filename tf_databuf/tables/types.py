@@ -1,13 +1,16 @@
 """What a snapshot notes of a column's type, so that a table comes back as it went in.
 
-A note is "text", the name of a NumPy type of times or durations, or "arrow:" and an Arrow stream
-in Base64, of one field and no rows. Unlike a schema, such a stream keeps the categories.
+A note is "text", "bytes", the name of a NumPy type of times or durations, or "arrow:" and an Arrow
+stream in Base64, of one field and no rows. Unlike a schema, such a stream keeps the categories.
 """
 
 import base64
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-TEXT = "text"
+from tf_databuf.tables.source import child_name
+
+TEXT, BYTES = "text", "bytes"
 _ARROW = "arrow:"
 
 # More categories are not kept in their order, and unused ones not at all.
@@ -46,6 +49,34 @@ def arrow_sample(note: str | None) -> Any:
     return sample
 
 
+def meanings(notes: Mapping[str, str]) -> dict[str, str]:
+    """By stored column, what the parts of a snapshot must agree on: text or bytes, and units."""
+    found: dict[str, str] = {}
+    for name, note in notes.items():
+        sample = arrow_sample(note)
+        found.update([(name, note)] if sample is None else _meanings_in(name, sample.type))
+    return found
+
+
+def _meanings_in(name: str, kind: Any) -> Iterator[tuple[str, str]]:
+    kinds = pyarrow().types
+    if kinds.is_struct(kind):
+        for field in kind:
+            yield from _meanings_in(child_name(name, field.name), field.type)
+    elif inner := next(
+        (each for each in ("storage_type", "value_type") if hasattr(kind, each)), None
+    ):
+        yield from _meanings_in(name, getattr(kind, inner))
+    elif kinds.is_date(kind):
+        yield name, "datetime64[D]" if kinds.is_date32(kind) else "datetime64[ms]"
+    elif kinds.is_temporal(kind):
+        yield name, f"{'datetime64' if kinds.is_timestamp(kind) else 'timedelta64'}[{kind.unit}]"
+    elif kinds.is_int64(kind):
+        yield name, "integers"
+    elif "string" in str(kind) or "binary" in str(kind):
+        yield name, TEXT if "string" in str(kind) else BYTES
+
+
 def _without_rows(array: Any) -> Any:
     pa, kind = pyarrow(), array.type
     if pa.types.is_struct(kind):
@@ -54,7 +85,9 @@ def _without_rows(array: Any) -> Any:
         return pa.StructArray.from_arrays(children, fields=fields)
     if pa.types.is_dictionary(kind) and isinstance(kind.value_type, pa.BaseExtensionType):
         return pa.nulls(0, kind.value_type)  # Arrow cannot read a stream of such categories.
-    if pa.types.is_dictionary(kind) and array.dictionary.nbytes <= MAX_CATEGORY_BYTES:
+    if pa.types.is_dictionary(kind) and array.dictionary.nbytes > MAX_CATEGORY_BYTES:
+        return pa.nulls(0, pa.dictionary(kind.index_type, kind.value_type, ordered=False))
+    if pa.types.is_dictionary(kind):
         indices = pa.array([], kind.index_type)
         categories = pa.concat_arrays([array.dictionary])  # Without what a slice leaves over.
         return pa.DictionaryArray.from_arrays(indices, categories, ordered=kind.ordered)

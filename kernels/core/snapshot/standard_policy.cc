@@ -22,9 +22,24 @@ void Tidy(FileSystem& files, const std::string& folder, const Metadata& finished
   RemoveNotes(files, folder, finished.runs).IgnoreError();
 }
 
+// Times in two units are both int64, and text and bytes are both strings.
+absl::Status CheckSameMeanings(const Metadata& part, const Metadata& other) {
+  const Json::Value &own = Member(part.labels, "meanings"),
+                    &others = Member(other.labels, "meanings");
+  for (const Column& column : part.schema.columns()) {
+    const auto here = AsString(Member(own, column.name)),
+               there = AsString(Member(others, column.name));
+    if (!here || !there || here == there) continue;
+    return absl::InvalidArgumentError(absl::StrCat(
+        "Column \"", column.name, "\" holds ", *here, " in one part of a snapshot and ", *there,
+        " in another. Give it one type. If a finished part is the wrong one, choose another key."));
+  }
+  return absl::OkStatus();
+}
+
 absl::Status CheckSameSpec(const Metadata& part, const Metadata& other) {
   if (part.schema.Matches(other.schema) && part.element_spec == other.element_spec) {
-    return absl::OkStatus();
+    return CheckSameMeanings(part, other);
   }
   return absl::InvalidArgumentError(absl::StrCat(
       "The parts of a snapshot have different element specs: (", other.schema.ToString(), ") and (",

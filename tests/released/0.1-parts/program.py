@@ -78,7 +78,7 @@ def slowly(made, stop=None):
     def make(row):
         if row == stop:
             os._exit(0)
-        time.sleep(0.3 * (stop is not None))
+        time.sleep(0.6 * (stop is not None))
         made.append(int(row))
         return row
 
