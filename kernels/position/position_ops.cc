@@ -6,6 +6,7 @@
 #include "kernels/position/epoch_counters.h"
 #include "kernels/position/held_errors.h"
 #include "kernels/position/mixtures.h"
+#include "kernels/position/roles.h"
 #include "kernels/snapshot/function_op.h"
 #include "tensorflow/core/framework/common_shape_fns.h"
 #include "tensorflow/core/framework/op.h"
@@ -41,6 +42,13 @@ REGISTER_OP("DatabufWriteEpochCounters")
     .SetIsStateful()
     .SetShapeFn(tf::shape_inference::NoOutputs);
 
+REGISTER_OP("DatabufIsStored")
+    .Input("snapshot: variant")
+    .Output("is_stored: bool")
+    .SetIsStateful()
+    .SetShapeFn(tf::shape_inference::ScalarShape)
+    .Doc("Whether a pass over a DatabufSnapshotDataset would read it. It starts none.");
+
 REGISTER_OP("DatabufHasEndedInput")
     .Input("state: string")
     .Output("has_ended_input: bool")
@@ -64,6 +72,22 @@ struct CountersResource : tf::ResourceBase {
   std::unique_ptr<EpochCounters> counters ABSL_PT_GUARDED_BY(mutex);
 };
 
+data::IteratorContext ContextOf(tf::OpKernelContext* ctx) {
+  data::IteratorContext::Params params(ctx);
+  params.resource_mgr = ctx->resource_manager();
+  return data::IteratorContext(std::move(params));
+}
+
+absl::Status IsStored(tf::OpKernelContext* ctx) {
+  data::DatasetBase* dataset = nullptr;
+  TDB_RETURN_IF_ERROR(data::GetDatasetFromVariantTensor(ctx->input(0), &dataset));
+  const auto* snapshot = dynamic_cast<const StoresInput*>(dataset);
+  if (snapshot == nullptr) return absl::InvalidArgumentError("The input must be a snapshot.");
+  data::IteratorContext iteration = ContextOf(ctx);
+  ctx->set_output(0, tf::Tensor(snapshot->IsStored(&iteration)));
+  return absl::OkStatus();
+}
+
 absl::Status Create(tf::OpKernelContext* ctx) {
   std::vector<const data::DatasetBase*> datasets;
   for (int i = 0; i < ctx->num_inputs(); ++i) {
@@ -71,9 +95,7 @@ absl::Status Create(tf::OpKernelContext* ctx) {
     TDB_RETURN_IF_ERROR(data::GetDatasetFromVariantTensor(ctx->input(i), &dataset));
     datasets.push_back(dataset);
   }
-  data::IteratorContext::Params params(ctx);
-  params.resource_mgr = ctx->resource_manager();
-  data::IteratorContext iteration(std::move(params));
+  data::IteratorContext iteration = ContextOf(ctx);
   tf::core::RefCountPtr<CountersResource> resource(new CountersResource);
   TDB_ASSIGN_OR_RETURN(resource->counters, EpochCounters::Of(&iteration, datasets));
   ctx->set_output(0, HandleOwning(ctx, resource.release()));
@@ -140,6 +162,7 @@ REGISTER_KERNEL_BUILDER(Name("DatabufEpochCounters").Device(tf::DEVICE_CPU), Fun
 REGISTER_KERNEL_BUILDER(Name("DatabufReadEpochCounters").Device(tf::DEVICE_CPU), FunctionOp<Read>);
 REGISTER_KERNEL_BUILDER(Name("DatabufWriteEpochCounters").Device(tf::DEVICE_CPU),
                         FunctionOp<Write>);
+REGISTER_KERNEL_BUILDER(Name("DatabufIsStored").Device(tf::DEVICE_CPU), FunctionOp<IsStored>);
 REGISTER_KERNEL_BUILDER(Name("DatabufHasEndedInput").Device(tf::DEVICE_CPU),
                         FunctionOp<AskOfState<HasEndedInput>>);
 REGISTER_KERNEL_BUILDER(Name("DatabufHoldsError").Device(tf::DEVICE_CPU),

@@ -120,6 +120,7 @@ absl::StatusOr<std::shared_ptr<Table>> SnapshotDataset::FindFinished(
 }
 
 bool SnapshotDataset::IsStored(data::IteratorContext* ctx) const {
+  if (policy().always_writes()) return false;
   const absl::StatusOr<Location> location = destination_.Locate(ctx);
   return location.ok() && FindFinished(*location).value_or(nullptr) != nullptr;
 }

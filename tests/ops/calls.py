@@ -205,6 +205,7 @@ def snapshot_calls(folder):
         "DatabufAddToDigest": lambda: {"digest": ops.DatabufRowsDigest(**columns), "batch": batch},
         "DatabufLabelSnapshot": lambda: {"folder": snap.path, "labels": '{"name": "rows"}'},
         "DatabufSnapshotDataset": writing,
+        "DatabufIsStored": lambda: {"snapshot": ops.DatabufSnapshotDataset(**writing())},
         "DatabufMaterializeDataset": materializing,
         "DatabufReaderDataset": lambda: reading,
         "DatabufBucketedDataset": lambda: bucketing,

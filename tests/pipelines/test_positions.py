@@ -106,3 +106,15 @@ def test_a_split_of_a_shuffle_that_changes_is_not_stored_in_silence(tmp_path, is
         rows = shuffled(is_fixed=True)
         first, second = (tdb.materialize(each, tmp_path) for each in (rows.take(30), rows.skip(30)))
     assert sorted([*first[:].numpy(), *second[:].numpy()]) == [*range(40)]
+
+
+def test_a_shuffle_before_a_legacy_snapshot_is_reported_until_that_is_written(tmp_path):
+    def fit(name):
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            tdb.fit(trials.Digester(), rows.batch(4), tmp_path / name, verbose=0)
+        return any("before legacy_snapshot" in str(each.message) for each in caught)
+
+    rows = tf.data.Dataset.range(9).shuffle(9, 1).apply(tdb.legacy_snapshot(tmp_path / "data"))
+    assert fit("writes")
+    assert not fit("reads")  # So asking has left no pending run.

@@ -21,6 +21,7 @@ import tf_databuf as tdb
 from tests.pipelines import grammar
 from tests.pipelines.sources import Files, widen
 from tests.training.runs import Crash, CrashAfter
+from tf_databuf.pipelines.overruns import overruns
 from tf_databuf.pipelines.stages import stages_of
 from tf_databuf.snapshots import materializing, progress
 
@@ -91,7 +92,17 @@ def run(case, files):
     with tempfile.TemporaryDirectory(dir=files.folder) as folder, warnings.catch_warnings():
         warnings.simplefilter("ignore")
         setting = Setting(case, files, Path(folder))
-        return TRIALS[case.trial](setting) if setting.rows else EMPTY
+        if not setting.rows:
+            return EMPTY
+        if case.trial != "fit" and _depends_on_timing(setting):  # fit has to refuse these.
+            return "unrepeatable"
+        return TRIALS[case.trial](setting)
+
+
+def _depends_on_timing(setting):
+    """Threads race for the orders of one shuffle, so that no unbroken run is the right one."""
+    races = overruns(stages_of(setting.build("model")))
+    return any(each.is_in_a_pass and each.stage.kind != "Map" for each in races)
 
 
 class Digester(keras.Model):

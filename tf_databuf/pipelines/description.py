@@ -20,6 +20,7 @@ class Description:
         counts_epochs: whether each new iterator takes the next order.
         is_endless: whether one iterator goes on from epoch to epoch.
         stores_input: whether it runs its input only until one pass has stored all of it.
+        waits_for_dead_writers: whether it stores nothing while a killed pass counts as pending.
     """
 
     op: str
@@ -29,6 +30,7 @@ class Description:
     counts_epochs: bool = False
     is_endless: bool = False
     stores_input: bool = False
+    waits_for_dead_writers: bool = False
 
     @classmethod
     def of_epochs(cls, op: str, arguments: Mapping[str, Any], varies: bool) -> "Description":

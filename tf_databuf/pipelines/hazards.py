@@ -86,6 +86,10 @@ _SHARED_AND_STORED = (
     "A shuffle before a cache or a snapshot is used in two places, so the stored order depends on "
     "which is read first. Give it a seed and reshuffle_each_iteration=False."
 )
+_STORED_LATE = (
+    "A shuffle comes before legacy_snapshot, which stores nothing while a killed run is pending, "
+    "so a resumed run may get other orders. Use tdb.snapshot, or pending_snapshot_expiry_seconds=0."
+)
 _INEXACT = {
     "DataService": "tf.data service deals elements out by timing. Read a snapshot's shards.",
     "Snapshot": "Dataset.snapshot reads in another order than it writes. Use tdb.snapshot.",
@@ -197,6 +201,8 @@ def _of_stages(
                 found.append(Hazard(Kind.INEXACT, _SHARED_AND_STORED))
             elif id(stage.dataset) in others:  # Mostly training has stored it before validation.
                 found.append(Hazard(Kind.UNPROVEN, _SHARED_AND_STORED))
+            if any(later.own and later.own.waits_for_dead_writers for later in stage.later()):
+                found.append(Hazard(Kind.UNPROVEN, _STORED_LATE))
         if found:
             snapshots = [each.dataset for each in stage.later() if each.own and each.stores_input]
             yield from (each._replace(snapshot=(snapshots or [None])[-1]) for each in found)

@@ -47,6 +47,11 @@ def iterator_at(dataset: tf.data.Dataset, state: State) -> tf.data.Iterator:
     return iterator
 
 
+def is_stored(snapshot: tf.data.Dataset) -> bool:
+    """Whether a pass would read it, and not run its input."""
+    return bool(load_ops().databuf_is_stored(_tf_private.variant_of(snapshot)))
+
+
 def has_ended_input(state: State) -> bool:
     """Whether an input of a mixture has ended. Restored, such a mixture would never end."""
     return bool(load_ops().databuf_has_ended_input(state))

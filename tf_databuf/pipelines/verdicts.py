@@ -110,7 +110,7 @@ _STATEFUL_OPS = {
         DatabufEpochCounters DatabufOpenSnapshot DatabufReadEpochCounters DatabufVerifySegment
         DatabufWriteEpochCounters DatabufLabelSnapshot DatabufRowsDigest DatabufAddToDigest
         DatabufOpenIntake DatabufBeginIntake DatabufAppendToIntake DatabufSaveIntake
-        DatabufCommitIntake DatabufCloseIntake
+        DatabufCommitIntake DatabufCloseIntake DatabufIsStored
     """),
 }
 

@@ -189,7 +189,11 @@ class SnapshotDataset(Unbuffered, Described, _tf_private.DatasetWithFunctions):
         batching, key = self._settings
         functions = [wrapper.function for wrapper in self.functions]
         identity = {**batching, "key": key, "functions": functions}
-        return Description("DatabufSnapshotDataset", identity, stores_input=True)
+        policy = json.loads(self._recipe.arguments["policy"])
+        waits = policy.get("mode") == "auto" and policy["expiry_seconds"] > 0
+        return Description(
+            "DatabufSnapshotDataset", identity, stores_input=True, waits_for_dead_writers=waits
+        )
 
     @property
     def element_spec(self) -> Any:

@@ -45,19 +45,8 @@ def _standing(hazards: Iterable[Hazard], track: Mapping[str, Any]) -> Iterator[H
         if hazard.snapshot is None:
             if handles.isdisjoint(map(id, hazard.resources)):
                 yield hazard
-        elif not _is_written(hazard.snapshot):
+        elif not position.is_stored(hazard.snapshot):
             yield hazard._replace(
                 in_fit="It stands before a snapshot, so it is enough to write that first, with "
                 "tdb.materialize or a pass over the dataset."
             )
-
-
-def _is_written(snapshot: tf.data.Dataset) -> bool:
-    """Whether a pass would read it. Only a pass that writes refuses a symbolic checkpoint."""
-    iterator = iter(position.on_demand(snapshot, symbolic=True))
-    try:
-        next(iterator, None)
-        position.state_of(iterator)
-    except tf.errors.UnimplementedError:
-        return False
-    return True
