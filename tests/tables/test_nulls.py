@@ -46,7 +46,7 @@ def test_a_null_names_its_column_and_row_unless_it_is_filled(
 @pytest.mark.parametrize("kind", [pa.float16(), pa.float32(), pa.float64()])
 def test_a_null_float_is_nan_or_its_fill(store, kind):
     table = pa.table(
-        {"x": pa.array([1.0, None], kind), "y": pa.array([[None], []], pa.list_(kind))}
+        {"x": pa.array([1.0, None]).cast(kind), "y": pa.array([[None], []], pa.list_(kind))}
     )
     snap = store(table)
     assert np.isnan([snap[1]["x"], snap[0]["y"][0]]).all()

@@ -36,9 +36,9 @@ class ArrowColumn(Column):
         """Categories and runs grow when they are decoded, by as much as the first rows do."""
         kind, rows = str(self._array.type), min(self.length, ROWS_FOR_SIZE)
         if not rows or ("dictionary<" not in kind and "run_end_encoded<" not in kind):
-            return self._array.nbytes
+            return types.bytes_in(self._array)
         sample = sum(getattr(cell, "nbytes", 0) for cell in self.cells(0, rows))
-        return max(self._array.nbytes, sample * self.length // rows)
+        return max(types.bytes_in(self._array), sample * self.length // rows)
 
     @functools.cached_property
     def spec(self) -> Any:

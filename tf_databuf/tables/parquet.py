@@ -230,7 +230,7 @@ def _rows_of(file: Any, columns: list[str], start: int, stop: int) -> Iterator[A
     """The rows [start, stop), as far as the file has them."""
     # The sizes in the metadata count a value that repeats only once.
     sample = next(file.iter_batches(ROWS_FOR_SIZE, columns=columns))
-    most = rows_per_batch(len(sample), sample.nbytes)
+    most = rows_per_batch(len(sample), types.bytes_in(sample))
     for number in range(file.num_row_groups):
         group = file.metadata.row_group(number)
         if max(start, 0) < min(stop, group.num_rows):

@@ -97,7 +97,7 @@ def _grouped(records: Iterable[Any]) -> Iterator[list[Any]]:
     group, rows, size = [], 0, 0
     for record in records:
         group.append(record)
-        rows, size = rows + len(record), size + record.nbytes
+        rows, size = rows + len(record), size + types.bytes_in(record)
         if 2 * rows >= source.BATCH_ROWS or 2 * size >= source.BATCH_BYTES:
             yield group
             group, rows, size = [], 0, 0

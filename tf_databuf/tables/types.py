@@ -28,6 +28,14 @@ def pyarrow() -> Any:
     return pyarrow
 
 
+def bytes_in(data: Any) -> int:
+    """Of an Arrow array or record batch, without the rest of what it is a slice of."""
+    try:
+        return data.nbytes
+    except TypeError:  # Older releases cannot tell that for views.
+        return data.get_total_buffer_size()
+
+
 def note_of(column: Any) -> str:
     """For a chunked array, with the categories of its first chunk."""
     pa = pyarrow()
@@ -85,7 +93,7 @@ def _without_rows(array: Any) -> Any:
         return pa.StructArray.from_arrays(children, fields=fields)
     if pa.types.is_dictionary(kind) and isinstance(kind.value_type, pa.BaseExtensionType):
         return pa.nulls(0, kind.value_type)  # Arrow cannot read a stream of such categories.
-    if pa.types.is_dictionary(kind) and array.dictionary.nbytes > MAX_CATEGORY_BYTES:
+    if pa.types.is_dictionary(kind) and bytes_in(array.dictionary) > MAX_CATEGORY_BYTES:
         return pa.nulls(0, pa.dictionary(kind.index_type, kind.value_type, ordered=False))
     if pa.types.is_dictionary(kind):
         indices = pa.array([], kind.index_type)
