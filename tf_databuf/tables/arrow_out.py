@@ -98,9 +98,7 @@ class _Builder:
         values = _values(value)
         if kinds.is_temporal(kind):
             return values.cast(f"int{kind.bit_width}").view(kind)
-        if kinds.is_string_view(kind):
-            values = values.cast(pa.large_string())
-        return values.cast(kind)
+        return _cast(values, kind)
 
     def _plain(self, name: str, value: Any) -> Any:
         if isinstance(value, dict):
@@ -143,6 +141,13 @@ def _values(vector: tf.Tensor) -> Any:
     return pa.array(
         (tf.cast(vector, tf.float32) if vector.dtype == tf.bfloat16 else vector).numpy()
     )
+
+
+def _cast(values: Any, kind: Any) -> Any:
+    if kinds.is_string_view(kind) or kinds.is_binary_view(kind):
+        # What older releases of pyarrow cast to a view may lack a buffer, and crash its reader.
+        return pa.array(values.to_numpy(zero_copy_only=False), kind)
+    return values.cast(kind)
 
 
 def _times(times: np.ndarray) -> Any:
@@ -202,5 +207,5 @@ def _categorized(values: Any, sample: Any) -> Any:
         raise _TooManyCategories
     indices = pa.compute.index_in(plain, categories).cast(kind.index_type)
     return pa.DictionaryArray.from_arrays(
-        indices, categories.cast(kind.value_type), ordered=kind.ordered
+        indices, _cast(categories, kind.value_type), ordered=kind.ordered
     )
