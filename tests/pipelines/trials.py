@@ -195,10 +195,13 @@ def under_materialize(setting):
 
     with _log_of_kernels():
         *_, snap = map(materialize, [*stops, np.inf])
-    if setting.has("stateful_noise"):  # Its rows differ from run to run.
-        assert not any(starts)
-        return REFUSED
-    assert snap[:].numpy()[:, 0].tolist() == setting.rows
+    expected = setting.rows
+    if setting.has("stateful_noise"):  # Its rows differ from run to run, until they are stored.
+        if not any(starts):
+            return REFUSED
+        assert setting.has("snapshot", "wide_snapshot", "legacy_snapshot")
+        expected = _joined(setting.build("broken").batch(4096))
+    assert snap[:].numpy()[:, 0].tolist() == expected
     return EXACT if any(starts) else "started over"
 
 

@@ -7,7 +7,6 @@ import types
 from pathlib import Path
 
 import pytest
-import tensorflow as tf
 
 RELEASE = Path(__file__).with_name("0.1-fit")
 program = types.SimpleNamespace(**runpy.run_path(str(RELEASE / "program.py")))
@@ -19,7 +18,6 @@ pytestmark = pytest.mark.filterwarnings("error:tdb.fit", "ignore:tdb.fit. Lambda
 
 @pytest.fixture(autouse=True)
 def in_a_copy(tmp_path, monkeypatch):
-    tf.random.set_seed(None)  # One that another test has left would count in each shuffle.
     monkeypatch.chdir(shutil.copytree(RELEASE / "files", tmp_path / "files"))
 
 
