@@ -57,6 +57,7 @@ def test_a_null_float_is_nan_or_its_fill(store, kind):
     ("column", "fill", "expected"),
     [
         (pd.Series([1, None], dtype="Int8"), -1, -1),
+        (pd.array([1, None], dtype="Int8"), -1, -1),
         (pd.Series([True, None], dtype="boolean"), False, False),
         (pd.Series(["a", np.nan], dtype=object), "?", b"?"),
         (pd.Series(["a", None], dtype="category"), "other", b"other"),

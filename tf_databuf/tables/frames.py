@@ -11,6 +11,7 @@ from tf_databuf.checks import is_a
 from tf_databuf.tables import types
 from tf_databuf.tables.arrays import native
 from tf_databuf.tables.arrow_in import check_unique
+from tf_databuf.tables.nests import is_of_pandas
 from tf_databuf.tables.source import child_name
 
 pa = types.pyarrow()
@@ -23,7 +24,7 @@ def chunked(name: str, data: Any) -> Any:
     """All of `data` as a chunked array, of structs for a table. It shares what buffers it can."""
     if is_a(data, "pandas", "DataFrame"):
         data = _from_frame(name, data)
-    if is_a(data, "pandas", "Series") or is_a(data, "pandas", "Index"):
+    if is_of_pandas(data):
         return of_objects(name, data)
     if isinstance(data, pa.RecordBatch):
         data = pa.Table.from_batches([data])

@@ -96,12 +96,18 @@ def is_stream(data: Any) -> bool:
     return hasattr(data, "__arrow_c_stream__") and not any(is_a(data, *kind) for kind in _HELD)
 
 
+def is_of_pandas(data: Any) -> bool:
+    kinds = (["DataFrame"], ["Series"], ["Index"], ["api", "extensions", "ExtensionArray"])
+    return any(is_a(data, "pandas", *kind) for kind in kinds)
+
+
 def _column(name: str, data: Any, fills: Fills) -> Column:
     if isinstance(data, tf.Variable):
         data = data.value()
     if isinstance(data, tf.Tensor | tf.RaggedTensor | tf.SparseTensor):
         return arrays.Tensors(name, data)
-    if hasattr(data, "__arrow_c_stream__") or hasattr(data, "__arrow_c_array__"):
+    is_arrow = hasattr(data, "__arrow_c_stream__") or hasattr(data, "__arrow_c_array__")
+    if is_arrow or is_of_pandas(data):  # NumPy would make floats of integers with a null.
         return _from_arrow(name, data, fills)
     if isinstance(data, list | range):
         return _from_objects(name, data, fills)
