@@ -161,6 +161,7 @@ def test_a_checkpoint_of_another_model_is_refused_and_left_whole(saved, message,
 
 
 def test_other_tracked_objects_and_other_checkpoints_are_refused(saved, tmp_path):
+    tf.random.set_seed(0)  # As it was for the saved run, in whose shuffle it counts.
     with pytest.raises(ValueError, match="it tracked"):
         train(Listener(), shuffled(), saved, track={"count": tf.Variable(0)})
     tdb.Checkpointer(tmp_path).save(1)
