@@ -44,6 +44,10 @@ std::string Cursor::ObstacleIn(data::IteratorStateReader& saved, const std::stri
   return obstacle;
 }
 
+absl::Status Cursor::Mark(const std::string& obstacle, SavedState* position) const {
+  return obstacle.empty() ? absl::OkStatus() : position->WriteScalar(prefix_, kObstacle, obstacle);
+}
+
 absl::Status Cursor::Restore(data::IteratorContext* ctx, const data::DatasetBase& pipeline,
                              const data::IteratorBase& parent, data::IteratorStateReader* saved) {
   const bool has_counts = counters_ != nullptr && saved->Contains(prefix_, kFirstCounts);
@@ -80,17 +84,16 @@ absl::Status Cursor::Next(data::IteratorContext* ctx, std::vector<tf::Tensor>* r
 }
 
 absl::StatusOr<Cursor::Position> Cursor::Tell(data::SerializationContext* ctx) {
-  Position position{{}, Mixtures::kNone, obstacle_};
+  Position position{{}, obstacle_};
   TDB_RETURN_IF_ERROR(SaveWithCounters(ctx, &position.state));
   for (const auto& [name, entry] : position.state.entries()) {
     // That of a snapshot in the pipeline, which is being written too.
     if (entry.key == kObstacle) position.obstacle = entry.value.scalar<tf::tstring>()();
   }
-  position.mixtures = MixturesIn(position.state.Names());
-  position.holds_error = HoldsError(position.state.Names());
-  if (!position.obstacle.empty()) {
-    TDB_RETURN_IF_ERROR(position.state.WriteScalar(prefix_, kObstacle, position.obstacle));
-  }
+  std::vector<absl::string_view> names = position.state.Names();
+  position.holds_error = HoldsError(names);
+  position.mixtures = MixturesIn(std::move(names));
+  TDB_RETURN_IF_ERROR(Mark(position.obstacle, &position.state));
   return position;
 }
 
@@ -114,6 +117,7 @@ absl::Status Cursor::SaveWithCounters(data::SerializationContext* ctx, SavedStat
 absl::StatusOr<SavedState> Cursor::Beginning() const {
   SavedState state;
   TDB_RETURN_IF_ERROR(state.WriteScalar(prefix_, kAtBeginning, int64_t{1}));
+  TDB_RETURN_IF_ERROR(Mark(obstacle_, &state));
   if (counters_ != nullptr) {
     TDB_RETURN_IF_ERROR(state.WriteTensor(prefix_, kFirstCounts, first_counts_));
   }

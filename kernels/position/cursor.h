@@ -21,9 +21,12 @@ class Cursor {
  public:
   struct Position {
     SavedState state;
-    Mixtures mixtures = Mixtures::kNone;  // It must not be restored if an input has ended.
-    std::string obstacle;                 // Why the pass might go on with other rows, or empty.
-    bool holds_error = false;             // Then it must not be restored either.
+    std::string obstacle;  // Why the pass might go on with other rows, or empty.
+    Mixtures mixtures = Mixtures::kNone;
+    bool holds_error = false;
+
+    // If not, the restored iterator would never end, or would fail in every run.
+    bool restores() const { return mixtures != Mixtures::kAnInputEnded && !holds_error; }
   };
 
   // Starts `pipeline` as a child of `parent`, whose prefix its own values are saved under. With a
@@ -36,6 +39,9 @@ class Cursor {
   // The obstacle of the position that was saved under this prefix.
   static std::string ObstacleIn(tensorflow::data::IteratorStateReader& saved,
                                 const std::string& prefix);
+
+  // Makes ObstacleIn() give `obstacle` for this position of the cursor's.
+  absl::Status Mark(const std::string& obstacle, SavedState* position) const;
 
   absl::Status Next(tensorflow::data::IteratorContext* ctx, std::vector<tensorflow::Tensor>* row,
                     bool* end);

@@ -48,12 +48,12 @@ absl::StatusOr<Recorder::Bookmark> Recorder::Save(data::SerializationContext* ct
     data::SerializationContext trusting = IgnoringExternalState();
     TDB_ASSIGN_OR_RETURN(Cursor::Position now,
                          input_->Tell(dataset_.obstacle().empty() ? &trusting : ctx));
-    const bool restores = now.mixtures != Mixtures::kAnInputEnded && !now.holds_error;
-    if (restores || !now.obstacle.empty()) {
+    if (now.restores()) {
       Bookmark here{std::move(now.state), SaveDraft()};
       if (now.mixtures != Mixtures::kNone) fallback_ = here;
       return here;
     }
+    TDB_RETURN_IF_ERROR(input_->Mark(now.obstacle, &fallback_.position));
   }
   return Bookmark{fallback_.position, fallback_.draft, fallback_.rows_since + rows_to_skip_};
 }

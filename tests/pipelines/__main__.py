@@ -65,6 +65,8 @@ def main():
                 outcome = "FAILED"
                 print(f"FAILED {case!r}\n{traceback.format_exc(limit=-2)[-900:]}", flush=True)
             counts[case.trial, outcome] += 1
+            if counts.total() % CASES_PER_ROUND == 0:  # A hang or a crash must not lose the count.
+                print(f"{counts.total():,} cases so far", file=sys.stderr, flush=True)
     faulthandler.cancel_dump_traceback_later()
     for (trial, outcome), count in sorted(counts.items()):
         print(f"{trial:12} {outcome:13} {count:7,}")

@@ -63,6 +63,12 @@ def test_materialize_starts_over_where_a_count_is_out_of_reach(files, rows):
     assert trials.run(Case("materialize", ("repeat", rows, 4)), files) == "started over"
 
 
+def test_a_pass_that_cannot_be_exact_still_ends_after_an_ended_input(files):
+    mixture = ("choose", ("numbers", 7), ("reader_of_epochs", 1030, 4, True), False)
+    case = Case("snapshot", ("shuffle_and_repeat", mixture, 37, 70), stops=(202, 388), steps=15)
+    assert trials.run(case, files) == trials.REFUSED
+
+
 def test_a_thread_that_reads_past_the_end_of_a_pass_changes_no_later_order(files):
     repeated = ("repeat", ("shuffle", ("numbers", 10), 10, 1, True), 4)
     case = Case("fit", ("take", ("prefetch", repeated, 9), 15), stops=(100, 450, 800))
