@@ -1,4 +1,4 @@
-"""The kernels' shuffle order, for NumPy arrays. A seed has another shuffle for each stream."""
+"""The kernels' shuffle, of which a seed has another for each stream, and their sharing of steps."""
 
 import numpy as np
 
@@ -12,6 +12,16 @@ def permute(positions: np.ndarray, size: int, seed: int, stream: int) -> np.ndar
 
 def permutation(size: int, seed: int, stream: int) -> np.ndarray:
     return permute(np.arange(size), size, seed, stream)
+
+
+def shares(steps: range, size: int, shard_index: int, num_shards: int) -> list[range]:
+    """One shard's positions in each of these steps, in an epoch of `size` positions."""
+    if num_shards == 1:  # There is nothing to share, and so no need to load the kernels.
+        return [range(start, min(start + steps.step, size)) for start in steps]
+    first, count = load_ops().databuf_share_steps(
+        np.array(steps, np.int64), size, steps.step // num_shards, shard_index, num_shards
+    )
+    return list(map(range, first.numpy().tolist(), (first.numpy() + count.numpy()).tolist()))
 
 
 def derive_seed(seed: int, stream: int) -> int:

@@ -7,10 +7,13 @@
 #include <iterator>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 
+#include "absl/functional/function_ref.h"
 #include "kernels/core/mutex.h"
+#include "kernels/core/status.h"
 
 namespace tf_databuf {
 
@@ -35,6 +38,23 @@ std::shared_ptr<T> SharedByName(const std::string& name, Arguments&... arguments
   std::shared_ptr<T> object = objects[name].lock();
   if (object == nullptr) objects[name] = object = std::make_shared<T>(arguments...);
   return object;
+}
+
+// The same for a value that takes long to make. Callers that come meanwhile wait for it.
+template <typename T>
+absl::StatusOr<std::shared_ptr<const T>> SharedResult(const std::string& name,
+                                                      absl::FunctionRef<absl::StatusOr<T>()> make) {
+  struct Slot {
+    Mutex mutex;
+    std::optional<T> value ABSL_GUARDED_BY(mutex);  // Never changes once it is set.
+  };
+  const std::shared_ptr<Slot> slot = SharedByName<Slot>(name);
+  MutexLock lock(slot->mutex);
+  if (!slot->value) {
+    TDB_ASSIGN_OR_RETURN(T value, make());
+    slot->value.emplace(std::move(value));
+  }
+  return std::shared_ptr<const T>(slot, &*slot->value);
 }
 
 }  // namespace tf_databuf

@@ -63,7 +63,7 @@ absl::Status Destination::Configure(tf::OpKernelContext* ctx) {
   TDB_RETURN_IF_ERROR(data::ParseScalarArgument(ctx, "path", &path));
   read_root_ = path;
   if (read_root_.empty()) return absl::InvalidArgumentError("A snapshot's path cannot be empty.");
-  shelf_ = Shelf::For(FileSystemFor(read_root_), ExecutorFor(read_root_), read_root_);
+  shelf_ = ShelfFor(read_root_);
 
   TDB_ASSIGN_OR_RETURN(const Json::Value policy, JsonAttr(node, "policy"));
   TDB_ASSIGN_OR_RETURN(policy_, ParsePolicy(policy));

@@ -7,6 +7,7 @@
 #include "kernels/core/errors.h"
 #include "kernels/core/local_file_system.h"
 #include "kernels/core/per_process.h"
+#include "kernels/core/snapshot/shelf.h"
 #include "kernels/core/status.h"
 #include "tensorflow/core/platform/cpu_info.h"
 #include "tensorflow/core/platform/env.h"
@@ -177,6 +178,10 @@ Executor& ExecutorFor(absl::string_view path) {
   if (!IsUrl(path)) return SharedExecutor();
   static Executor* const pool = new Pool("databuf_io", std::max(16, tf::port::MaxParallelism()));
   return *pool;
+}
+
+std::shared_ptr<Shelf> ShelfFor(const std::string& path) {
+  return Shelf::For(FileSystemFor(path), ExecutorFor(path), path);
 }
 
 }  // namespace tf_databuf

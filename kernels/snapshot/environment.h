@@ -3,11 +3,16 @@
 #ifndef KERNELS_SNAPSHOT_ENVIRONMENT_H_
 #define KERNELS_SNAPSHOT_ENVIRONMENT_H_
 
+#include <memory>
+#include <string>
+
 #include "absl/strings/string_view.h"
 #include "kernels/core/executor.h"
 #include "kernels/core/file_system.h"
 
 namespace tf_databuf {
+
+class Shelf;
 
 // The local file system for a plain path, and TensorFlow's for a URL such as gs:// or s3://.
 FileSystem& FileSystemFor(absl::string_view path);
@@ -17,6 +22,9 @@ Executor& SharedExecutor();
 
 // SharedExecutor() for a plain path, and for a URL more threads, since they mostly wait.
 Executor& ExecutorFor(absl::string_view path);
+
+// The one shelf of this process for `path`.
+std::shared_ptr<Shelf> ShelfFor(const std::string& path);
 
 }  // namespace tf_databuf
 

@@ -86,7 +86,7 @@ absl::Status VerifySegment(tf::OpKernelContext* ctx) {
   FileSystem& files = FileSystemFor(folder);
   Executor& executor = ExecutorFor(folder);
   TDB_ASSIGN_OR_RETURN(const std::shared_ptr<Table> table,
-                       Shelf::For(files, executor, folder)->Open(folder, identity));
+                       ShelfFor(folder)->Open(folder, identity));
   const std::vector<Segment>& segments = table->metadata().contents.segments;
   if (number < 0 || number >= static_cast<int64_t>(segments.size())) {
     return absl::InvalidArgumentError(absl::StrCat("There is no segment ", number, "."));

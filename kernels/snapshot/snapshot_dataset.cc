@@ -3,7 +3,7 @@
 #include <set>
 
 #include "absl/strings/match.h"
-#include "kernels/core/snapshot/epoch_order.h"
+#include "kernels/core/plans/batching.h"
 #include "kernels/core/status.h"
 #include "kernels/snapshot/cells.h"
 #include "kernels/snapshot/environment.h"
@@ -153,8 +153,7 @@ absl::StatusOr<std::unique_ptr<Draft>> SnapshotDataset::ResumeDraft(const Locati
 
 int64_t SnapshotDataset::CardinalityInternal(data::CardinalityOptions options) const {
   const int64_t rows = takes_batches_ ? data::kUnknownCardinality : input_->Cardinality(options);
-  return rows < 0 || batch_size_ == 0 ? rows
-                                      : ReadOptions{batch_size_, drop_remainder_}.StepsIn(rows);
+  return rows < 0 || batch_size_ == 0 ? rows : Batching{batch_size_, drop_remainder_}.StepsIn(rows);
 }
 
 absl::Status SnapshotDataset::InputDatasets(std::vector<const DatasetBase*>* inputs) const {

@@ -11,8 +11,8 @@
 
 #include "absl/status/statusor.h"
 #include "kernels/position/roles.h"
+#include "kernels/reading/gather.h"
 #include "kernels/snapshot/destination.h"
-#include "kernels/snapshot/gather.h"
 #include "kernels/snapshot/op_recipe.h"
 #include "tensorflow/core/data/captured_function.h"
 #include "tensorflow/core/framework/dataset.h"

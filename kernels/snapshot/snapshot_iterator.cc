@@ -6,12 +6,13 @@
 #include "absl/strings/strip.h"
 #include "kernels/core/errors.h"
 #include "kernels/core/mutex.h"
-#include "kernels/core/snapshot/epoch_order.h"
+#include "kernels/core/plans/row_order.h"
 #include "kernels/core/status.h"
+#include "kernels/reading/reading.h"
+#include "kernels/reading/retries.h"
+#include "kernels/reading/stored_shards.h"
 #include "kernels/snapshot/iterator_state.h"
 #include "kernels/snapshot/recorder.h"
-#include "kernels/snapshot/retries.h"
-#include "kernels/snapshot/stored_shards.h"
 #include "tensorflow/core/platform/logging.h"
 
 namespace tf_databuf {
@@ -69,7 +70,7 @@ class SnapshotIterator : public data::DatasetIterator<SnapshotDataset> {
     state.Put("phase", phase);
     if (phase == kReading) {
       state.Put("identity", table_->metadata().Identity());
-      state.Put("position", order_ ? position_ : -1);
+      state.Put("position", pass_ ? position_ : -1);
       TDB_RETURN_IF_ERROR(lost_shard_);
       SaveHeldRows(state);
       if (custom_reader_ != nullptr) TDB_RETURN_IF_ERROR(SaveInput(ctx, writer, custom_reader_));
@@ -111,7 +112,7 @@ class SnapshotIterator : public data::DatasetIterator<SnapshotDataset> {
     TDB_RETURN_IF_ERROR(TakeWriteError());
     if (phase_ == kEnded) {
       *end = true;
-    } else if (order_) {
+    } else if (pass_ != nullptr) {
       TDB_RETURN_IF_ERROR(NextFromTable(ctx, out, end));
     } else if (dataset()->batch_size() == 0) {
       TDB_RETURN_IF_ERROR(NextRow(ctx, out, end));
@@ -162,9 +163,7 @@ class SnapshotIterator : public data::DatasetIterator<SnapshotDataset> {
       TDB_RETURN_IF_ERROR(data::MakeIteratorFromInputElement(ctx, this, arguments, 0, *reader_func_,
                                                              prefix(), &custom_reader_));
     } else {
-      const ReadOptions options{std::max<int64_t>(dataset()->batch_size(), 1),
-                                dataset()->drop_remainder()};
-      order_.emplace(options, contents.rows, contents.bytes, /*epoch=*/0);
+      TDB_RETURN_IF_ERROR(StartPassOver(table));
     }
     table_ = std::move(table);
     phase_ = kReading;
@@ -188,24 +187,37 @@ class SnapshotIterator : public data::DatasetIterator<SnapshotDataset> {
 
   absl::Status NextFromTable(data::IteratorContext* ctx, std::vector<tf::Tensor>* out, bool* end)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
-    if (retries_.retrying()) Reopen();
+    if (retries_.retrying()) TDB_RETURN_IF_ERROR(Reopen());
     const int64_t before = position_;
-    order_->LookAhead(position_, table_->prefetch_bytes(),
-                      [&table = *table_](RowRange rows) { table.Prefetch(rows); });
-    *end = !order_->Next(&position_, &rows_);
-    if (*end) return absl::OkStatus();
-    const absl::Status status =
-        dataset()->gatherer().Gather(*table_, rows_, ctx->allocator({}), out);
-    if (retries_.TryAgain(status)) position_ = before;
-    return status;
+    const absl::StatusOr<bool> produced = pass_->Next(ctx->allocator({}), &position_, out);
+    if (retries_.TryAgain(produced.status())) position_ = before;
+    *end = !produced.value_or(true);
+    return produced.status();
+  }
+
+  absl::Status StartPassOver(const std::shared_ptr<Table>& table)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    const Contents& contents = table->metadata().contents;
+    Ordering ordering{"", contents.rows, contents.bytes};
+    ordering.lookahead_bytes = table->prefetch_bytes();
+    const Batching batching{std::max<int64_t>(dataset()->batch_size(), 1),
+                            dataset()->drop_remainder()};
+    pass_.reset();
+    reading_ = {std::make_shared<RowSource>(RowSource::Of(table)),
+                InBatches(RowOrder(ordering), batching, dataset()->batch_size() > 0),
+                dataset()->gatherer()};
+    TDB_ASSIGN_OR_RETURN(pass_, Pass::Start(reading_, /*epoch=*/0));
+    return absl::OkStatus();
   }
 
   // A mapping that has failed stays so. If this fails, reading the old table tells why.
-  void Reopen() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+  absl::Status Reopen() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     const std::shared_ptr<Table> table = dataset()->FindFinished({{key_}}).value_or(nullptr);
-    if (table != nullptr && table->metadata().Identity() == table_->metadata().Identity()) {
-      table_ = table;
+    if (table == nullptr || table->metadata().Identity() != table_->metadata().Identity()) {
+      return absl::OkStatus();
     }
+    table_ = table;
+    return StartPassOver(table);
   }
 
   absl::Status NextRow(data::IteratorContext* ctx, std::vector<tf::Tensor>* row, bool* end)
@@ -347,7 +359,8 @@ class SnapshotIterator : public data::DatasetIterator<SnapshotDataset> {
     recorder_.reset();
     custom_reader_.reset();
     shards_.reset();
-    order_.reset();
+    pass_.reset();
+    reading_ = {};
     table_.reset();
     position_ = 0;
     held_rows_.clear();
@@ -360,11 +373,11 @@ class SnapshotIterator : public data::DatasetIterator<SnapshotDataset> {
   std::string key_ ABSL_GUARDED_BY(mutex_);
   Retries retries_ ABSL_GUARDED_BY(mutex_){prefix()};
 
-  // While reading: either the order, or what reader_func made of the shards.
+  // While reading: either the pass, or what reader_func made of the shards.
   std::shared_ptr<Table> table_ ABSL_GUARDED_BY(mutex_);
-  std::optional<EpochOrder> order_ ABSL_GUARDED_BY(mutex_);
+  Reading reading_ ABSL_GUARDED_BY(mutex_);
+  std::unique_ptr<Pass> pass_ ABSL_GUARDED_BY(mutex_);
   int64_t position_ ABSL_GUARDED_BY(mutex_) = 0;
-  std::vector<int64_t> rows_ ABSL_GUARDED_BY(mutex_);
   std::unique_ptr<data::InstantiatedCapturedFunction> reader_func_ ABSL_GUARDED_BY(mutex_);
   std::unique_ptr<data::IteratorBase> custom_reader_ ABSL_GUARDED_BY(mutex_);
   std::vector<std::vector<tf::Tensor>> held_rows_ ABSL_GUARDED_BY(mutex_);  // Of a failed batch.

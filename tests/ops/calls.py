@@ -226,6 +226,10 @@ def snapshot_calls(folder):
         "DatabufCollectGarbage": lambda: {"folder": snap.path, "expiry_micros": 1, "dry_run": True},
         "DatabufPythonTokens": lambda: {"values": variant},
         "DatabufPermute": lambda: {"positions": [0, 2], "size": 3, "seed": 0, "epoch": 0},
+        "DatabufShareSteps": lambda: {
+            **{"positions": [0, 4], "size": 7},
+            **{"batch_size": 2, "shard_index": 1, "num_shards": 2},
+        },
     }
 
 

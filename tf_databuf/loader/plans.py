@@ -57,7 +57,7 @@ class DatasetPlan:
     def num_samples(self) -> int:
         """In this shard's epoch."""
         steps = self._steps(0)
-        return (len(steps) - 1) * self._batch_size + len(self._share(steps[-1])) if steps else 0
+        return len(steps[:-1]) * self._batch_size + sum(map(len, self._shares(steps[-1:])))
 
     def offset_after(self, batches: int) -> int:
         return min(batches * self._stride, self.size)
@@ -69,7 +69,7 @@ class DatasetPlan:
         steps = self._steps(offset)
         steps_per_call = max(1, _POSITIONS_PER_CALL // self._batch_size)
         for first in range(0, len(steps), steps_per_call):
-            shares = [self._share(start) for start in steps[first : first + steps_per_call]]
+            shares = self._shares(steps[first : first + steps_per_call])
             spans = [share or range(self.size - 1, self.size) for share in shares]
             indices = self._indices(epoch, itertools.chain.from_iterable(spans))
             for share, span in zip(shares, spans, strict=True):
@@ -79,11 +79,8 @@ class DatasetPlan:
         """The position at which each step begins."""
         return range(offset, self.size - (self._stride - 1) * self._drop_last, self._stride)
 
-    def _share(self, start: int) -> range:
-        """This shard's positions in the step that begins at `start`."""
-        each, extra = divmod(self.advance(start) - start, self._num_shards)
-        begin = start + self._shard_index * each + min(self._shard_index, extra)
-        return range(begin, begin + each + (self._shard_index < extra))
+    def _shares(self, steps: range) -> list[range]:
+        return order.shares(steps, self.size, self._shard_index, self._num_shards)
 
     def _indices(self, epoch: int, positions: Iterator[int]) -> Iterator[int]:
         if not self._shuffle:

@@ -7,13 +7,13 @@ std::shared_ptr<const LoadedBlock> BlockCache::Use(Entry& entry) {
   return entry.block;
 }
 
-std::shared_ptr<const LoadedBlock> BlockCache::Find(int64_t key) {
+std::shared_ptr<const LoadedBlock> BlockCache::Find(Key key) {
   MutexLock lock(mutex_);
   const auto found = entries_.find(key);
   return found == entries_.end() ? nullptr : Use(found->second);
 }
 
-BlockCache::Loaded BlockCache::FindOrLoad(int64_t key, absl::FunctionRef<Loaded()> load) {
+BlockCache::Loaded BlockCache::FindOrLoad(Key key, absl::FunctionRef<Loaded()> load) {
   {
     MutexLock lock(mutex_);
     while (!entries_.try_emplace(key).second) {
@@ -39,6 +39,15 @@ BlockCache::Loaded BlockCache::FindOrLoad(int64_t key, absl::FunctionRef<Loaded(
     newest_first_.pop_back();
   }
   return block;
+}
+
+void BlockCache::Forget(const void* table) {
+  MutexLock lock(mutex_);
+  auto entry = entries_.lower_bound({table, 0});
+  for (; entry != entries_.end() && entry->first.first == table; entry = entries_.erase(entry)) {
+    if (entry->second.bytes > 0) newest_first_.erase(entry->second.recency);
+    bytes_ -= entry->second.bytes;
+  }
 }
 
 }  // namespace tf_databuf

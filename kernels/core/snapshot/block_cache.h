@@ -3,9 +3,10 @@
 
 #include <cstdint>
 #include <list>
+#include <map>
 #include <memory>
 #include <string>
-#include <unordered_map>
+#include <utility>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
@@ -30,21 +31,25 @@ struct LoadedBlock {
 class BlockCache {
  public:
   using Loaded = absl::StatusOr<std::shared_ptr<const LoadedBlock>>;
+  using Key = std::pair<const void*, int64_t>;  // A table, and a number that it gives the block.
 
   explicit BlockCache(int64_t capacity) : capacity_(capacity) {}
 
   int64_t capacity() const { return capacity_; }
 
   // Null if the block is not there yet.
-  std::shared_ptr<const LoadedBlock> Find(int64_t key);
+  std::shared_ptr<const LoadedBlock> Find(Key key);
 
-  Loaded FindOrLoad(int64_t key, absl::FunctionRef<Loaded()> load);
+  Loaded FindOrLoad(Key key, absl::FunctionRef<Loaded()> load);
+
+  // Drops a table's blocks, none of which may be loading.
+  void Forget(const void* table);
 
  private:
   struct Entry {
     std::shared_ptr<const LoadedBlock> block;  // Null while it is being loaded.
     int64_t bytes = 0;
-    std::list<int64_t>::iterator recency;  // Only if it has bytes.
+    std::list<Key>::iterator recency;  // Only if it has bytes.
   };
 
   std::shared_ptr<const LoadedBlock> Use(Entry& entry) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
@@ -52,8 +57,8 @@ class BlockCache {
   const int64_t capacity_;
   Mutex mutex_;
   Condition loaded_;
-  std::unordered_map<int64_t, Entry> entries_ ABSL_GUARDED_BY(mutex_);
-  std::list<int64_t> newest_first_ ABSL_GUARDED_BY(mutex_);
+  std::map<Key, Entry> entries_ ABSL_GUARDED_BY(mutex_);
+  std::list<Key> newest_first_ ABSL_GUARDED_BY(mutex_);
   int64_t bytes_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 

@@ -58,24 +58,35 @@ absl::Status CopyInParallel(Executor& executor, int64_t rows, int64_t bytes,
   });
 }
 
+ColumnMap::ColumnMap(const std::string& folder, const Schema& schema, absl::Span<const int> columns)
+    : folder_(folder), entries_(columns.size()) {
+  for (size_t i = 0; i < columns.size(); ++i) {
+    if (columns[i] < 0) continue;
+    entries_[i] = {&schema[columns[i]], schema.row_elements(columns[i])};
+    for (const Stream stream : {kShapes, kRowEnds, kStringEnds, kValues}) {
+      entries_[i].chunks[stream] = schema.chunk(columns[i], stream);
+    }
+  }
+}
+
 template <typename Work>
 absl::Status Selection::ForEachRun(int column, int64_t begin, int64_t end, Work work) const {
   constexpr int kLookAhead = 256;
-  const int first_read =
-      schema_->chunk(column, (*schema_)[column].holds_strings() ? kStringEnds : kValues);
+  const Stream first_read = (*schema_)[column].holds_strings() ? kStringEnds : kValues;
   const int64_t elements = schema_->row_elements(column);
-  auto run = std::partition_point(runs_.begin(), runs_.end(), [begin](const Run& run) {
+  const std::vector<Run>& runs = runs_of(column);
+  auto run = std::partition_point(runs.begin(), runs.end(), [begin](const Run& run) {
     return run.position + run.count <= begin;
   });
   auto asked = run;
   for (int64_t position = begin; position < end; ++run) {
     // Shuffled rows each miss the cache, and asking early lets the misses overlap.
-    for (; asked != runs_.end() && asked - run < kLookAhead; ++asked) {
-      asked->block->chunks[first_read].Prefetch(asked->first * elements, elements);
+    for (; asked != runs.end() && asked - run < kLookAhead; ++asked) {
+      asked->chunk(column, first_read).Prefetch(asked->first * elements, elements);
     }
     const int64_t count = std::min(end, run->position + run->count) - position;
-    if (!work(*run->block, run->first + position - run->position, count, position)) {
-      return Malformed(*run->block, column);
+    if (!work(*run, run->first + position - run->position, count, position)) {
+      return Malformed(*run->map, *run->block, column);
     }
     position += count;
   }
@@ -84,10 +95,11 @@ absl::Status Selection::ForEachRun(int column, int64_t begin, int64_t end, Work 
 
 // A loop with nothing else in it lets the processor wait for many rows at once.
 template <typename T>
-bool Selection::CopyScalars(int number, char* out) const {
-  for (const Run& run : runs_) run.block->chunks[number].Prefetch(run.first, 1);
-  for (const Run& run : runs_) {
-    const Chunk& values = run.block->chunks[number];
+bool Selection::CopyScalars(int column, char* out) const {
+  const std::vector<Run>& runs = runs_of(column);
+  for (const Run& run : runs) run.chunk(column, kValues).Prefetch(run.first, 1);
+  for (const Run& run : runs) {
+    const Chunk& values = run.chunk(column, kValues);
     if (values.compressed_by_row()) return false;
     for (int32_t i = 0; i < run.count; ++i, out += sizeof(T)) {
       const T value = values.Integer(run.first + i);
@@ -98,14 +110,14 @@ bool Selection::CopyScalars(int number, char* out) const {
 }
 
 absl::Status Selection::CopyFixed(int column, char* out, Executor& executor) const {
-  const int number = schema_->chunk(column, kValues), width = (*schema_)[column].width;
+  const int width = (*schema_)[column].width;
   const int64_t elements = schema_->row_elements(column), row_bytes = elements * width;
-  if (elements == 1 && is_scattered()) {
-    if (width == 4 && CopyScalars<uint32_t>(number, out)) return absl::OkStatus();
-    if (width == 8 && CopyScalars<uint64_t>(number, out)) return absl::OkStatus();
+  if (elements == 1 && is_scattered(column)) {
+    if (width == 4 && CopyScalars<uint32_t>(column, out)) return absl::OkStatus();
+    if (width == 8 && CopyScalars<uint64_t>(column, out)) return absl::OkStatus();
   }
-  const auto copy = [=](const LoadedBlock& block, int64_t first, int64_t count, int64_t position) {
-    const Chunk& values = block.chunks[number];
+  const auto copy = [=](const Run& run, int64_t first, int64_t count, int64_t position) {
+    const Chunk& values = run.chunk(column, kValues);
     char* target = out + position * row_bytes;
     if (values.compressed_by_row()) {
       for (int64_t row = first; row < first + count; ++row, target += row_bytes) {
@@ -126,17 +138,19 @@ absl::Status Selection::CopyFixed(int column, char* out, Executor& executor) con
 
 // A code leads to an entry's ends, and those to its bytes. Taking each step for all rows lets their
 // cache misses overlap. False, with nothing visited, unless all are sound entries of dictionaries.
-bool Selection::VisitEntries(int codes, int entries, StringVisitor visit) const {
-  for (const Run& run : runs_) {
-    if (!run.block->chunks[codes].holds_codes()) return false;
-    run.block->chunks[codes].Prefetch(run.first, 1);
+bool Selection::VisitEntries(int column, StringVisitor visit) const {
+  const std::vector<Run>& runs = runs_of(column);
+  for (const Run& run : runs) {
+    const Chunk& codes = run.chunk(column, kStringEnds);
+    if (!codes.holds_codes()) return false;
+    codes.Prefetch(run.first, 1);
   }
   std::vector<absl::string_view> strings(size_);
   absl::string_view* next = strings.data();
-  for (const Run& run : runs_) {
-    const std::vector<Chunk>& chunks = run.block->chunks;
+  for (const Run& run : runs) {
+    const Chunk &codes = run.chunk(column, kStringEnds), &entries = run.chunk(column, kValues);
     for (int32_t row = run.first; row < run.first + run.count; ++row, ++next) {
-      if (!chunks[entries].ViewEntry(chunks[codes].Code(row), next)) return false;
+      if (!entries.ViewEntry(codes.Code(row), next)) return false;
       __builtin_prefetch(next->data());
     }
   }
@@ -145,13 +159,12 @@ bool Selection::VisitEntries(int codes, int entries, StringVisitor visit) const 
 }
 
 absl::Status Selection::VisitFixed(int column, StringVisitor visit, Executor& executor) const {
-  const int ends = schema_->chunk(column, kStringEnds), values = schema_->chunk(column, kValues);
   const int64_t elements = schema_->row_elements(column);
-  if (elements == 1 && is_scattered() && VisitEntries(ends, values, visit)) return absl::OkStatus();
-  const auto work = [=](const LoadedBlock& block, int64_t first, int64_t count, int64_t position) {
+  if (elements == 1 && is_scattered(column) && VisitEntries(column, visit)) return absl::OkStatus();
+  const auto work = [=](const Run& run, int64_t first, int64_t count, int64_t position) {
+    const Chunk &ends = run.chunk(column, kStringEnds), &values = run.chunk(column, kValues);
     for (int64_t row = first; row < first + count; ++row, ++position) {
-      if (!VisitRow(block.chunks[ends], block.chunks[values], row, row * elements, elements,
-                    position * elements, visit)) {
+      if (!VisitRow(ends, values, row, row * elements, elements, position * elements, visit)) {
         return false;
       }
     }
@@ -162,79 +175,104 @@ absl::Status Selection::VisitFixed(int column, StringVisitor visit, Executor& ex
       [&](int64_t begin, int64_t end) { return ForEachRun(column, begin, end, work); });
 }
 
-absl::StatusOr<SelectedColumn> Selection::Open(int column, bool shapes_only) const {
-  const Column& declared = (*schema_)[column];
-  const int64_t fixed = schema_->row_elements(column);
-  const int elements = schema_->chunk(column, declared.holds_strings() ? kStringEnds : kValues);
+absl::StatusOr<SelectedColumn> Selection::Open(int column) const {
+  const Column& wanted = (*schema_)[column];
   SelectedColumn selected(*this, column);
   selected.places_.reserve(size_);
-  selected.shapes_.Reserve(size_, declared.shape ? declared.shape->size() : 1);
+  selected.shapes_.Reserve(size_, wanted.shape ? wanted.shape->size() : 1);
   std::vector<int64_t> shape;
-  for (const Run& run : runs_) {
-    const std::vector<Chunk>& chunks = run.block->chunks;
+  for (const Run& run : runs_of(column)) {
+    const Column& declared = *(*run.map)[column].declared;
+    const int64_t fixed = (*run.map)[column].row_elements;
     for (int64_t row = run.first; row < run.first + run.count; ++row) {
       if (fixed >= 0) {
         selected.shapes_.Add(*declared.shape);
-        selected.places_.push_back({run.block, row, row * fixed, fixed});
+        selected.places_.push_back({run.map, run.block, row, row * fixed, fixed});
         continue;
       }
-      const Chunk& dims = chunks[schema_->chunk(column, kShapes)];
+      const Chunk& dims = run.chunk(column, kShapes);
       const int64_t stride = dims.count() / run.block->rows;
       shape.clear();
       for (int64_t i = 0; i < stride; ++i) shape.push_back(dims.Integer(row * stride + i));
       while (!shape.empty() && shape.back() == -1) shape.pop_back();
       const int64_t count = CountElements(shape, kMaxValueBytes);
-      if (count < 0 || !declared.Admits(shape)) return Malformed(*run.block, column);
-      selected.shapes_.Add(shape);
-      if (shapes_only) continue;
-
-      const Chunk& ends = chunks[schema_->chunk(column, kRowEnds)];
+      const Chunk& ends = run.chunk(column, kRowEnds);
+      const Chunk& elements = run.chunk(column, wanted.holds_strings() ? kStringEnds : kValues);
       const int64_t begin = Start(ends, row);
-      if (begin < 0 || begin > chunks[elements].count() - count ||
+      if (count < 0 || !declared.Admits(shape) || begin < 0 || begin > elements.count() - count ||
           ends.Integer(row) != begin + count) {
-        return Malformed(*run.block, column);
+        return Malformed(*run.map, *run.block, column);
       }
-      chunks[elements].Prefetch(begin, count);
-      selected.places_.push_back({run.block, row, begin, count});
+      elements.Prefetch(begin, count);
+      selected.shapes_.Add(shape);
+      selected.places_.push_back({run.map, run.block, row, begin, count});
     }
   }
   return selected;
 }
 
+absl::Status Selection::CopyLengths(int column, int64_t* out) const {
+  const std::vector<Run>& runs = runs_of(column);
+  for (const Run& run : runs) {
+    const ColumnMap::Entry& stored = (*run.map)[column];
+    if (stored.row_elements >= 0) continue;
+    run.chunk(column, kShapes).Prefetch(run.first * stored.declared->shape->size(), 1);
+  }
+  for (const Run& run : runs) {
+    const std::vector<int64_t>& shape = *(*run.map)[column].declared->shape;
+    if (shape[0] >= 0) {
+      out = std::fill_n(out, run.count, shape[0]);
+      continue;
+    }
+    const Chunk& dims = run.chunk(column, kShapes);
+    const int64_t rank = shape.size();
+    bool is_sound = dims.count() == run.block->rows * rank;
+    for (int64_t row = run.first; is_sound && row < run.first + run.count; ++row, ++out) {
+      *out = dims.Integer(row * rank);
+      is_sound = *out >= 0 && *out <= kMaxValueBytes;
+    }
+    if (!is_sound) return Malformed(*run.map, *run.block, column);
+  }
+  return absl::OkStatus();
+}
+
 absl::Status Selection::CheckFiles() const {
   const MappedFile* last = nullptr;
-  for (const Run& run : runs_) {
-    const MappedFile* mapping = run.block->mapping;
-    if (mapping != nullptr && std::exchange(last, mapping) != mapping && mapping->faulted()) {
-      return CutShortError(*folder_, *run.block->file);
+  for (const std::vector<Run>& strand : runs_) {
+    for (const Run& run : strand) {
+      const MappedFile* mapping = run.block->mapping;
+      if (mapping != nullptr && std::exchange(last, mapping) != mapping && mapping->faulted()) {
+        return CutShortError(run.map->folder(), *run.block->file);
+      }
     }
   }
   return absl::OkStatus();
 }
 
-absl::Status Selection::Malformed(const LoadedBlock& block, int column) const {
+absl::Status Selection::Malformed(const ColumnMap& map, const LoadedBlock& block,
+                                  int column) const {
   TDB_RETURN_IF_ERROR(CheckFiles());
-  return DamageError(*folder_, absl::StrCat(*block.file, " holds a malformed row of column \"",
-                                            (*schema_)[column].name, "\""));
+  return DamageError(map.folder(), absl::StrCat(*block.file, " holds a malformed row of column \"",
+                                                map[column].declared->name, "\""));
 }
 
 absl::Status SelectedColumn::Copy(int64_t i, char* out) const {
-  const Schema& schema = selection_->schema();
   const Place& place = places_[i];
-  const Chunk& values = place.block->chunks[schema.chunk(column_, kValues)];
-  return values.CopyRow(place.row, place.begin, place.count, schema[column_].width, out)
+  const ColumnMap::Entry& stored = (*place.map)[column_];
+  const Chunk& values = place.block->chunks[stored.chunks[kValues]];
+  return values.CopyRow(place.row, place.begin, place.count, stored.declared->width, out)
              ? absl::OkStatus()
-             : selection_->Malformed(*place.block, column_);
+             : selection_->Malformed(*place.map, *place.block, column_);
 }
 
 absl::Status SelectedColumn::VisitStrings(int64_t i, StringVisitor visit) const {
-  const Schema& schema = selection_->schema();
   const Place& place = places_[i];
-  const Chunk& ends = place.block->chunks[schema.chunk(column_, kStringEnds)];
-  const Chunk& values = place.block->chunks[schema.chunk(column_, kValues)];
+  const ColumnMap::Entry& stored = (*place.map)[column_];
+  const Chunk& ends = place.block->chunks[stored.chunks[kStringEnds]];
+  const Chunk& values = place.block->chunks[stored.chunks[kValues]];
   return VisitRow(ends, values, place.row, place.begin, place.count, 0, visit)
              ? absl::OkStatus()
-             : selection_->Malformed(*place.block, column_);
+             : selection_->Malformed(*place.map, *place.block, column_);
 }
 
 }  // namespace tf_databuf

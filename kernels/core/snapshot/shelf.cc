@@ -44,7 +44,8 @@ absl::StatusOr<std::shared_ptr<Table>> Shelf::Find(const std::string& folder,
   }
 
   Entry& entry = found->second;
-  const Key key(options.columns, options.cache_bytes, options.shapes_only, options.max_threads);
+  const Key key(options.columns, options.cache_bytes, options.shapes_only, options.max_threads,
+                options.cache_name);
   if (entry.tables.count(key) == 0 && entry.tables.size() >= kMaxKept) entry.tables.clear();
   std::shared_ptr<Table>& table = entry.tables[key];
   const size_t limit = check == Check::kEveryFile ? std::numeric_limits<size_t>::max() : 4;

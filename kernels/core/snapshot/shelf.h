@@ -38,7 +38,7 @@ class Shelf {
                                               Check check = Check::kEveryFile);
 
  private:
-  using Key = std::tuple<std::optional<std::vector<int>>, int64_t, bool, int64_t>;
+  using Key = std::tuple<std::optional<std::vector<int>>, int64_t, bool, int64_t, std::string>;
   struct Entry {
     FileStat metadata_stat;
     std::shared_ptr<const Metadata> metadata;

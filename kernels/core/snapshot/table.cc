@@ -1,22 +1,21 @@
 #include "kernels/core/snapshot/table.h"
 
 #include <algorithm>
-#include <map>
 #include <numeric>
 #include <set>
 
+#include "kernels/core/shared_by_name.h"
 #include "kernels/core/status.h"
 
 namespace tf_databuf {
 namespace {
 
-// The last i with starts[i] <= value, without the branches that shuffled rows would mispredict.
-int FindPart(absl::Span<const int64_t> starts, int64_t value) {
-  const int64_t* low = starts.data();
-  for (size_t size = starts.size() - 1; size > 1; size -= size / 2) {
-    low += low[size / 2] <= value ? size / 2 : 0;
-  }
-  return static_cast<int>(low - starts.data());
+// A forked child shares no cache with its parent, whose threads may have held its lock.
+std::shared_ptr<BlockCache> CacheFor(const TableOptions& options) {
+  if (options.cache_name.empty()) return std::make_shared<BlockCache>(options.cache_bytes);
+  return SharedByName<BlockCache>(
+      absl::StrCat(getpid(), " ", options.cache_bytes, " ", options.cache_name),
+      options.cache_bytes);
 }
 
 }  // namespace
@@ -32,10 +31,15 @@ Table::Table(FileSystem& files, Executor& executor, std::string folder,
       wanted_(std::move(wanted)),
       starts_{0},
       segments_(metadata_->contents.segments.size()),
-      cache_(options.cache_bytes) {
+      cache_name_(options.cache_name),
+      cache_(CacheFor(options)) {
   for (const Segment& segment : metadata_->contents.segments) {
     starts_.push_back(starts_.back() + segment.rows);
   }
+}
+
+Table::~Table() {
+  if (owner_.IsThisOne()) cache_->Forget(this);
 }
 
 absl::StatusOr<std::shared_ptr<Table>> Table::Open(FileSystem& files, Executor& executor,
@@ -61,57 +65,12 @@ absl::StatusOr<std::shared_ptr<Table>> Table::Open(FileSystem& files, Executor& 
 Table& Table::InThisProcess() {
   if (owner_.IsThisOne()) return *this;
   return *in_child_.Get([this] {
-    const TableOptions options{{}, cache_.capacity(), false, executor_.num_threads()};
+    const TableOptions options{{}, cache_->capacity(), false, executor_.num_threads(), cache_name_};
     return std::shared_ptr<Table>(
         new Table(files_, all_threads_, folder_, metadata_, wanted_, options));
   });
 }
 
-absl::StatusOr<Selection> Table::Select(absl::Span<const int64_t> rows, Numbering numbering) {
-  if (Table& own = InThisProcess(); &own != this) return own.Select(rows, numbering);
-  for (const int64_t row : rows) {
-    if (row < 0 || row >= this->rows()) {
-      return absl::InvalidArgumentError(absl::StrCat("Snapshot ", folder_, " has ", this->rows(),
-                                                     " rows, and so no row ", row, "."));
-    }
-  }
-  TDB_RETURN_IF_ERROR(OpenSegmentsOf(rows));
-
-  std::vector<Piece> pieces;
-  pieces.reserve(rows.size());
-  std::map<int64_t, std::shared_ptr<const LoadedBlock>> cached;
-  std::vector<Piece> missing;
-  for (size_t i = 0; i < rows.size(); i += pieces.back().count) {
-    Piece& piece = pieces.emplace_back();
-    TDB_RETURN_IF_ERROR(Locate(rows[i], numbering, &piece));
-    const int64_t limit = std::min<int64_t>(piece.count, rows.size() - i);
-    for (piece.count = 1; piece.count < limit && rows[i + piece.count] == rows[i] + piece.count;) {
-      ++piece.count;
-    }
-    if (piece.segment->resident[piece.block] != nullptr) continue;
-    if (const auto [entry, added] = cached.try_emplace(piece.block_start); added) {
-      entry->second = cache_.Find(piece.block_start);
-      if (entry->second == nullptr) missing.push_back(piece);
-    }
-  }
-  TDB_RETURN_IF_ERROR(
-      ParallelFor(executor_, missing.size(), missing.size(), [&](int64_t i) -> absl::Status {
-        TDB_ASSIGN_OR_RETURN(cached.at(missing[i].block_start), Load(missing[i]));
-        return absl::OkStatus();
-      }));
-
-  Selection selection(folder_, schema());
-  selection.Reserve(pieces.size());
-  for (const Piece& piece : pieces) {
-    const LoadedBlock* block = piece.segment->resident[piece.block];
-    selection.Add(block != nullptr ? *block : *cached.at(piece.block_start), piece.first,
-                  piece.count);
-  }
-  for (auto& entry : cached) selection.Keep(std::move(entry.second));
-  return selection;
-}
-
-// Leaves in piece->count how many of the following rows are certain to follow in the block.
 absl::Status Table::Locate(int64_t row, Numbering numbering, Piece* piece) {
   const int number = FindPart(starts_, row);
   OpenSegment* segment = segments_[number].open;
@@ -132,21 +91,6 @@ absl::Status Table::Locate(int64_t row, Numbering numbering, Piece* piece) {
   return absl::OkStatus();
 }
 
-absl::Status Table::OpenSegmentsOf(absl::Span<const int64_t> rows) {
-  if (num_open_ == segments_.size()) return absl::OkStatus();
-  std::vector<int> closed;
-  int number = -1;
-  for (const int64_t row : rows) {
-    if (number >= 0 && row >= starts_[number] && row < starts_[number + 1]) continue;
-    number = FindPart(starts_, row);
-    if (segments_[number].open == nullptr) closed.push_back(number);
-  }
-  std::sort(closed.begin(), closed.end());
-  closed.erase(std::unique(closed.begin(), closed.end()), closed.end());
-  return ParallelFor(executor_, closed.size(), closed.size(),
-                     [&](int64_t i) { return GetSegment(closed[i]).status(); });
-}
-
 absl::StatusOr<Table::OpenSegment*> Table::GetSegment(int number) {
   LazySegment& lazy = segments_[number];
   MutexLock opening(lazy.mutex);
@@ -164,8 +108,8 @@ absl::StatusOr<Table::OpenSegment*> Table::GetSegment(int number) {
 }
 
 BlockCache::Loaded Table::Load(const Piece& piece) {
-  BlockCache::Loaded block = cache_.FindOrLoad(
-      piece.block_start, [&] { return piece.segment->reader->Load(piece.block, wanted_); });
+  BlockCache::Loaded block = cache_->FindOrLoad(
+      {this, piece.block_start}, [&] { return piece.segment->reader->Load(piece.block, wanted_); });
   if (block.ok() && (*block)->buffers.empty()) piece.segment->resident[piece.block] = block->get();
   return block;
 }
@@ -176,34 +120,15 @@ void Table::Prefetch(RowRange rows) {
   });
 }
 
-// An error is left for Select() to meet again.
+// An error is left for the reader to meet again.
 void Table::PrefetchNow(RowRange rows) {
   std::set<int64_t> seen;
   Piece piece;
   for (int64_t row = rows.first; row < rows.first + rows.count; row += piece.count) {
     if (!Locate(row, Numbering::kWritten, &piece).ok()) return;
-    if (piece.segment->resident[piece.block] != nullptr) continue;
+    if (piece.resident() != nullptr) continue;
     if (seen.insert(piece.block_start).second && !Load(piece).ok()) return;
   }
-}
-
-absl::Status Table::Lengths(int column, int64_t first_row, absl::Span<int64_t> lengths) {
-  if (Table& own = InThisProcess(); &own != this) return own.Lengths(column, first_row, lengths);
-  TDB_ASSIGN_OR_RETURN(const std::shared_ptr<Table> shapes,
-                       Open(files_, executor_, folder_, metadata_,
-                            {std::vector{column}, TableOptions::kDefaultCacheBytes, true}));
-  std::vector<int64_t> rows;
-  for (size_t done = 0; done < lengths.size(); done += rows.size()) {
-    rows.resize(std::min<size_t>(lengths.size() - done, 1 << 16));
-    std::iota(rows.begin(), rows.end(), first_row + done);
-    TDB_ASSIGN_OR_RETURN(const Selection selection, shapes->Select(rows));
-    TDB_ASSIGN_OR_RETURN(const SelectedColumn cells, selection.Open(column, /*shapes_only=*/true));
-    TDB_RETURN_IF_ERROR(selection.CheckFiles());
-    for (size_t i = 0; i < rows.size(); ++i) {
-      lengths[done + i] = cells.shapes()[i].empty() ? 1 : cells.shapes()[i][0];
-    }
-  }
-  return absl::OkStatus();
 }
 
 absl::StatusOr<std::vector<RowRange>> Table::RowsOfShard(int64_t rank) {

@@ -15,7 +15,7 @@ std::string IndexOf(EncodedBlock block) {
   return FinishIndex(1, entries, {});
 }
 
-absl::Status ReadBlock(absl::string_view input) {
+absl::Status ParseBlock(absl::string_view input) {
   static const size_t index_size = IndexOf(SampleBlock(1, 0)).size();
   if (input.size() < index_size) return absl::OkStatus();
   const Schema& schema = SampleSchema();
@@ -39,10 +39,7 @@ absl::Status ReadBlock(absl::string_view input) {
     TDB_ASSIGN_OR_RETURN(block.chunks.emplace_back(), Chunk::Open(info, stored.back().data(), rows,
                                                                   &block.buffers.emplace_back()));
   }
-  Selection selection(segment.run, schema);
-  selection.Add(block, 0, rows);
-  InlineExecutor executor;
-  return ReadValues(selection, executor).status();
+  return ReadBlock(schema, block).status();
 }
 
 }  // namespace
@@ -53,14 +50,14 @@ extern "C" int LLVMFuzzerInitialize(int*, char***) {
     const tf_databuf::EncodedBlock block = tf_databuf::SampleBlock(variety < 8 ? 3 : 12, variety);
     std::string input = tf_databuf::IndexOf(block);
     for (const auto& chunk : block.chunks) input += chunk.bytes;
-    if (!tf_databuf::ReadBlock(input).ok()) std::abort();
+    if (!tf_databuf::ParseBlock(input).ok()) std::abort();
     tf_databuf::WriteSeed(variety, input);
   }
   return 0;
 }
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
-  const absl::Status status = tf_databuf::ReadBlock({reinterpret_cast<const char*>(data), size});
+  const absl::Status status = tf_databuf::ParseBlock({reinterpret_cast<const char*>(data), size});
   if (!status.ok() && !absl::IsDataLoss(status)) std::abort();
   return 0;
 }

@@ -2,7 +2,7 @@
 // checksum so that the fuzzer gets past it.
 
 #include "kernels/core/crc32c.h"
-#include "kernels/core/snapshot/epoch_order.h"
+#include "kernels/core/plans/row_order.h"
 #include "kernels/core/status.h"
 #include "tests/kernels/fuzz/samples.h"
 
@@ -17,11 +17,12 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
     if (("/" + segment.path(0)).find("/..") != std::string::npos) std::abort();
   }
   const Contents& contents = metadata->contents;
-  EpochOrder order({4, false, true, 0, 100}, contents.rows, contents.bytes, 0);
-  std::vector<int64_t> rows;
+  const auto plan =
+      InBatches(RowOrder({"", contents.rows, contents.bytes, true, 0, 100}), {4}, true);
+  Step step;
   int64_t position = contents.rows / 2;
-  order.Next(&position, &rows);
-  for (const int64_t row : rows) {
+  if (plan->StepsFrom(position) > 0) plan->Open(0, nullptr)->Next(&position, &step).IgnoreError();
+  for (const int64_t row : step.rows) {
     if (row < 0 || row >= contents.rows) std::abort();
   }
   return 0;

@@ -17,15 +17,25 @@ namespace {
 using Rows = std::vector<int64_t>;
 using Columns = std::vector<std::vector<int64_t>>;
 
-absl::StatusOr<BucketPlan> Plan(const Columns& columns, int64_t batch_tokens,
-                                std::vector<int64_t> boundaries = {}, bool drop_long = false) {
-  const auto read = [&](int column, int64_t first, absl::Span<int64_t> lengths) {
-    std::copy_n(columns[column].begin() + first, lengths.size(), lengths.begin());
+using Buckets = std::shared_ptr<const BucketBatches>;
+
+absl::StatusOr<Buckets> Bucket(const Columns& columns, int64_t batch_tokens,
+                               std::vector<int64_t> boundaries = {}, bool drop_long = false) {
+  const auto read = [&](int column, absl::Span<const int64_t> rows, int64_t* lengths) {
+    for (const int64_t row : rows) *lengths++ = columns[column][row];
     return absl::OkStatus();
   };
-  return BucketPlan::Create(
-      columns[0].size(), read,
-      {static_cast<int>(columns.size()), batch_tokens, std::move(boundaries), drop_long});
+  std::vector<int> all(columns.size());
+  std::iota(all.begin(), all.end(), 0);
+  TDB_ASSIGN_OR_RETURN(
+      BucketBatches batches,
+      BucketBatches::Create(columns[0].size(), read,
+                            {all, batch_tokens, std::move(boundaries), drop_long}));
+  return std::make_shared<const BucketBatches>(std::move(batches));
+}
+
+std::shared_ptr<const Plan> PlanOf(const Buckets& buckets, int64_t shard = 0, int64_t shards = 1) {
+  return InBuckets(buckets, "", 7, {1, false, shard, shards});
 }
 
 Columns RandomLengths(int num_columns, int64_t rows, int64_t longest, uint64_t seed) {
@@ -39,27 +49,29 @@ Columns RandomLengths(int num_columns, int64_t rows, int64_t longest, uint64_t s
 }
 
 // Runs all workers from `position`, which it advances, to the epoch's end or for `steps`.
-std::vector<BucketPlan::Step> Run(const BucketPlan& plan, int64_t epoch, int64_t shards,
-                                  int64_t& position, int64_t steps = -1) {
-  std::vector<BucketPlan::Step> batches;
-  for (; position < plan.end_position() && steps != 0; --steps) {
+std::vector<Step> Run(const Buckets& plan, int64_t epoch, int64_t shards, int64_t& position,
+                      int64_t steps = -1) {
+  std::vector<Step> batches;
+  for (; PlanOf(plan)->StepsFrom(position) > 0 && steps != 0; --steps) {
+    std::set<int64_t> ends;
     for (int64_t shard = 0; shard < shards; ++shard) {
-      batches.push_back(plan.StepAt(7, epoch, position, shard, shards));
-      EXPECT_EQ(batches.back().next_position, batches[batches.size() - 1 - shard].next_position);
+      int64_t own = position;
+      EXPECT_OK(
+          PlanOf(plan, shard, shards)->Open(epoch, nullptr)->Next(&own, &batches.emplace_back()));
+      ends.insert(own);
     }
-    EXPECT(batches.back().next_position > position);
-    position = batches.back().next_position;
+    EXPECT(ends.size() == 1 && *ends.begin() > position);
+    position = *ends.begin();
   }
   return batches;
 }
 
-std::vector<BucketPlan::Step> WholeEpoch(const BucketPlan& plan, int64_t epoch = 0,
-                                         int64_t shards = 1) {
+std::vector<Step> WholeEpoch(const Buckets& plan, int64_t epoch = 0, int64_t shards = 1) {
   int64_t position = 0;
   return Run(plan, epoch, shards, position);
 }
 
-Rows Joined(const std::vector<BucketPlan::Step>& batches, Rows rows = {}) {
+Rows Joined(const std::vector<Step>& batches, Rows rows = {}) {
   for (const auto& batch : batches) rows.insert(rows.end(), batch.rows.begin(), batch.rows.end());
   return rows;
 }
@@ -89,9 +101,9 @@ TEST(EveryRowComesOnceWithinTheBudgetAndWorkersKeepStep) {
     const int64_t budget = num_columns * longest * (1 + Below(Derive(seed, 102), 8));
     const int64_t shards = 1 + Below(Derive(seed, 103), 9);
     const Columns columns = RandomLengths(num_columns, rows, longest, seed);
-    const BucketPlan plan = VALUE_OF(Plan(columns, budget));
+    const Buckets plan = VALUE_OF(Bucket(columns, budget));
     const auto batches = WholeEpoch(plan, seed, shards);
-    EXPECT_EQ(static_cast<int64_t>(batches.size()), plan.StepsPerEpoch(shards) * shards);
+    EXPECT_EQ(static_cast<int64_t>(batches.size()), PlanOf(plan, 0, shards)->StepsFrom(0) * shards);
     for (const auto& batch : batches) EXPECT(PaddedTokens(columns, batch.rows) <= budget);
     ExpectEachOnce(Joined(batches), rows);
   }
@@ -99,9 +111,9 @@ TEST(EveryRowComesOnceWithinTheBudgetAndWorkersKeepStep) {
 
 TEST(WorkersMayChangeAtEveryStep) {
   for (uint64_t seed = 0; seed < 500; ++seed) {
-    const BucketPlan plan = VALUE_OF(Plan(RandomLengths(1, 40, 10, seed), 10 + seed % 30));
+    const Buckets plan = VALUE_OF(Bucket(RandomLengths(1, 40, 10, seed), 10 + seed % 30));
     Rows rows;
-    for (int64_t position = 0, step = 0; position < plan.end_position(); ++step) {
+    for (int64_t position = 0, step = 0; PlanOf(plan)->StepsFrom(position) > 0; ++step) {
       rows = Joined(Run(plan, 0, 1 + Below(Derive(seed, step), 8), position, 1), rows);
     }
     EXPECT(rows == Joined(WholeEpoch(plan)));
@@ -111,7 +123,7 @@ TEST(WorkersMayChangeAtEveryStep) {
 TEST(NoWorkerGoesEmptyWhileBatchesHaveTwoRows) {
   for (int64_t shards = 1; shards <= 8; ++shards) {
     for (int64_t rows = 2 * shards; rows < 70; rows += 2) {
-      const BucketPlan plan = VALUE_OF(Plan({Rows(rows, 5)}, 10));
+      const Buckets plan = VALUE_OF(Bucket({Rows(rows, 5)}, 10));
       for (const auto& batch : WholeEpoch(plan, 0, shards)) EXPECT(!batch.rows.empty());
     }
   }
@@ -120,27 +132,27 @@ TEST(NoWorkerGoesEmptyWhileBatchesHaveTwoRows) {
 TEST(BatchesDifferBetweenEpochsEvenIfAllLengthsDo) {
   Rows lengths(2000);
   std::iota(lengths.begin(), lengths.end(), 1000);
-  const BucketPlan plan = VALUE_OF(Plan({lengths}, 20000));
+  const Buckets plan = VALUE_OF(Bucket({lengths}, 20000));
   std::set<std::set<int64_t>> distinct;
   for (int epoch = 0; epoch < 2; ++epoch) {
     for (const auto& batch : WholeEpoch(plan, epoch)) {
       distinct.emplace(batch.rows.begin(), batch.rows.end());
     }
   }
-  EXPECT(distinct.size() > 1.95 * plan.num_batches());
+  EXPECT(distinct.size() > 1.95 * plan->size());
 }
 
 TEST(EqualLengthsFillTheBudgetExactly) {
-  EXPECT_EQ(VALUE_OF(Plan({Rows(30, 1001)}, 3003)).num_batches(), 10);
-  EXPECT_EQ(VALUE_OF(Plan({Rows(30, 0)}, 3)).num_batches(), 10);
+  EXPECT_EQ(VALUE_OF(Bucket({Rows(30, 1001)}, 3003))->size(), 10);
+  EXPECT_EQ(VALUE_OF(Bucket({Rows(30, 0)}, 3))->size(), 10);
 }
 
 TEST(OnlyTheLastBatchFallsShortOfItsBoundary) {
   const Columns columns = RandomLengths(2, 1000, 30, 1);
-  const BucketPlan plan = VALUE_OF(Plan(columns, 500, {8, 10, 16, 10, 30, 32}));
+  const Buckets plan = VALUE_OF(Bucket(columns, 500, {8, 10, 16, 10, 30, 32}));
   const auto batches = WholeEpoch(plan);
   for (const auto& batch : batches) {
-    const RowLengths widths = batch.boundary.value();
+    const RowLengths widths = {batch.padded_to.at(0).second, batch.padded_to.at(1).second};
     for (int64_t row : batch.rows) {
       EXPECT(columns[0][row] <= widths[0] && columns[1][row] <= widths[1]);
     }
@@ -153,31 +165,33 @@ TEST(OnlyTheLastBatchFallsShortOfItsBoundary) {
 TEST(LongRowsAreNamedOrDropped) {
   const int64_t huge = std::numeric_limits<int64_t>::max();
   const Columns columns = {{3, 6, 5, huge}, {3, 5, 5, huge}};
-  EXPECT(absl::StrContains(Plan(columns, 10).status().message(), "Row 1 has length 6 + 5"));
-  const BucketPlan plan = VALUE_OF(Plan(columns, 10, {}, true));
-  EXPECT_EQ(plan.num_dropped(), 2);
+  EXPECT(absl::StrContains(Bucket(columns, 10).status().message(), "Row 1 has length 6 + 5"));
+  const Buckets plan = VALUE_OF(Bucket(columns, 10, {}, true));
+  EXPECT_EQ(plan->num_dropped(), 2);
   EXPECT_EQ(Joined(WholeEpoch(plan)).size(), 2u);
-  EXPECT_EQ(VALUE_OF(Plan(columns, 10, {2, 2}, true)).end_position(), 0);
+  EXPECT_EQ(VALUE_OF(Bucket(columns, 10, {2, 2}, true))->size(), 0);
 }
 
 TEST(AnyPositionInRangeIsSafe) {
-  const BucketPlan plan = VALUE_OF(Plan(RandomLengths(1, 60, 12, 3), 24, {3, 12}));
-  for (int64_t position = 0; position < plan.end_position(); ++position) {
-    const int64_t next = plan.StepAt(0, 0, position, position % 3, 3).next_position;
-    EXPECT(next > position && next <= plan.end_position());
+  const Buckets plan = VALUE_OF(Bucket(RandomLengths(1, 60, 12, 3), 24, {3, 12}));
+  const int64_t end = plan->size() * plan->max_batch_rows();
+  for (int64_t position = 0; position < end; ++position) {
+    int64_t next = position;
+    Run(plan, 0, 3, next, 1);
+    EXPECT(next <= end);
   }
 }
 
 TEST(BadOptionsAreRefused) {
-  EXPECT_CODE(Plan({{1}}, 0), kInvalidArgument);
-  EXPECT_CODE(Plan({{1}}, LengthClasses::kMaxBatchTokens + 1), kInvalidArgument);
-  EXPECT_CODE(Plan(Columns(kMaxLengthColumns + 1, {1}), 100), kInvalidArgument);
-  EXPECT_CODE(Plan({{1}}, 10, {4, 4}), kInvalidArgument);
-  EXPECT_CODE(Plan({{1}}, 10, {0, 4}), kInvalidArgument);
-  EXPECT_CODE(Plan({{1}}, 10, {4, 11}), kInvalidArgument);
-  EXPECT_CODE(Plan({{1}, {1}}, 10, {1, 2, 3}), kInvalidArgument);
-  EXPECT_CODE(Plan({{1}, {1}}, 10, {1, 3, 4, 2}), kInvalidArgument);
-  EXPECT_CODE(Plan({{-1}}, 10), kDataLoss);
+  EXPECT_CODE(Bucket({{1}}, 0), kInvalidArgument);
+  EXPECT_CODE(Bucket({{1}}, LengthClasses::kMaxBatchTokens + 1), kInvalidArgument);
+  EXPECT_CODE(Bucket(Columns(kMaxLengthColumns + 1, {1}), 100), kInvalidArgument);
+  EXPECT_CODE(Bucket({{1}}, 10, {4, 4}), kInvalidArgument);
+  EXPECT_CODE(Bucket({{1}}, 10, {0, 4}), kInvalidArgument);
+  EXPECT_CODE(Bucket({{1}}, 10, {4, 11}), kInvalidArgument);
+  EXPECT_CODE(Bucket({{1}, {1}}, 10, {1, 2, 3}), kInvalidArgument);
+  EXPECT_CODE(Bucket({{1}, {1}}, 10, {1, 3, 4, 2}), kInvalidArgument);
+  EXPECT_CODE(Bucket({{-1}}, 10), kDataLoss);
 }
 
 }  // namespace

@@ -47,7 +47,7 @@ TEST(BatchesOfAnySizeGiveTheSameRowsIdentityAndKey) {
       const auto table = VALUE_OF(OpenTable(files, executor, "/s"));
       std::vector<int64_t> numbers;
       for (int row = 0; row < kRows; ++row) numbers.push_back(row);
-      EXPECT(VALUE_OF(ReadValues(VALUE_OF(table->Select(numbers)), executor)) == rows);
+      EXPECT(VALUE_OF(ReadRows(RowSource::Of(table), numbers)) == rows);
       outcomes.emplace(table->metadata().Identity(), digest.Result().Hex());
     }
     EXPECT_EQ(outcomes.size(), 1u);
@@ -89,14 +89,8 @@ bool IsCoded(const std::vector<std::string>& strings) {
     block.chunks.push_back(
         VALUE_OF(Chunk::Open(chunk.info, chunk.bytes.data(), block.rows, nullptr)));
   }
-  const std::string folder;
-  Selection selection(folder, schema);
-  selection.Add(block, 0, block.rows);
-  std::vector<std::string> found(strings.size());
-  const auto keep = [&found](int64_t i, absl::string_view string) {
-    found[i] = std::string(string);
-  };
-  EXPECT_OK(selection.VisitFixed(0, keep, executor));
+  std::vector<std::string> found;
+  for (const Values& row : VALUE_OF(ReadBlock(schema, block))) found.push_back(row[0].parts[0]);
   EXPECT(found == strings);
   return encoded.chunks[0].info.IsPlausibleWith(encoded.chunks[1].info);
 }

@@ -119,6 +119,26 @@ absl::StatusOr<std::vector<Values>> ReadValues(const Selection& selection, Execu
   return rows;
 }
 
+absl::StatusOr<std::vector<Values>> ReadBlock(const Schema& schema, const LoadedBlock& block) {
+  const std::string folder = "/s";
+  std::vector<int> columns(schema.size()), strands(schema.size());
+  std::iota(columns.begin(), columns.end(), 0);
+  const ColumnMap map(folder, schema, columns);
+  Selection selection(schema, strands, block.rows);
+  selection.BeginStrand(1);
+  selection.Add(map, block, 0, block.rows, 0);
+  InlineExecutor executor;
+  return ReadValues(selection, executor);
+}
+
+absl::StatusOr<std::vector<Values>> ReadRows(RowSource source, absl::Span<const int64_t> rows) {
+  TDB_ASSIGN_OR_RETURN(const std::unique_ptr<RowReader> reader,
+                       RowReader::Open(std::make_shared<RowSource>(std::move(source)), {},
+                                       Shelf::Check::kSomeFiles));
+  TDB_ASSIGN_OR_RETURN(const Selection selection, reader->Select(rows));
+  return ReadValues(selection, reader->executor());
+}
+
 absl::StatusOr<std::shared_ptr<Table>> OpenTable(FileSystem& files, Executor& executor,
                                                  const std::string& folder,
                                                  const TableOptions& options) {
@@ -133,8 +153,7 @@ absl::StatusOr<int64_t> CheckSample(FileSystem& files, const std::string& folder
   TDB_ASSIGN_OR_RETURN(const std::shared_ptr<Table> table, OpenTable(files, executor, folder));
   std::vector<int64_t> numbers(table->rows());
   std::iota(numbers.begin(), numbers.end(), 0);
-  TDB_ASSIGN_OR_RETURN(const Selection selection, table->Select(numbers));
-  TDB_ASSIGN_OR_RETURN(const std::vector<Values> rows, ReadValues(selection, executor));
+  TDB_ASSIGN_OR_RETURN(const std::vector<Values> rows, ReadRows(RowSource::Of(table), numbers));
   for (const int64_t row : numbers) {
     if (!(rows[row] == SampleRow(row, seed, scale))) return absl::InternalError("a wrong row");
   }

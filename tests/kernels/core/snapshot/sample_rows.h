@@ -10,8 +10,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "kernels/core/rows/row_reader.h"
 #include "kernels/core/snapshot/draft.h"
-#include "kernels/core/snapshot/table.h"
 
 namespace tf_databuf {
 
@@ -42,6 +42,11 @@ absl::Status AppendSample(Draft& draft, int64_t end, int shards = 3, uint64_t se
                           int scale = 1);
 
 absl::StatusOr<std::vector<Values>> ReadValues(const Selection& selection, Executor& executor);
+
+// All rows of a block that has this schema.
+absl::StatusOr<std::vector<Values>> ReadBlock(const Schema& schema, const LoadedBlock& block);
+
+absl::StatusOr<std::vector<Values>> ReadRows(RowSource source, absl::Span<const int64_t> rows);
 
 // NotFound if the snapshot is not finished.
 absl::StatusOr<std::shared_ptr<Table>> OpenTable(FileSystem& files, Executor& executor,

@@ -1,6 +1,7 @@
 // The calls to the file system grow in step with shards and parts.
 
 #include <map>
+#include <numeric>
 
 #include "kernels/core/snapshot/garbage.h"
 #include "kernels/core/snapshot/shelf.h"
@@ -57,18 +58,18 @@ TEST(OpeningEachShardLooksAtAFewFiles) {
   CountingFiles files;
   Write(files, StandardPolicy(0), kShards);
   InlineExecutor executor;
-  Shelf shelf(files, executor);
+  const auto shelf = std::make_shared<Shelf>(files, executor);
+  std::vector<int> all(SampleSchema().size());
+  std::iota(all.begin(), all.end(), 0);
   files.stats = 0;
   for (int shard = 0; shard < kShards; ++shard) {
-    const auto table = VALUE_OF(shelf.Open("/s", "", {}, Shelf::Check::kSomeFiles));
-    const std::vector<RowRange> rows = VALUE_OF(table->RowsOfShard(shard));
-    const Selection selection =
-        VALUE_OF(table->Select({rows.at(0).first}, Table::Numbering::kStored));
-    EXPECT(VALUE_OF(ReadValues(selection, executor)).at(0) == SampleRow(shard));
+    const auto table = VALUE_OF(shelf->Open("/s", "", {all}, Shelf::Check::kSomeFiles));
+    const RowSource rows = VALUE_OF(RowSource::OfShard(*table, shelf, shard));
+    EXPECT(VALUE_OF(ReadRows(rows, {0})).at(0) == SampleRow(shard));
   }
   EXPECT(files.stats <= 10 * kShards);
 
-  const auto table = VALUE_OF(shelf.Open("/s", ""));
+  const auto table = VALUE_OF(shelf->Open("/s", "", {all}));
   files.Bytes(JoinPath("/s", table->metadata().contents.segments[0].path(kShards / 2))) += "more";
   int looks = 1;
   while (looks < kShards && !table->Changed(4)) ++looks;

@@ -72,15 +72,17 @@ TEST(ThreadsShareATableWhoseCacheIsTooSmall) {
     EXPECT_OK(draft->Commit());
 
     const auto table = VALUE_OF(OpenTable(LocalFileSystem(), executor, folder.path, {{}, 1}));
+    const auto shared =
+        VALUE_OF(RowReader::Open(std::make_shared<RowSource>(RowSource::Of(table))));
     std::vector<std::thread> readers;
     for (int reader = 0; reader < 4; ++reader) {
       readers.emplace_back([&, order = Permutation(kRows, reader, 0)] {
         for (int64_t position = 0; position < 30; position += 3) {
-          table->Prefetch({order(position), 1});
+          shared->Prefetch({order(position), 1});
           const std::vector<int64_t> rows = {order(position), order(position + 1),
                                              order(position + 2)};
           const std::vector<Values> values =
-              VALUE_OF(ReadValues(VALUE_OF(table->Select(rows)), executor));
+              VALUE_OF(ReadValues(VALUE_OF(shared->Select(rows)), executor));
           for (int i = 0; i < 3; ++i) EXPECT(values[i] == SampleRow(rows[i]));
         }
       });

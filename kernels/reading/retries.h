@@ -1,7 +1,7 @@
 // When a reader tries a failed element again, and when it moves on.
 
-#ifndef KERNELS_SNAPSHOT_RETRIES_H_
-#define KERNELS_SNAPSHOT_RETRIES_H_
+#ifndef KERNELS_READING_RETRIES_H_
+#define KERNELS_READING_RETRIES_H_
 
 #include <cstdint>
 
@@ -52,4 +52,4 @@ class Retries {
 
 }  // namespace tf_databuf
 
-#endif  // KERNELS_SNAPSHOT_RETRIES_H_
+#endif  // KERNELS_READING_RETRIES_H_

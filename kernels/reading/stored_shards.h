@@ -1,7 +1,7 @@
 // What a pass under a reader_func shares with the datasets of its shards, which a function makes.
 
-#ifndef KERNELS_SNAPSHOT_STORED_SHARDS_H_
-#define KERNELS_SNAPSHOT_STORED_SHARDS_H_
+#ifndef KERNELS_READING_STORED_SHARDS_H_
+#define KERNELS_READING_STORED_SHARDS_H_
 
 #include <atomic>
 #include <cstdint>
@@ -16,8 +16,7 @@ namespace tf_databuf {
 
 // Thread-safe.
 struct StoredShards {
-  explicit StoredShards(const std::string& folder)
-      : shelf(Shelf::For(FileSystemFor(folder), ExecutorFor(folder), folder)) {}
+  explicit StoredShards(const std::string& folder) : shelf(ShelfFor(folder)) {}
 
   static std::shared_ptr<StoredShards> Of(const std::string& folder) {
     return SharedByName<StoredShards>(folder, folder);
@@ -30,4 +29,4 @@ struct StoredShards {
 
 }  // namespace tf_databuf
 
-#endif  // KERNELS_SNAPSHOT_STORED_SHARDS_H_
+#endif  // KERNELS_READING_STORED_SHARDS_H_

@@ -1,4 +1,4 @@
-#include "kernels/snapshot/empty_batch.h"
+#include "kernels/reading/empty_batch.h"
 
 #include <string>
 

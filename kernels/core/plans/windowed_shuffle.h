@@ -1,13 +1,13 @@
 // A shuffle that needs only a window of the data in memory at a time.
 
-#ifndef KERNELS_CORE_SNAPSHOT_WINDOWED_SHUFFLE_H_
-#define KERNELS_CORE_SNAPSHOT_WINDOWED_SHUFFLE_H_
+#ifndef KERNELS_CORE_PLANS_WINDOWED_SHUFFLE_H_
+#define KERNELS_CORE_PLANS_WINDOWED_SHUFFLE_H_
 
 #include <cstdint>
 
 #include "absl/functional/function_ref.h"
 #include "kernels/core/permutation.h"
-#include "kernels/core/snapshot/table.h"
+#include "kernels/core/row_range.h"
 
 namespace tf_databuf {
 
@@ -66,4 +66,4 @@ class WindowedShuffle {
 
 }  // namespace tf_databuf
 
-#endif  // KERNELS_CORE_SNAPSHOT_WINDOWED_SHUFFLE_H_
+#endif  // KERNELS_CORE_PLANS_WINDOWED_SHUFFLE_H_

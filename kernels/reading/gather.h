@@ -1,15 +1,16 @@
 // Makes the tensors of a whole batch, all columns, in one call.
 
-#ifndef KERNELS_SNAPSHOT_GATHER_H_
-#define KERNELS_SNAPSHOT_GATHER_H_
+#ifndef KERNELS_READING_GATHER_H_
+#define KERNELS_READING_GATHER_H_
 
 #include <cstdint>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
-#include "kernels/core/snapshot/table.h"
+#include "kernels/core/rows/row_reader.h"
 #include "tensorflow/core/framework/allocator.h"
 #include "tensorflow/core/framework/tensor.h"
 
@@ -33,7 +34,11 @@ struct OutputColumn {
   std::optional<tensorflow::Tensor> padding;
 };
 
-// Immutable, and cheap enough to make anew when the padded shapes change.
+// Padded batches of `columns`, except for those that are `flat`; or else single rows.
+std::vector<OutputColumn> OutputsOf(absl::Span<const int> columns, absl::Span<const int> flat,
+                                    bool is_batched);
+
+// Immutable.
 class Gatherer {
  public:
   Gatherer() = default;
@@ -42,13 +47,15 @@ class Gatherer {
   // Of the tensors that it makes.
   tensorflow::DataTypeVector dtypes() const;
 
-  // The columns that a table has to be opened for.
+  // The columns that a reader has to be opened for.
   std::vector<int> columns() const;
 
-  // Appends the tensors for `rows` of a table that has this gatherer's schema.
-  absl::Status Gather(Table& table, absl::Span<const int64_t> rows,
-                      tensorflow::Allocator* allocator, std::vector<tensorflow::Tensor>* out,
-                      Table::Numbering numbering = Table::Numbering::kWritten) const;
+  // One that pads these columns to these first dimensions, where those vary.
+  Gatherer PaddedTo(absl::Span<const std::pair<int, int64_t>> lengths) const;
+
+  // Appends the tensors for `rows` of a source that has this gatherer's schema.
+  absl::Status Gather(RowReader& reader, absl::Span<const int64_t> rows,
+                      tensorflow::Allocator* allocator, std::vector<tensorflow::Tensor>* out) const;
 
   // The same for rows that are in memory, each with a tensor for every column.
   absl::Status Stack(const std::vector<std::vector<tensorflow::Tensor>>& rows,
@@ -73,4 +80,4 @@ absl::StatusOr<tensorflow::Tensor> AllocateTensor(tensorflow::Allocator* allocat
 
 }  // namespace tf_databuf
 
-#endif  // KERNELS_SNAPSHOT_GATHER_H_
+#endif  // KERNELS_READING_GATHER_H_

@@ -1,7 +1,7 @@
 // The batch of no rows, for sparse and ragged columns.
 
-#ifndef KERNELS_SNAPSHOT_EMPTY_BATCH_H_
-#define KERNELS_SNAPSHOT_EMPTY_BATCH_H_
+#ifndef KERNELS_READING_EMPTY_BATCH_H_
+#define KERNELS_READING_EMPTY_BATCH_H_
 
 #include <optional>
 #include <vector>
@@ -28,4 +28,4 @@ class EmptyBatch {
 
 }  // namespace tf_databuf
 
-#endif  // KERNELS_SNAPSHOT_EMPTY_BATCH_H_
+#endif  // KERNELS_READING_EMPTY_BATCH_H_

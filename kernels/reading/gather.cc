@@ -1,10 +1,11 @@
-#include "kernels/snapshot/gather.h"
+#include "kernels/reading/gather.h"
 
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cstring>
+#include <set>
 
 #include "kernels/core/errors.h"
 #include "kernels/core/status.h"
@@ -111,6 +112,17 @@ absl::StatusOr<tf::Tensor> AllocateTensor(tf::Allocator* allocator, tf::DataType
   }
   return absl::ResourceExhaustedError(absl::StrCat(
       "There is no memory for a batch of ", tf::DataTypeString(dtype), FormatShape(shape), "."));
+}
+
+std::vector<OutputColumn> OutputsOf(absl::Span<const int> columns, absl::Span<const int> flat,
+                                    bool is_batched) {
+  const std::set<int> flat_set(flat.begin(), flat.end());
+  std::vector<OutputColumn> outputs;
+  for (const int column : columns) {
+    const Form batched = flat_set.count(column) > 0 ? Form::kFlat : Form::kPadded;
+    outputs.push_back({column, is_batched ? batched : Form::kSingle});
+  }
+  return outputs;
 }
 
 // Lays the rows of one column into its output, wherever they come from.
@@ -256,20 +268,27 @@ std::vector<int> Gatherer::columns() const {
   return columns;
 }
 
-absl::Status Gatherer::Gather(Table& table, absl::Span<const int64_t> rows,
-                              tf::Allocator* allocator, std::vector<tf::Tensor>* out,
-                              Table::Numbering numbering) const {
-  TDB_ASSIGN_OR_RETURN(const Selection selection, table.Select(rows, numbering));
+Gatherer Gatherer::PaddedTo(absl::Span<const std::pair<int, int64_t>> lengths) const {
+  Gatherer padded = *this;
+  for (Output& output : padded.outputs_) {
+    for (const auto& [column, length] : lengths) {
+      if (output.column != column || output.declared.shape->front() >= 0) continue;
+      output.padded_shape = output.declared.shape;
+      output.padded_shape->front() = length;
+    }
+  }
+  return padded;
+}
+
+absl::Status Gatherer::Gather(RowReader& reader, absl::Span<const int64_t> rows,
+                              tf::Allocator* allocator, std::vector<tf::Tensor>* out) const {
+  TDB_ASSIGN_OR_RETURN(const Selection selection, reader.Select(rows));
+  Executor& executor = reader.executor();
   out->reserve(out->size() + outputs_.size() + 1);
   absl::InlinedVector<int64_t, 8> shape;
   absl::InlinedVector<std::pair<int, size_t>, 16> fixed;  // Columns, and their places in `out`.
+  int64_t runs = 0;
   for (const Output& output : outputs_) {
-    const Schema& stored = table.schema();
-    if (stored.size() != num_columns_ || stored[output.column].width != output.declared.width ||
-        stored[output.column].shape != output.declared.shape) {
-      return absl::FailedPreconditionError(absl::StrCat(
-          "Snapshot ", table.folder(), " now has other columns: ", stored.ToString(), "."));
-    }
     if (output.form == Form::kSingle && rows.size() != 1) {
       return absl::InvalidArgumentError("An unbatched reader takes one row at a time.");
     }
@@ -278,26 +297,24 @@ absl::Status Gatherer::Gather(Table& table, absl::Span<const int64_t> rows,
       shape.insert(shape.end(), output.declared.shape->begin(), output.declared.shape->end());
       TDB_ASSIGN_OR_RETURN(out->emplace_back(), AllocateTensor(allocator, output.dtype, shape));
       fixed.emplace_back(output.column, out->size() - 1);
+      runs += selection.num_runs(output.column);
       continue;
     }
     TDB_ASSIGN_OR_RETURN(const SelectedColumn cells, selection.Open(output.column));
     const auto copy = [&](int64_t i, tf::Tensor& target, int64_t offset) {
       return CopyStored(cells, output.declared.width, i, target, offset);
     };
-    TDB_RETURN_IF_ERROR(
-        Assembly(output, cells.shapes(), copy, allocator, table.executor()).AppendTo(out));
+    TDB_RETURN_IF_ERROR(Assembly(output, cells.shapes(), copy, allocator, executor).AppendTo(out));
   }
   // A cell that misses the cache takes as long as copying this much.
   constexpr int64_t kCellBytes = 64;
   const auto copy_columns = [&](int64_t begin, int64_t end) {
     for (const auto& [column, place] : absl::MakeSpan(fixed).subspan(begin, end - begin)) {
-      TDB_RETURN_IF_ERROR(CopyFixed(selection, column, (*out)[place], table.executor()));
+      TDB_RETURN_IF_ERROR(CopyFixed(selection, column, (*out)[place], executor));
     }
     return absl::OkStatus();
   };
-  TDB_RETURN_IF_ERROR(CopyInParallel(table.executor(), fixed.size(),
-                                     fixed.size() * selection.num_runs() * kCellBytes,
-                                     copy_columns));
+  TDB_RETURN_IF_ERROR(CopyInParallel(executor, fixed.size(), runs * kCellBytes, copy_columns));
   return selection.CheckFiles();
 }
 

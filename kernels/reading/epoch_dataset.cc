@@ -1,4 +1,4 @@
-#include "kernels/snapshot/epoch_dataset.h"
+#include "kernels/reading/epoch_dataset.h"
 
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
@@ -9,8 +9,8 @@
 #include "kernels/core/shared_by_name.h"
 #include "kernels/core/status.h"
 #include "kernels/position/repeats.h"
+#include "kernels/reading/retries.h"
 #include "kernels/snapshot/iterator_state.h"
-#include "kernels/snapshot/retries.h"
 #include "tensorflow/core/framework/node_def_util.h"
 #include "tensorflow/core/platform/logging.h"
 
@@ -42,13 +42,13 @@ class EpochDataset::Splits : public data::SplitProvider {
 
   absl::Status GetNext(tf::Tensor* split, bool* end_of_splits) override {
     MutexLock lock(mutex_);
-    const Steps& steps = dataset_.steps_;
-    *end_of_splits = steps.per_epoch == 0 || !dataset_.HasEpoch(dealt_ / steps.per_epoch);
+    const int64_t per_epoch = dataset_.steps_per_epoch_;
+    *end_of_splits = per_epoch == 0 || !dataset_.HasEpoch(dealt_ / per_epoch);
     if (*end_of_splits) return absl::OkStatus();
     if (dealt_ == 0) first_epoch_ = dataset_.TakeFirstEpoch();
     *split = tf::Tensor(tf::DT_INT64, {2});
-    split->vec<int64_t>()(0) = first_epoch_ + dealt_ / steps.per_epoch;
-    split->vec<int64_t>()(1) = dealt_ % steps.per_epoch * steps.positions_each;
+    split->vec<int64_t>()(0) = first_epoch_ + dealt_ / per_epoch;
+    split->vec<int64_t>()(1) = dealt_ % per_epoch * dataset_.plan().positions_per_step();
     ++dealt_;
     return absl::OkStatus();
   }
@@ -117,8 +117,8 @@ class EpochDataset::Iterator : public data::DatasetIterator<EpochDataset> {
                             data::IteratorStateWriter* writer) override {
     MutexLock lock(mutex_);
     StateWriter state(writer, prefix());
-    state.Put("order", dataset()->steps_.order);
-    state.Put("grouping", dataset()->steps_.grouping);
+    state.Put("order", dataset()->plan().order());
+    state.Put("grouping", dataset()->grouping_);
     state.Put("buffered", !ctx->symbolic_checkpoint() && !IsBare(prefix()));
     state.Put("epoch", epoch_);
     state.Put("epochs_done", epochs_done_);
@@ -140,15 +140,18 @@ class EpochDataset::Iterator : public data::DatasetIterator<EpochDataset> {
     const bool holds_split = state.IntegerOrZero("holds_split");
     TDB_RETURN_IF_ERROR(state.status());
 
-    const Steps& steps = dataset()->steps_;
-    if (order != steps.order && order != dataset()->former_order_) {
+    const std::string& own = dataset()->plan().order();
+    const RowSource& source = *dataset()->reading_.source;
+    if (order != own &&
+        order != absl::StrReplaceAll(own, {{source.identity, source.former_identity}})) {
       return absl::FailedPreconditionError(
           absl::StrCat("The checkpoint is of other data or another order: it read ", order,
-                       ", and this iterator reads ", steps.order, "."));
+                       ", and this iterator reads ", own, "."));
     }
-    if (grouping != steps.grouping && buffered) {
+    if (grouping != dataset()->grouping_ && buffered) {
       return absl::FailedPreconditionError(absl::StrCat(
-          "The checkpoint was saved with ", grouping, ", and this iterator has ", steps.grouping,
+          "The checkpoint was saved with ", grouping, ", and this iterator has ",
+          dataset()->grouping_,
           ". It may hold old batches that later stages had buffered. To change these, save the "
           "reader alone, or set options.experimental_symbolic_checkpoint = True."));
     }
@@ -168,7 +171,7 @@ class EpochDataset::Iterator : public data::DatasetIterator<EpochDataset> {
  private:
   absl::StatusOr<bool> NextInOrder(data::IteratorContext* ctx, std::vector<tf::Tensor>* out)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
-    while (!failed_ && dataset()->steps_.per_epoch > 0 && dataset()->HasEpoch(epochs_done_)) {
+    while (!failed_ && dataset()->steps_per_epoch_ > 0 && dataset()->HasEpoch(epochs_done_)) {
       if (epoch_ < 0) epoch_ = dataset()->TakeFirstEpoch(this);
       TDB_ASSIGN_OR_RETURN(const bool produced, Step(ctx, out));
       if (produced) return true;
@@ -205,7 +208,7 @@ class EpochDataset::Iterator : public data::DatasetIterator<EpochDataset> {
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     // A retry opens the snapshot anew: a mapping that has failed stays so.
     if (pass_ == nullptr || retries_.retrying()) {
-      absl::StatusOr<std::unique_ptr<Pass>> pass = dataset()->StartPass(epoch_);
+      absl::StatusOr<std::unique_ptr<Pass>> pass = Pass::Start(dataset()->reading_, epoch_);
       if (pass.ok()) {
         pass_ = *std::move(pass);
       } else if (pass_ == nullptr) {
@@ -236,11 +239,12 @@ class EpochDataset::Iterator : public data::DatasetIterator<EpochDataset> {
   bool failed_ ABSL_GUARDED_BY(mutex_) = false;  // The pass could not start, and was given up.
 };
 
-absl::Status EpochDataset::ConfigureEpochs(tf::OpKernelContext* ctx, const Metadata& snapshot,
-                                           Steps steps) {
-  steps_ = std::move(steps);
-  former_order_ =
-      absl::StrReplaceAll(steps_.order, {{snapshot.Identity(), snapshot.FormerIdentity()}});
+absl::Status EpochDataset::ConfigureEpochs(tf::OpKernelContext* ctx, Reading reading) {
+  reading_ = std::move(reading);
+  TDB_RETURN_IF_ERROR(ExpectOutputs(reading_.dtypes()));
+  TDB_ASSIGN_OR_RETURN(reading_.empty_batch, EmptyBatch::Of(ctx->op_kernel().def()));
+  steps_per_epoch_ = plan().StepsFrom(0);
+  grouping_ = plan().grouping();
   TDB_RETURN_IF_ERROR(data::ParseScalarArgument(ctx, "epoch", &first_epoch_));
   TDB_RETURN_IF_ERROR(data::ParseScalarArgument(ctx, "num_epochs", &num_epochs_));
   if (std::min(first_epoch_, num_epochs_) < -1 || std::max(first_epoch_, num_epochs_) > kMaxEpoch) {
@@ -276,7 +280,7 @@ int64_t EpochDataset::TakeFirstEpoch(const data::IteratorBase* iterator) const {
   while (!counter_->next.compare_exchange_weak(next, std::max(next, least) + epochs)) continue;
   const int64_t first = std::max(next, least);
   if (is_lost && (first == 0 || !passes.is_exact)) {
-    LOG(WARNING) << "The checkpoint has no epoch counter for " << steps_.order
+    LOG(WARNING) << "The checkpoint has no epoch counter for " << plan().order()
                  << ", because a later stage such as batch() had dropped its ended input. It "
                  << "goes on with epoch " << first << ", which it may have had before. Pass epoch= "
                  << "or num_epochs= to avoid this.";
@@ -289,9 +293,9 @@ bool EpochDataset::HasEpoch(int64_t epochs_done) const {
 }
 
 int64_t EpochDataset::CardinalityInternal(data::CardinalityOptions options) const {
-  if (num_epochs_ < 0) return steps_.per_epoch == 0 ? 0 : data::kInfiniteCardinality;
+  if (num_epochs_ < 0) return steps_per_epoch_ == 0 ? 0 : data::kInfiniteCardinality;
   int64_t steps = 0;
-  const bool overflow = __builtin_mul_overflow(steps_.per_epoch, num_epochs_, &steps);
+  const bool overflow = __builtin_mul_overflow(steps_per_epoch_, num_epochs_, &steps);
   return overflow ? data::kInfiniteCardinality : steps;
 }
 

@@ -1,7 +1,7 @@
 // What every source over a snapshot shares: epochs, checkpoints and dynamic sharding.
 
-#ifndef KERNELS_SNAPSHOT_EPOCH_DATASET_H_
-#define KERNELS_SNAPSHOT_EPOCH_DATASET_H_
+#ifndef KERNELS_READING_EPOCH_DATASET_H_
+#define KERNELS_READING_EPOCH_DATASET_H_
 
 #include <atomic>
 #include <cstdint>
@@ -10,8 +10,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "kernels/core/snapshot/metadata.h"
 #include "kernels/position/roles.h"
+#include "kernels/reading/reading.h"
 #include "kernels/snapshot/op_recipe.h"
 #include "tensorflow/core/framework/dataset.h"
 
@@ -22,30 +22,9 @@ namespace tf_databuf {
 // Its kernel is a RecipeDatasetOp; a subclass's Configure() ends by calling ConfigureEpochs().
 class EpochDataset : public RecipeDataset, public CountsEpochs {
  public:
-  // One epoch, for one iterator.
-  class Pass {
-   public:
-    virtual ~Pass() = default;
-
-    // Appends the element at `*position` and moves past it, also when it then fails. False at the
-    // end of the epoch. Has to cope with any position that is not negative.
-    virtual absl::StatusOr<bool> Next(tensorflow::Allocator* allocator, int64_t* position,
-                                      std::vector<tensorflow::Tensor>* out) = 0;
-  };
-
-  struct Steps {
-    int64_t per_epoch = 0;
-    int64_t positions_each = 1;  // Step i starts at position i * positions_each.
-
-    // What decides the meaning of a position, in words. A checkpoint of another order is refused.
-    std::string order;
-
-    // How positions are grouped into elements and shared among workers, in words. A checkpoint may
-    // differ in this only if no later stage can have saved elements in it.
-    std::string grouping;
-  };
-
   using RecipeDataset::RecipeDataset;
+
+  const Reading& reading() const { return reading_; }
 
   int64_t CardinalityInternal(tensorflow::data::CardinalityOptions options) const override;
   absl::Status MakeSplitProviders(
@@ -60,11 +39,8 @@ class EpochDataset : public RecipeDataset, public CountsEpochs {
   std::shared_ptr<void> KeepCounter() const override { return counter_->keepers; }
 
  protected:
-  absl::Status ConfigureEpochs(tensorflow::OpKernelContext* ctx, const Metadata& snapshot,
-                               Steps steps);
-
-  // Called from any thread.
-  virtual absl::StatusOr<std::unique_ptr<Pass>> StartPass(int64_t epoch) const = 0;
+  // Takes the reading's `empty_batch` from the op.
+  absl::Status ConfigureEpochs(tensorflow::OpKernelContext* ctx, Reading reading);
 
   std::unique_ptr<tensorflow::data::IteratorBase> MakeIteratorInternal(
       const std::string& prefix) const override;
@@ -81,8 +57,11 @@ class EpochDataset : public RecipeDataset, public CountsEpochs {
   int64_t TakeFirstEpoch(const tensorflow::data::IteratorBase* iterator = nullptr) const;
   bool HasEpoch(int64_t epochs_done) const;
 
-  Steps steps_;
-  std::string former_order_;  // With the snapshot's FormerIdentity().
+  const Plan& plan() const { return *reading_.plan; }
+
+  Reading reading_;
+  int64_t steps_per_epoch_ = 0;
+  std::string grouping_;
   int64_t first_epoch_ = -1;
   int64_t num_epochs_ = 1;
   std::shared_ptr<Counter> counter_;
@@ -90,4 +69,4 @@ class EpochDataset : public RecipeDataset, public CountsEpochs {
 
 }  // namespace tf_databuf
 
-#endif  // KERNELS_SNAPSHOT_EPOCH_DATASET_H_
+#endif  // KERNELS_READING_EPOCH_DATASET_H_

@@ -1,4 +1,4 @@
-#include "kernels/core/snapshot/windowed_shuffle.h"
+#include "kernels/core/plans/windowed_shuffle.h"
 
 #include <algorithm>
 #include <numeric>

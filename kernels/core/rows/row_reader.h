@@ -1,0 +1,62 @@
+// Finds, loads and checks the rows of a source.
+
+#ifndef KERNELS_CORE_ROWS_ROW_READER_H_
+#define KERNELS_CORE_ROWS_ROW_READER_H_
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
+#include "kernels/core/rows/row_source.h"
+#include "kernels/core/snapshot/selection.h"
+
+namespace tf_databuf {
+
+// Opens its source's first table at once, and each other when a row first needs it. Thread-safe.
+// It must outlive its selections.
+class RowReader {
+ public:
+  // `options.columns` are numbered as in the source.
+  static absl::StatusOr<std::unique_ptr<RowReader>> Open(
+      std::shared_ptr<const RowSource> source, TableOptions options = {},
+      Shelf::Check check = Shelf::Check::kEveryFile);
+  ~RowReader();
+
+  const RowSource& source() const { return *source_; }
+  Executor& executor() { return tables_[0].load()->table->executor(); }
+
+  // A row that does not exist is InvalidArgument.
+  absl::StatusOr<Selection> Select(absl::Span<const int64_t> rows);
+
+  // Starts to load, in the background, the blocks of rows that exist and will be selected soon.
+  void Prefetch(RowRange rows);
+
+  // The first dimension of these rows, in a column that has one. Reads no values.
+  absl::Status Lengths(int column, absl::Span<const int64_t> rows, int64_t* lengths);
+
+ private:
+  struct OpenTable {
+    std::shared_ptr<Table> table;
+    ColumnMap map;
+    Table::Numbering numbering;
+  };
+  class Search;
+
+  RowReader(std::shared_ptr<const RowSource> source, TableOptions options, Shelf::Check check);
+
+  absl::StatusOr<const OpenTable*> GetTable(int number);
+
+  const std::shared_ptr<const RowSource> source_;
+  const TableOptions options_;
+  const Shelf::Check check_;
+  std::vector<int> strands_;  // By column, counting only those with a column that is read.
+  std::vector<int> leaders_;  // One column of each of those strands.
+  std::vector<std::atomic<const OpenTable*>> tables_;  // Owned. A lock would not survive a fork.
+};
+
+}  // namespace tf_databuf
+
+#endif  // KERNELS_CORE_ROWS_ROW_READER_H_

@@ -1,0 +1,53 @@
+#include "kernels/core/rows/row_source.h"
+
+#include <numeric>
+#include <utility>
+
+#include "kernels/core/status.h"
+
+namespace tf_databuf {
+namespace {
+
+RowSource Whole(const Table& table, decltype(RowSource::Member::open) open) {
+  const Metadata& metadata = table.metadata();
+  std::vector<int> columns(metadata.schema.size());
+  std::iota(columns.begin(), columns.end(), 0);
+  return {absl::StrCat("Snapshot ", table.folder()),
+          metadata.Identity(),
+          metadata.FormerIdentity(),
+          metadata.schema,
+          metadata.contents.bytes,
+          {{std::move(open), table.rows(), std::move(columns)}},
+          /*cache_name=*/"",
+          WholeTable(0, table.rows()),
+          std::vector<int>(metadata.schema.size())};
+}
+
+}  // namespace
+
+RowSource RowSource::Of(std::shared_ptr<Table> table) {
+  return Whole(*table, [table](const TableOptions&, Shelf::Check) { return table; });
+}
+
+RowSource RowSource::Of(const Table& table, std::shared_ptr<Shelf> shelf) {
+  return Whole(table, [shelf, folder = table.folder(), identity = table.metadata().Identity()](
+                          const TableOptions& options, Shelf::Check check) {
+    return shelf->Open(folder, identity, options, check);
+  });
+}
+
+absl::StatusOr<RowSource> RowSource::OfShard(Table& table, std::shared_ptr<Shelf> shelf,
+                                             int64_t rank) {
+  TDB_ASSIGN_OR_RETURN(const std::vector<RowRange> ranges, table.RowsOfShard(rank));
+  std::vector<Arranged> parts;
+  for (const RowRange& range : ranges) {
+    TDB_ASSIGN_OR_RETURN(std::unique_ptr<Pick> pick, PickRange(range.first, 1, range.count));
+    parts.push_back(Picked(WholeTable(0, table.rows()), std::move(pick)));
+  }
+  RowSource source = Of(table, std::move(shelf));
+  source.tables[0].numbering = Table::Numbering::kStored;
+  TDB_ASSIGN_OR_RETURN(source.arrangement, Concatenated(std::move(parts)));
+  return source;
+}
+
+}  // namespace tf_databuf

@@ -1,0 +1,57 @@
+// The one way from a source and a plan to elements. It knows nothing of tf.data.
+
+#ifndef KERNELS_READING_READING_H_
+#define KERNELS_READING_READING_H_
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "kernels/core/plans/plan.h"
+#include "kernels/core/rows/row_reader.h"
+#include "kernels/reading/empty_batch.h"
+#include "kernels/reading/gather.h"
+
+namespace tf_databuf {
+
+// What a reader reads, in which order, and what it makes of that.
+struct Reading {
+  // Of an element's components.
+  tensorflow::DataTypeVector dtypes() const;
+
+  // Appends the tensors of any rows, whatever the plan.
+  absl::Status Gather(absl::Span<const int64_t> rows, tensorflow::Allocator* allocator,
+                      std::vector<tensorflow::Tensor>* out) const;
+
+  std::shared_ptr<const RowSource> source;
+  std::shared_ptr<const Plan> plan;
+  Gatherer gatherer;
+  EmptyBatch empty_batch;
+  bool is_batched = true;
+  bool with_seeds = false;
+  Shelf::Check check = Shelf::Check::kEveryFile;  // At the start of each pass.
+};
+
+// One epoch of a reading, which must outlive it. Not thread-safe.
+class Pass {
+ public:
+  static absl::StatusOr<std::unique_ptr<Pass>> Start(const Reading& reading, int64_t epoch);
+
+  // Appends the element at `*position` and moves past it, also when it then fails. False at the
+  // end of the epoch. Copes with any position that is not negative.
+  absl::StatusOr<bool> Next(tensorflow::Allocator* allocator, int64_t* position,
+                            std::vector<tensorflow::Tensor>* out);
+
+ private:
+  explicit Pass(const Reading& reading) : reading_(reading) {}
+
+  const Reading& reading_;
+  std::unique_ptr<RowReader> reader_;
+  std::unique_ptr<Plan::Epoch> epoch_;
+  Step step_;
+};
+
+}  // namespace tf_databuf
+
+#endif  // KERNELS_READING_READING_H_
