@@ -20,6 +20,9 @@ _MODULE_OF = {
     "from_parquet": "snapshots",
     "keyed": "snapshots",
     "Snapshot": "snapshots",
+    "concat": "views.joining",
+    "pack": "streams.packing",
+    "mix": "streams.mixing",
     "legacy_snapshot": "snapshots",
     "import_snapshot": "snapshots",
     "COMPRESSION_NONE": "snapshots",
@@ -69,8 +72,11 @@ if TYPE_CHECKING:  # For type checkers and editors, which also report a misspelt
     from tf_databuf.snapshots.stock_import import import_snapshot as import_snapshot
     from tf_databuf.snapshots.stored import Snapshot as Snapshot
     from tf_databuf.snapshots.transformation import snapshot as snapshot
+    from tf_databuf.streams.mixing import mix as mix
+    from tf_databuf.streams.packing import pack as pack
     from tf_databuf.training import Checkpointer as Checkpointer
     from tf_databuf.training import fit as fit
+    from tf_databuf.views.joining import concat as concat
 else:
     __getattr__ = lazy_getattr(__name__, _MODULE_OF)
 

@@ -71,7 +71,10 @@ class BucketedDataset : public EpochDataset {
     TDB_ASSIGN_OR_RETURN(
         reading.gatherer,
         Gatherer::Create(reading.source->schema, OutputsOf(columns, {}, /*is_batched=*/true)));
-    TDB_ASSIGN_OR_RETURN(reading.plan, PlanBuckets(reading.source, options, seed, batching));
+    const RowSource& source = *reading.source;
+    const Ordering ordering{"snapshot " + source.identity, source.rows(), source.bytes,
+                            /*shuffle=*/true, seed};
+    TDB_ASSIGN_OR_RETURN(reading.plan, PlanBuckets(reading.source, ordering, options, batching));
     return ConfigureEpochs(ctx, std::move(reading));
   }
 };

@@ -42,13 +42,14 @@ class EpochDataset::Splits : public data::SplitProvider {
 
   absl::Status GetNext(tf::Tensor* split, bool* end_of_splits) override {
     MutexLock lock(mutex_);
-    const int64_t per_epoch = dataset_.steps_per_epoch_;
-    *end_of_splits = per_epoch == 0 || !dataset_.HasEpoch(dealt_ / per_epoch);
+    *end_of_splits = dealt_ == dataset_.StepsFrom(dataset_.start_);
     if (*end_of_splits) return absl::OkStatus();
     if (dealt_ == 0) first_epoch_ = dataset_.TakeFirstEpoch();
+    int64_t steps = dealt_;
+    const Place place = dataset_.EpochsOn(dataset_.start_, &steps);
     *split = tf::Tensor(tf::DT_INT64, {2});
-    split->vec<int64_t>()(0) = first_epoch_ + dealt_ / per_epoch;
-    split->vec<int64_t>()(1) = dealt_ % per_epoch * dataset_.plan().positions_per_step();
+    split->vec<int64_t>()(0) = first_epoch_ + place.epochs_done;
+    split->vec<int64_t>()(1) = dataset_.plan().Advance(place.position, steps);
     ++dealt_;
     return absl::OkStatus();
   }
@@ -113,11 +114,31 @@ class EpochDataset::Iterator : public data::DatasetIterator<EpochDataset> {
     return absl::OkStatus();
   }
 
+  absl::Status SkipInternal(data::IteratorContext* ctx, int wanted, bool* end,
+                            int* skipped) override {
+    if (splits_ != nullptr) return DatasetIterator::SkipInternal(ctx, wanted, end, skipped);
+    MutexLock lock(mutex_);
+    const Place from{epochs_done_, position_};
+    const int64_t left = failed_ ? 0 : dataset()->StepsFrom(from);
+    int64_t steps = left < 0 ? wanted : std::min<int64_t>(wanted, left);
+    *end = steps < wanted;
+    *skipped = std::max<int64_t>(steps, 0);
+    if (steps <= 0) return absl::OkStatus();
+    retries_.Reset();
+    MoveTo(dataset()->EpochsOn(from, &steps));
+    if (steps == 0) return absl::OkStatus();
+    // With a pass of its own, what it names is still loaded ahead by the next.
+    const absl::StatusOr<std::unique_ptr<Pass>> pass = Pass::Start(dataset()->reading_, epoch_);
+    const absl::Status status = pass.ok() ? (*pass)->Skip(steps, &position_) : pass.status();
+    if (!status.ok()) MoveTo(from);  // It is asked for as many again.
+    return status;
+  }
+
   absl::Status SaveInternal(data::SerializationContext* ctx,
                             data::IteratorStateWriter* writer) override {
     MutexLock lock(mutex_);
     StateWriter state(writer, prefix());
-    state.Put("order", dataset()->plan().order());
+    state.Put("order", dataset()->plan().Describe(position_));
     state.Put("grouping", dataset()->grouping_);
     state.Put("buffered", !ctx->symbolic_checkpoint() && !IsBare(prefix()));
     state.Put("epoch", epoch_);
@@ -140,13 +161,17 @@ class EpochDataset::Iterator : public data::DatasetIterator<EpochDataset> {
     const bool holds_split = state.IntegerOrZero("holds_split");
     TDB_RETURN_IF_ERROR(state.status());
 
-    const std::string& own = dataset()->plan().order();
+    if (epoch < -1 || epochs_done < 0 || position < 0 || counter < 0) {
+      return absl::DataLossError("The checkpoint holds an impossible position.");
+    }
+    const std::string& own = dataset()->plan().Describe(position);
     const RowSource& source = *dataset()->reading_.source;
     if (order != own &&
         order != absl::StrReplaceAll(own, {{source.identity, source.former_identity}})) {
+      const std::string remedy = dataset()->plan().Remedy(position);
       return absl::FailedPreconditionError(
           absl::StrCat("The checkpoint is of other data or another order: it read ", order,
-                       ", and this iterator reads ", own, "."));
+                       ", and this iterator reads ", own, remedy.empty() ? "." : ". ", remedy));
     }
     if (grouping != dataset()->grouping_ && buffered) {
       return absl::FailedPreconditionError(absl::StrCat(
@@ -154,9 +179,6 @@ class EpochDataset::Iterator : public data::DatasetIterator<EpochDataset> {
           dataset()->grouping_,
           ". It may hold old batches that later stages had buffered. To change these, save the "
           "reader alone, or set options.experimental_symbolic_checkpoint = True."));
-    }
-    if (epoch < -1 || epochs_done < 0 || position < 0 || counter < 0) {
-      return absl::DataLossError("The checkpoint holds an impossible position.");
     }
     std::tie(epoch_, epochs_done_, position_) = std::tie(epoch, epochs_done, position);
     dataset()->counter_->next = counter;
@@ -172,17 +194,24 @@ class EpochDataset::Iterator : public data::DatasetIterator<EpochDataset> {
   absl::StatusOr<bool> NextInOrder(data::IteratorContext* ctx, std::vector<tf::Tensor>* out)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     while (!failed_ && dataset()->steps_per_epoch_ > 0 && dataset()->HasEpoch(epochs_done_)) {
-      if (epoch_ < 0) epoch_ = dataset()->TakeFirstEpoch(this);
+      MoveTo({epochs_done_, position_});
       TDB_ASSIGN_OR_RETURN(const bool produced, Step(ctx, out));
       if (produced) return true;
-      pass_.reset();
-      position_ = 0;
-      ++epoch_;
-      ++epochs_done_;
-      std::atomic<int64_t>& counter = dataset()->counter_->next;
-      if (dataset()->num_epochs_ < 0 && counter <= epoch_) counter = epoch_ + 1;
+      MoveTo({epochs_done_ + 1, 0});
     }
     return false;
+  }
+
+  // Takes the first epoch from the counter, unless that has been done.
+  void MoveTo(Place place) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    if (epoch_ < 0) epoch_ = dataset()->TakeFirstEpoch(this) + epochs_done_;
+    position_ = place.position;
+    if (place.epochs_done == epochs_done_) return;
+    pass_.reset();
+    epoch_ += place.epochs_done - epochs_done_;
+    epochs_done_ = place.epochs_done;
+    std::atomic<int64_t>& counter = dataset()->counter_->next;
+    if (dataset()->num_epochs_ < 0 && counter <= epoch_) counter = epoch_ + 1;
   }
 
   absl::StatusOr<bool> NextSplit(data::IteratorContext* ctx, std::vector<tf::Tensor>* out)
@@ -231,15 +260,16 @@ class EpochDataset::Iterator : public data::DatasetIterator<EpochDataset> {
   Mutex mutex_;
   std::unique_ptr<Pass> pass_ ABSL_GUARDED_BY(mutex_);
   int64_t epoch_ ABSL_GUARDED_BY(mutex_) = -1;  // Taken at the first element.
-  int64_t epochs_done_ ABSL_GUARDED_BY(mutex_) = 0;
-  int64_t position_ ABSL_GUARDED_BY(mutex_) = 0;
+  int64_t epochs_done_ ABSL_GUARDED_BY(mutex_) = dataset()->start_.epochs_done;
+  int64_t position_ ABSL_GUARDED_BY(mutex_) = dataset()->start_.position;
   Retries retries_ ABSL_GUARDED_BY(mutex_){prefix()};
   bool holds_split_ ABSL_GUARDED_BY(mutex_) =
       false;                                     // The position is that of a split that failed.
   bool failed_ ABSL_GUARDED_BY(mutex_) = false;  // The pass could not start, and was given up.
 };
 
-absl::Status EpochDataset::ConfigureEpochs(tf::OpKernelContext* ctx, Reading reading) {
+absl::Status EpochDataset::ConfigureEpochs(tf::OpKernelContext* ctx, Reading reading,
+                                           int64_t start) {
   reading_ = std::move(reading);
   TDB_RETURN_IF_ERROR(ExpectOutputs(reading_.dtypes()));
   TDB_ASSIGN_OR_RETURN(reading_.empty_batch, EmptyBatch::Of(ctx->op_kernel().def()));
@@ -249,6 +279,14 @@ absl::Status EpochDataset::ConfigureEpochs(tf::OpKernelContext* ctx, Reading rea
   TDB_RETURN_IF_ERROR(data::ParseScalarArgument(ctx, "num_epochs", &num_epochs_));
   if (std::min(first_epoch_, num_epochs_) < -1 || std::max(first_epoch_, num_epochs_) > kMaxEpoch) {
     return absl::InvalidArgumentError("epoch and num_epochs must be between 0 and 2^48.");
+  }
+  const int64_t rows = plan().Advance(0, steps_per_epoch_);  // Those that an epoch hands out.
+  if (start > 0 && rows > 0) start_ = {start / rows, start % rows};
+  if (start < 0 || start_.epochs_done > kMaxEpoch ||
+      (num_epochs_ >= 0 && start > static_cast<__int128_t>(num_epochs_) * rows)) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "start=", start, " lies beyond the end: an epoch has ", rows, " rows, and num_epochs is ",
+        num_epochs_, ". Pass more epochs, or num_epochs=None."));
   }
   std::string counter_name;
   if (!tf::TryGetNodeAttr(ctx->op_kernel().def(), kCounterAttr, &counter_name)) {
@@ -280,7 +318,7 @@ int64_t EpochDataset::TakeFirstEpoch(const data::IteratorBase* iterator) const {
   while (!counter_->next.compare_exchange_weak(next, std::max(next, least) + epochs)) continue;
   const int64_t first = std::max(next, least);
   if (is_lost && (first == 0 || !passes.is_exact)) {
-    LOG(WARNING) << "The checkpoint has no epoch counter for " << plan().order()
+    LOG(WARNING) << "The checkpoint has no epoch counter for " << plan().Describe(0)
                  << ", because a later stage such as batch() had dropped its ended input. It "
                  << "goes on with epoch " << first << ", which it may have had before. Pass epoch= "
                  << "or num_epochs= to avoid this.";
@@ -292,11 +330,24 @@ bool EpochDataset::HasEpoch(int64_t epochs_done) const {
   return num_epochs_ < 0 || epochs_done < num_epochs_;
 }
 
+int64_t EpochDataset::StepsFrom(Place place) const {
+  if (steps_per_epoch_ == 0 || !HasEpoch(place.epochs_done)) return 0;
+  const __int128_t steps =
+      static_cast<__int128_t>(num_epochs_ - place.epochs_done - 1) * steps_per_epoch_ +
+      plan().StepsFrom(place.position);
+  return num_epochs_ < 0 || steps >> 63 != 0 ? data::kInfiniteCardinality
+                                             : static_cast<int64_t>(steps);
+}
+
+EpochDataset::Place EpochDataset::EpochsOn(Place place, int64_t* steps) const {
+  const int64_t later = *steps - plan().StepsFrom(place.position);
+  if (later < 0) return place;
+  *steps = later % steps_per_epoch_;
+  return {place.epochs_done + 1 + later / steps_per_epoch_, 0};
+}
+
 int64_t EpochDataset::CardinalityInternal(data::CardinalityOptions options) const {
-  if (num_epochs_ < 0) return steps_per_epoch_ == 0 ? 0 : data::kInfiniteCardinality;
-  int64_t steps = 0;
-  const bool overflow = __builtin_mul_overflow(steps_per_epoch_, num_epochs_, &steps);
-  return overflow ? data::kInfiniteCardinality : steps;
+  return StepsFrom(start_);
 }
 
 absl::Status EpochDataset::MakeSplitProviders(
@@ -307,8 +358,12 @@ absl::Status EpochDataset::MakeSplitProviders(
 
 std::unique_ptr<data::IteratorBase> EpochDataset::MakeIteratorInternal(
     const std::string& prefix) const {
-  const absl::string_view name = absl::StripSuffix(type_string(), "Dataset");
-  return std::make_unique<Iterator>(Iterator::Params{this, absl::StrCat(prefix, "::", name)});
+  return std::make_unique<Iterator>(
+      Iterator::Params{this, absl::StrCat(prefix, "::", IteratorName())});
+}
+
+absl::string_view EpochDataset::IteratorName() const {
+  return absl::StripSuffix(type_string(), "Dataset");
 }
 
 }  // namespace tf_databuf

@@ -39,8 +39,12 @@ class EpochDataset : public RecipeDataset, public CountsEpochs {
   std::shared_ptr<void> KeepCounter() const override { return counter_->keepers; }
 
  protected:
-  // Takes the reading's `empty_batch` from the op.
-  absl::Status ConfigureEpochs(tensorflow::OpKernelContext* ctx, Reading reading);
+  // Takes the reading's `empty_batch` from the op. Iterators begin after `start` rows.
+  absl::Status ConfigureEpochs(tensorflow::OpKernelContext* ctx, Reading reading,
+                               int64_t start = 0);
+
+  // What checkpoints know its iterators by.
+  virtual absl::string_view IteratorName() const;
 
   std::unique_ptr<tensorflow::data::IteratorBase> MakeIteratorInternal(
       const std::string& prefix) const override;
@@ -48,6 +52,10 @@ class EpochDataset : public RecipeDataset, public CountsEpochs {
  private:
   class Iterator;
   class Splits;
+  struct Place {
+    int64_t epochs_done = 0;
+    int64_t position = 0;
+  };
   struct Counter {
     std::atomic<int64_t> next{0};
     std::atomic<bool> awaits_restore{false};
@@ -57,11 +65,19 @@ class EpochDataset : public RecipeDataset, public CountsEpochs {
   int64_t TakeFirstEpoch(const tensorflow::data::IteratorBase* iterator = nullptr) const;
   bool HasEpoch(int64_t epochs_done) const;
 
+  // How many steps come from `place` on, or kInfiniteCardinality.
+  int64_t StepsFrom(Place place) const;
+
+  // The start of the epoch in which the step that many on lies, unless that is `place` itself.
+  // Leaves in `*steps` how many are left from there. Requires that epochs have steps.
+  Place EpochsOn(Place place, int64_t* steps) const;
+
   const Plan& plan() const { return *reading_.plan; }
 
   Reading reading_;
   int64_t steps_per_epoch_ = 0;
   std::string grouping_;
+  Place start_;
   int64_t first_epoch_ = -1;
   int64_t num_epochs_ = 1;
   std::shared_ptr<Counter> counter_;

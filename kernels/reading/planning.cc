@@ -6,6 +6,7 @@
 #include "kernels/core/rows/row_reader.h"
 #include "kernels/core/shared_by_name.h"
 #include "kernels/core/status.h"
+#include "kernels/snapshot/environment.h"
 #include "tensorflow/core/platform/logging.h"
 
 namespace tf_databuf {
@@ -30,23 +31,37 @@ absl::StatusOr<ReadLengths> LengthsIn(std::shared_ptr<const RowSource> source,
 }
 
 absl::StatusOr<std::shared_ptr<const Plan>> PlanBuckets(
-    const std::shared_ptr<const RowSource>& source, const BucketOptions& options, int64_t seed,
-    const Batching& batching) {
-  const auto make = [&]() -> absl::StatusOr<BucketBatches> {
-    TDB_ASSIGN_OR_RETURN(const ReadLengths lengths, LengthsIn(source, options.columns));
-    TDB_ASSIGN_OR_RETURN(BucketBatches batches,
-                         BucketBatches::Create(source->rows(), lengths, options));
-    if (batches.num_dropped() > 0) {
-      LOG(WARNING) << source->name << ": bucketed() leaves out " << batches.num_dropped() << " of "
+    const std::shared_ptr<const RowSource>& source, const Ordering& ordering,
+    const BucketOptions& options, const Batching& batching) {
+  TDB_ASSIGN_OR_RETURN(const ReadLengths lengths, LengthsIn(source, options.columns));
+  const auto measure = [&]() -> absl::StatusOr<BucketSizes> {
+    TDB_ASSIGN_OR_RETURN(BucketSizes sizes,
+                         BucketSizes::Measure(ordering, options, lengths, SharedExecutor()));
+    if (sizes.num_dropped > 0) {
+      LOG(WARNING) << source->name << ": bucketed() leaves out " << sizes.num_dropped << " of "
                    << source->rows() << " rows, which are too long.";
     }
-    return batches;
+    return sizes;
   };
-  const std::string description = DescribeBuckets("snapshot " + source->identity, options);
-  TDB_ASSIGN_OR_RETURN(std::shared_ptr<const BucketBatches> batches,
-                       SharedResult<BucketBatches>(
-                           absl::StrCat(description, options.drop_long, source->name), make));
-  return InBuckets(std::move(batches), description, seed, batching);
+  const std::string name =
+      absl::StrCat(DescribeBuckets(ordering, options), options.drop_long, source->name);
+  TDB_ASSIGN_OR_RETURN(std::shared_ptr<const BucketSizes> sizes,
+                       SharedResult<BucketSizes>(name, measure));
+  return InBuckets(ordering, options, std::move(sizes), batching);
+}
+
+absl::StatusOr<std::shared_ptr<const Order>> PlanPacking(
+    const std::shared_ptr<const RowSource>& source, int64_t first_row, const Ordering& ordering,
+    const PackOptions& options) {
+  const auto measure = [&]() -> absl::StatusOr<PackSizes> {
+    TDB_ASSIGN_OR_RETURN(const ReadLengths lengths, LengthsIn(source, {options.column}));
+    return PackSizes::Measure(ordering, options, From(first_row, lengths), SharedExecutor());
+  };
+  const std::string name =
+      absl::StrCat(DescribePacking(ordering, options), " ", ordering.rows, " ", ordering.bytes);
+  TDB_ASSIGN_OR_RETURN(std::shared_ptr<const PackSizes> sizes,
+                       SharedResult<PackSizes>(name, measure));
+  return PackedOrder(ordering, options, std::move(sizes));
 }
 
 }  // namespace tf_databuf

@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -12,12 +13,19 @@
 #include "kernels/core/rows/row_reader.h"
 #include "kernels/reading/empty_batch.h"
 #include "kernels/reading/gather.h"
+#include "kernels/reading/packer.h"
 
 namespace tf_databuf {
 
 // What a reader reads, in which order, and what it makes of that.
 struct Reading {
-  // Of an element's components.
+  // A source of a mixture, or else the only one.
+  struct Part {
+    int64_t first_row = 0;
+    int32_t label = 0;
+  };
+
+  // Of an element's components: the columns, and then seeds, indices and labels of sources.
   tensorflow::DataTypeVector dtypes() const;
 
   // Appends the tensors of any rows, whatever the plan.
@@ -27,9 +35,14 @@ struct Reading {
   std::shared_ptr<const RowSource> source;
   std::shared_ptr<const Plan> plan;
   Gatherer gatherer;
+  std::optional<Packer> packer;  // If the plan packs rows.
+  std::vector<int> measured;     // The columns whose lengths a pass reads for the plan.
+  std::vector<Part> parts = {{}};
   EmptyBatch empty_batch;
   bool is_batched = true;
   bool with_seeds = false;
+  bool with_indices = false;
+  bool with_sources = false;
   Shelf::Check check = Shelf::Check::kEveryFile;  // At the start of each pass.
 };
 
@@ -43,13 +56,25 @@ class Pass {
   absl::StatusOr<bool> Next(tensorflow::Allocator* allocator, int64_t* position,
                             std::vector<tensorflow::Tensor>* out);
 
+  // Moves past that many elements, at least one and fewer than are left, and reads no value.
+  absl::Status Skip(int64_t steps, int64_t* position);
+
  private:
   explicit Pass(const Reading& reading) : reading_(reading) {}
 
+  absl::Status AppendColumns(tensorflow::Allocator* allocator,
+                             std::vector<tensorflow::Tensor>* out);
+  absl::Status AppendExtras(tensorflow::Allocator* allocator,
+                            std::vector<tensorflow::Tensor>* out) const;
+  void FillIndices(int64_t per_item, int64_t* out) const;
+  const Reading::Part& PartOf(int64_t item) const;
+
   const Reading& reading_;
-  std::unique_ptr<RowReader> reader_;
+  std::unique_ptr<RowReader> rows_;
+  std::unique_ptr<RowReader> documents_;  // Null unless rows are packed.
   std::unique_ptr<Plan::Epoch> epoch_;
   Step step_;
+  Packer::Leftovers leftovers_;
 };
 
 }  // namespace tf_databuf

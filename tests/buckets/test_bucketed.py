@@ -315,3 +315,31 @@ def test_the_op_refuses_impossible_inputs(snap, change):
     tdb.load_ops().databuf_bucketed_dataset(**valid)
     with pytest.raises(tf.errors.InvalidArgumentError):
         tdb.load_ops().databuf_bucketed_dataset(**valid | change)
+
+
+@pytest.mark.parametrize("boundaries", [None, [5, 12]])
+@pytest.mark.parametrize("window", [None, 2000, 10**9])
+def test_windows_give_every_row_once_and_resume_and_skip(tmp_path, window, boundaries):
+    rows = {"ids": [np.arange(i * 7 % 13) for i in range(300)], "row": np.arange(300)}
+    snap = tdb.materialize(rows, tmp_path, "SNAPPY")
+
+    def batches(shard_index):
+        options = {"shuffle_window": window, "boundaries": boundaries, "columns": "row"}
+        return tdb.bucketed(snap, "ids", 200, 1, 0, 2, shard_index, 3, **options)
+
+    steps = assert_resumes_at_every_step(lambda: iter(batches(2)), tmp_path)
+    everyones = [row for i in range(3) for batch in batches(i) for row in batch["row"].numpy()]
+    assert sorted(everyones) == sorted([*range(300)] * 2) and len(steps) == len(batches(0))
+    for done in range(len(steps) + 1):
+        assert plain(list(batches(2).skip(done))) == steps[done:]
+
+
+def test_windows_read_each_block_once_and_are_the_same_in_every_release(tmp_path):
+    sizes = np.arange(1200) % 3 + 1  # 300 MiB, which no cache of the default size holds.
+    rows = {"ids": [np.zeros(size << 14) for size in sizes], "row": np.arange(1200)}
+    snap, loaded = tdb.materialize(rows, tmp_path, "SNAPPY"), tdb.load_ops().databuf_bytes_loaded
+    before = int(loaded())
+    batches = tdb.bucketed(snap, "ids", 6 << 14, seed=5, shuffle_window=16 << 20)
+    order = [batch["row"].numpy().tolist() for batch in batches]
+    assert int(loaded()) - before < 2 * snap.describe("ids")["ids"]["bytes"]
+    assert order[:2] == [[389, 263], [544, 547, 847]]

@@ -10,6 +10,8 @@ from tensorflow.python.framework import op_def_registry
 
 import tf_databuf as tdb
 from tf_databuf.pipelines.position import state_of
+from tf_databuf.snapshots import reader_ops
+from tf_databuf.snapshots.stored import rows_of
 
 FIELDS = {"dtypes": [tf.int32, tf.string], "shapes": [[2], []]}
 BUFFER = {"names": ["x", "y"], **FIELDS, "capacity": 4, "seed": 0}
@@ -147,6 +149,10 @@ def snapshot_calls(folder):
     }
     bucketing = {**stored, "batch_tokens": 8, "drop_long": False, "by": [0], "boundaries": [2, 4]}
 
+    view = rows_of(snap.select([2, 0]), "")
+    settings = reader_ops.DEFAULTS | {"batch_size": 2, "columns": [0], "flat_columns": []}
+    streaming = reader_ops.choose(view, reader_ops.order_of(view), settings, ()).arguments | BATCHES
+
     def writing():
         return {
             **{"input_dataset": variant, "path": tempfile.mkdtemp(dir=folder), "key": ""},
@@ -209,6 +215,11 @@ def snapshot_calls(folder):
         "DatabufMaterializeDataset": materializing,
         "DatabufReaderDataset": lambda: reading,
         "DatabufBucketedDataset": lambda: bucketing,
+        "DatabufStreamDataset": lambda: streaming,
+        "DatabufCountMixture": lambda: {
+            "mixture": json.dumps({"stages": [{"start": 0, "weights": [2**56], "text": ""}]}),
+            "rows": 3,
+        },
         "DatabufGather": lambda: {
             "reader": ops.DatabufReaderDataset(**reading),
             "indices": [2, 0],

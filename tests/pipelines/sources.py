@@ -184,6 +184,23 @@ def reader_with_seeds(files, size, seed):
     return files.snapshot(size).dataset(seed=seed, with_seeds=True).map(lambda x, s: x + s[0] % 99)
 
 
+@source(seeds, st.integers(0, 5))
+def reader_of_a_view(files, size, seed, start):
+    snap = files.snapshot(size)
+    view = tdb.concat(snap.split({"a": 0.5, "b": 0.5}, seed).values())
+    return view.dataset(shuffle=True, seed=seed, start=min(start, size))
+
+
+@source(seeds, flags)
+def mixture_of_packs(files, size, seed, split):
+    documents = files.snapshot(size // 2 + 1, sequence)
+    packs = {
+        name: tdb.pack(documents, 6, split=split, eos=eos) for name, eos in (("a", 7), ("b", 9))
+    }
+    rows = tdb.mix(packs, {"a": 2, "b": 1}, num_rows=size).dataset(seed=seed)
+    return rows.map(lambda row: tf.reduce_sum(row["ids"]))
+
+
 @source(seeds, st.integers(8, 64))
 def bucketed(files, size, seed, tokens):
     batches = tdb.bucketed(

@@ -23,11 +23,15 @@ def returned_classes():
     from tf_databuf.loader.data_loader import GeneratorLoader
     from tf_databuf.sequences.batch_iterator import BatchIterator
     from tf_databuf.sequences.segment_batch import SegmentBatch
+    from tf_databuf.streams.mixing import Mixture
+    from tf_databuf.streams.packing import Packed
     from tf_databuf.training.manifest import SavedCheckpoint
 
     return {
         "<result of DataLoader.from_generator>": GeneratorLoader,
         "<result of batch_sequences_with_states>": BatchIterator,
+        "<result of pack>": Packed,
+        "<result of mix>": Mixture,
         "<batch of segments>": SegmentBatch,
         "<item of Checkpointer.checkpoints>": SavedCheckpoint,
     }

@@ -96,3 +96,14 @@ def test_a_writing_pass_is_refused(distribute, tmp_path):
     with pytest.raises(tf.errors.OpError, match=r"tdb\.materialize"):
         list(rows)
     assert not list(tmp_path.iterdir())
+
+
+def test_views_and_packed_mixtures_are_dealt_out_too(snap, distribute):
+    view = tdb.concat([snap.filter(lambda batch: batch["id"] % 3 > 0), snap.select([9, 2])])
+    mixture = tdb.mix({"a": tdb.pack(view, 7), "b": tdb.pack(snap, 7, split=False)}, num_rows=99)
+    for batches in (view.dataset(16, start=700, num_epochs=2), mixture.dataset(16, epoch=0)):
+        found, expected = (
+            sorted(batch["ids"].numpy().tolist() for batch in each)
+            for each in (batches.apply(distribute), batches)
+        )
+        assert found == expected

@@ -6,15 +6,11 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tf_databuf import _tf_private
-from tf_databuf._native import load_ops
 from tf_databuf.checks import boolean, integer
-from tf_databuf.pipelines.description import Described, Description
 from tf_databuf.snapshots import arguments
-from tf_databuf.snapshots.columns import Leaf, leaves_of, names_in, nest, select
-from tf_databuf.snapshots.empty_batch import empty_variants
-from tf_databuf.snapshots.stored import Columns, Snapshot
-from tf_databuf.snapshots.unbuffered import Unbuffered
+from tf_databuf.snapshots.columns import Leaf, names_in, nest, select
+from tf_databuf.snapshots.reader import Reader
+from tf_databuf.snapshots.stored import Columns, Snapshot, rows_of
 
 
 def bucketed(
@@ -30,6 +26,7 @@ def bucketed(
     boundaries: Iterable[int | Sequence[int]] | None = None,
     drop_long: bool = False,
     columns: Columns = None,
+    shuffle_window: int | None = None,
 ) -> tf.data.Dataset:
     """Shuffled, padded batches of rows of similar length, with every row once an epoch.
 
@@ -52,53 +49,25 @@ def bucketed(
             for all of `by`, or a tuple of one for each.
         drop_long: whether to leave out the rows that no batch can hold.
         columns: those to read, as in `Snapshot.dataset`.
+        shuffle_window: buckets rows only within windows of about this many bytes of randomly chosen
+            blocks, for data that is compressed, remote, larger than memory or over 2^31 rows.
 
     Raises:
         tf.errors.InvalidArgumentError: no batch can hold a row, and `drop_long` is False.
     """
-    if not isinstance(snap, Snapshot):
-        raise TypeError(
-            f"bucketed takes a Snapshot, not a {type(snap).__name__}. Get one from "
-            "tdb.materialize(dataset, path) or tdb.Snapshot.open(path)."
-        )
-    inputs = arguments.epochs_and_shards(True, seed, epoch, num_epochs, shard_index, num_shards)
-    leaves = leaves_of(snap.element_spec)
-    measured = _measured(leaves, by)
-    wanted = leaves if columns is None else select(leaves, columns)
+    rows = rows_of(snap, "bucketed")
+    settings = arguments.epochs_and_shards(True, epoch, num_epochs, shard_index, num_shards)
+    measured, wanted = _measured(rows.leaves, by), rows.select(columns)
     if boundaries is not None:
         _check_shapes_can_be_fixed(nest.flatten(wanted), measured)
-    return _BucketedDataset(
-        wanted,
-        folder=snap.path,
-        identity=snap.identity,
-        by=[leaf.columns[0] for leaf in measured],
-        batch_tokens=integer("batch_tokens", batch_tokens, 1),
-        boundaries=[] if boundaries is None else _widths(boundaries, len(measured)),
-        drop_long=boolean("drop_long", drop_long),
-        **inputs,
-    )
-
-
-class _BucketedDataset(Unbuffered, Described, _tf_private.DatasetSource):
-    def __init__(self, leaves: Any, folder: str, **op_arguments: Any) -> None:
-        self._spec = nest.map_structure(lambda leaf: leaf.batched_spec(None), leaves)
-        columns = [column for leaf in nest.flatten(leaves) for column in leaf.columns]
-        self._op_arguments = op_arguments | {"columns": columns}
-        super().__init__(
-            load_ops().databuf_bucketed_dataset(
-                folder=folder,
-                empty_variants=empty_variants(self._spec),
-                **self._op_arguments,
-                **_tf_private.flat_structure(self),
-            )
-        )
-
-    def description(self) -> Description:
-        return Description.of_epochs("DatabufBucketedDataset", self._op_arguments, varies=True)
-
-    @property
-    def element_spec(self) -> Any:
-        return self._spec
+    order = arguments.order(rows, True, seed, 0 if shuffle_window is None else shuffle_window) | {
+        "kind": "buckets",
+        "by": [leaf.columns[0] for leaf in measured],
+        "batch_tokens": integer("batch_tokens", batch_tokens, 1),
+        "boundaries": [] if boundaries is None else _widths(boundaries, len(measured)),
+        "drop_long": boolean("drop_long", drop_long),
+    }
+    return Reader(rows, wanted, order, batch_size=1, **settings)
 
 
 def _measured(leaves: Any, by: str | int | Iterable[str | int] | None) -> list[Leaf]:

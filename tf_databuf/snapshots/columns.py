@@ -13,6 +13,8 @@ from tf_databuf.snapshots import spec_json
 
 nest = _tf_private.data_nest
 
+ONLY_COLUMN = "value"  # What a row that is no nest is called where it needs a name.
+
 
 @dataclasses.dataclass(frozen=True)
 class Leaf:
@@ -73,6 +75,12 @@ def op_attributes(element_spec: Any) -> dict[str, Any]:
     }
 
 
+def typed_op_attributes(element_spec: Any) -> dict[str, Any]:
+    """Those and `column_types`, for an op that has no input to tell them."""
+    dtypes = [part.dtype for part in _tf_private.component_specs(element_spec)]
+    return {**op_attributes(element_spec), "column_types": dtypes}
+
+
 def names_in(columns: Any) -> tuple[str, ...]:
     """One name or several, as the names of leaves spell them."""
     if isinstance(columns, str | bytes) or not isinstance(columns, Iterable):
@@ -104,20 +112,24 @@ def select(leaves: Any, columns: Any) -> Any:
 
     selected = prune(leaves)
     if (missing := [name for name in names if name not in found]) or not names:
-        raise ValueError(
-            f"The snapshot has the columns {[leaf.name for leaf in nest.flatten(leaves)]}, "
-            f"but {missing or 'no columns'} were asked for."
-        )
+        raise unknown_error(leaves, missing)
     if type(leaves) is tuple and not isinstance(columns, set | frozenset):
         _warn_unless_in_order([int(name.partition("/")[0]) for name in names])
     return selected
+
+
+def unknown_error(leaves: Any, missing: list[str]) -> ValueError:
+    return ValueError(
+        f"The snapshot has the columns {[leaf.name for leaf in nest.flatten(leaves)]}, "
+        f"but {missing or 'no columns'} were asked for."
+    )
 
 
 def _warn_unless_in_order(positions: list[int]) -> None:
     if positions != sorted(positions):
         warnings.warn(
             f"columns names the positions {positions}, but a tuple's columns come in the order in "
-            "which they are stored. Name them in that order, and rearrange them with map().",
+            "which they are stored. Name them in that order, or use select_columns().",
             stacklevel=2,
         )
 

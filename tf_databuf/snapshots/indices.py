@@ -33,13 +33,16 @@ def is_mask(index: Any) -> bool:
     return hasattr(index, "__array__") and np.ndim(index) > 0 and np.asarray(index).dtype == bool
 
 
+def check_mask(shape: tf.TensorShape, num_rows: int) -> None:
+    if not shape.is_compatible_with([num_rows]):
+        raise ValueError(
+            f"A mask needs one value for each of the {num_rows} rows, but has the shape {shape}."
+        )
+
+
 def rows_in(mask: tf.Tensor, num_rows: int) -> tf.Tensor:
     """The numbers of the rows for which `mask` is true."""
-    if not mask.shape.is_compatible_with([num_rows]):
-        raise ValueError(
-            f"A mask needs one value for each of the {num_rows} rows, but has the shape "
-            f"{mask.shape}."
-        )
+    check_mask(mask.shape, num_rows)
     return tf.where(tf.ensure_shape(mask, [num_rows]))[:, 0]
 
 

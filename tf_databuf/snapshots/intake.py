@@ -12,16 +12,13 @@ from typing import Any
 import tensorflow as tf
 from absl import logging
 
-from tf_databuf import _tf_private
 from tf_databuf._native import load_ops
 from tf_databuf.snapshots import columns, python_files, spec_json
-from tf_databuf.snapshots.code_digest import attributes_of_recipe
 from tf_databuf.snapshots.labels import Labels
 from tf_databuf.snapshots.progress import Bar
 from tf_databuf.snapshots.sources import let_ctrl_c_end_hashing
 from tf_databuf.snapshots.transformation import Storage
 from tf_databuf.tables import types
-from tf_databuf.tables.loaders import LoaderSource
 from tf_databuf.tables.source import Batch, Source, SpecChanged
 
 # Where a stream is written until its end tells its key. No key of a user's has "-tmp-".
@@ -29,11 +26,11 @@ _INCOMING = "stream-tmp-incoming"
 
 
 def store(source: Source, storage: Storage, labels: Labels, bar: Bar, save_every: float) -> str:
-    """Gives the snapshot's folder. Without a key, a loader goes by code and the rest by content."""
+    """Gives the snapshot's folder. Without a key, it goes by its code, or else by content."""
     code: dict[str, Any] = {"code": [], "python_values": "{}"}
     digest = None
-    if not storage.key and isinstance(source, LoaderSource):
-        code = attributes_of_recipe(source.token, source.recipe)
+    if not storage.key and (own := source.code()) is not None:
+        code = own
         if storage.check_sources:
             python_files.report_from_now_on()
     elif not storage.key:
@@ -52,7 +49,7 @@ def store(source: Source, storage: Storage, labels: Labels, bar: Bar, save_every
 
 class _ContentDigest:
     def __init__(self, source: Source) -> None:
-        self._handle = load_ops().databuf_rows_digest(**_column_attributes(source.spec))
+        self._handle = load_ops().databuf_rows_digest(**columns.typed_op_attributes(source.spec))
         self._outline = [spec_json.encode(source.spec), source.types]
         self._rows = b""
 
@@ -133,7 +130,7 @@ class _Intake:
             self._handle,
             json.dumps(spec_json.encode(spec)),
             json.dumps(labels),
-            **_column_attributes(spec),
+            **columns.typed_op_attributes(spec),
         )
         self._bar.begin("Writing", self._source.num_rows)
         return 0
@@ -166,8 +163,3 @@ class _Intake:
 
     def _tell(self, notice: str) -> None:
         logging.warning("%s: %s", self.folder, notice)
-
-
-def _column_attributes(spec: Any) -> dict[str, Any]:
-    dtypes = [part.dtype for part in _tf_private.component_specs(spec)]
-    return {**columns.op_attributes(spec), "column_types": dtypes}

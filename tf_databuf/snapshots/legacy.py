@@ -8,6 +8,7 @@ from tf_databuf import paths
 from tf_databuf.checks import boolean, integer
 from tf_databuf.snapshots import arguments, columns
 from tf_databuf.snapshots.reader import Reader
+from tf_databuf.snapshots.reader_ops import IN_ORDER
 from tf_databuf.snapshots.transformation import (
     ReadFunction,
     SnapshotDataset,
@@ -113,14 +114,7 @@ def _shuffled(element_spec: Any, seed: int | None) -> ReadFunction:
     def read(folder: tf.Tensor, _: tf.Tensor) -> tf.data.Dataset:
         # Without a seed the epoch is what is random, since a checkpoint restores that.
         epoch = tf.random.uniform([], 0, 2**47, tf.int64) if seed is None else 0
-        return Reader(
-            folder,
-            "",
-            leaves,
-            shuffle=True,
-            seed=seed or 0,
-            epoch=epoch,
-            shuffle_window=_SHUFFLE_WINDOW,
-        )
+        order = IN_ORDER | {"shuffle": True, "seed": seed or 0, "shuffle_window": _SHUFFLE_WINDOW}
+        return Reader(folder, leaves, order, epoch=epoch)
 
     return read

@@ -18,12 +18,13 @@ from tf_databuf.snapshots.columns import names_in
 from tf_databuf.snapshots.listing import METADATA
 from tf_databuf.snapshots.progress import Bar
 from tf_databuf.snapshots.sources import Sources, warn_of_parts_elsewhere
-from tf_databuf.snapshots.stored import Snapshot, open_as
+from tf_databuf.snapshots.stored import Snapshot, open_as, rows_of
 from tf_databuf.snapshots.transformation import Storage, standard_policy
 from tf_databuf.tables.fills import Fills
 from tf_databuf.tables.loaders import LoaderSource
 from tf_databuf.tables.nests import NestSource, is_stream
 from tf_databuf.tables.source import Source
+from tf_databuf.views.saving import RowsSource
 
 # The most work that is lost to a kill, unless saving is slow.
 SAVE_EVERY_SECONDS = 2.0
@@ -68,7 +69,7 @@ def materialize(
 
     Args:
         dataset: also called `data`. A finite `tf.data.Dataset`; arrays of one length, in tuples and
-            dicts; a table, which is whatever has `__arrow_c_stream__`; or a `DataLoader`.
+            dicts; a table, which is whatever has `__arrow_c_stream__`; a `DataLoader`; or a view.
         path: as for `snapshot`, with which it shares the snapshots of datasets.
         compression: as for `snapshot`.
         key: as for `snapshot`. Parts require it.
@@ -95,7 +96,7 @@ def materialize(
         raise ValueError('Parts come from different pipelines, so they need a common key="name".')
     storage = Storage.checked(path, compression, call.policy, key, check_sources, sources)
     batched = boolean("batched", batched)
-    if fill is not None and isinstance(dataset, tf.data.Dataset | DataLoader):
+    if fill is not None and isinstance(dataset, tf.data.Dataset | DataLoader | Snapshot):
         raise ValueError("fill is for arrays and tables. A dataset or a loader has no nulls.")
     if batched and not isinstance(dataset, tf.data.Dataset | DataLoader):
         raise ValueError("batched is for a dataset. The rows of an array are its first dimension.")
@@ -106,6 +107,8 @@ def materialize(
         snapshot = call.open(folder, storage, rows.element_spec)
     else:
         source = _source_of(dataset, Fills(fill))
+        if isinstance(source, RowsSource) and key is None:
+            storage = dataclasses.replace(storage, key=source.key)
         snapshot = call.store(source, storage, knows_spec=not isinstance(source, LoaderSource))
     if snapshot is not None and call.num_parts not in (1, snapshot.num_parts):
         raise ValueError(
@@ -204,7 +207,7 @@ class _Call:
 
 def _source_of(data: Any, fills: Fills) -> Source:
     if isinstance(data, Snapshot):
-        raise TypeError(f"{data!r} is stored already. To store it anew, pass its dataset().")
+        return RowsSource(rows_of(data, "materialize"))
     if isinstance(data, DataLoader):
         return LoaderSource(data)
     if is_a(data, "polars", "LazyFrame"):

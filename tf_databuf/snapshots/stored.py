@@ -1,12 +1,11 @@
-"""A finished snapshot."""
+"""`Snapshot`: numbered rows, which are stored or a view of stored ones."""
 
 import functools
 import json
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 from tqdm.auto import tqdm
 
@@ -16,12 +15,14 @@ from tf_databuf.checks import boolean, integer
 from tf_databuf.snapshots import arguments, spec_json
 from tf_databuf.snapshots import columns as column_map
 from tf_databuf.snapshots import indices as row_indices
+from tf_databuf.snapshots.progress import Bar
 from tf_databuf.snapshots.reader import Reader
+from tf_databuf.snapshots.sources import Sources
 from tf_databuf.snapshots.stock_folder import is_stock
 from tf_databuf.tables import display, statistics
-from tf_databuf.tables.source import rows_per_batch
+from tf_databuf.views import arranging, recipes, scanning, selecting, splitting
+from tf_databuf.views.rows import Rows
 
-_REMOTE_SHUFFLE_WINDOW = 256 << 20
 _ROWS_SHOWN = 5
 
 Columns = Iterable[str | int] | str | None
@@ -30,34 +31,47 @@ Columns = Iterable[str | int] | str | None
 class Snapshot:
     """The rows of a finished snapshot, in any order. Get one from `materialize` or `open`.
 
+    `select`, `filter`, `split`, the methods that change columns, and `tdb.concat` give views, which
+    are snapshots too and copy no stored value.
+
     >>> rows = tf.data.Dataset.from_tensor_slices({"x": [10, 20, 30], "y": [0, 1, 0]})
     >>> snap = tdb.materialize(rows, "snapshots")
     >>> len(snap), int(snap[-1]["x"]), snap.gather([2, 0])["x"].numpy().tolist()
     (3, 30, [30, 10])
 
     Attributes:
-        path: the snapshot's own folder, which `open` takes.
+        path: the snapshot's own folder, which `open` takes. None for a view.
         element_spec: the spec of one row.
-        identity: a short text that is equal for snapshots of the same rows in the same order.
+        identity: a short text that is equal for snapshots of the same rows in the same order, and
+            for views with the same recipe over those.
         num_parts: how many calls of `materialize` wrote it together.
         name: what `materialize` was given under that name, or None.
         metadata: the same, as it comes back from JSON.
     """
 
     def __init__(self, path: paths.PathLike) -> None:
-        self.path = paths.resolve(path)
-        summary = _summary(self.path)
-        self.element_spec = spec_json.decode(summary["element_spec"], self.path)
-        self.identity: str = summary["identity"]
-        self.num_parts: int = summary["parts"]
+        folder = paths.resolve(path)
+        summary = _summary(folder)
         stored = summary["labels"] or {}
-        self.name: str | None = stored.get("name")
-        self.metadata: Any = json.loads(stored.get("metadata", "null"))
-        self._types: dict[str, str] = stored.get("types", {})
-        self._bytes: int = summary["bytes"]
-        self._rows: int = summary["rows"]
-        self._segment_bytes: list[int] = summary["segment_bytes"]
+        spec = spec_json.decode(summary["element_spec"], folder)
+        rows = Rows(recipes.Stored(folder, summary), spec, stored.get("types", {}))
+        self._set(rows, stored.get("name"), json.loads(stored.get("metadata", "null")))
+        self.num_parts: int = summary["parts"]
+
+    def _set(self, rows: Rows, name: str | None, metadata: Any) -> None:
+        self._rows, self.name, self.metadata = rows, name, metadata
+        self.path: Any = rows.recipe.path if isinstance(rows.recipe, recipes.Stored) else None
+        self.identity = rows.recipe.identity
+        self.num_parts = 1
         self._readers: dict[Any, Reader] = {}
+
+    @property
+    def element_spec(self) -> Any:
+        return self._rows.spec
+
+    @element_spec.setter
+    def element_spec(self, spec: Any) -> None:
+        self._rows = Rows(self._rows.recipe, spec, self._rows.types)
 
     @classmethod
     def open(cls, path: paths.PathLike) -> "Snapshot":
@@ -65,27 +79,29 @@ class Snapshot:
         return cls(path)
 
     def __len__(self) -> int:
-        return self._rows
+        return len(self._rows)
 
     def __repr__(self) -> str:
-        return f"<Snapshot of {self._rows} rows at {self.path}>"
+        return f"<Snapshot of {len(self)} rows {self._where()}>"
 
     def _repr_html_(self) -> str:
         """The columns and the first rows, for a notebook."""
-        leaves = column_map.nest.flatten(self._leaves)
+        leaves = column_map.nest.flatten(self._rows.leaves)
         shown = leaves[: display.MAX_COLUMNS_SHOWN]
         names = None if shown == leaves else [leaf.name for leaf in shown]
-        reader = self._reader(names, ragged=False, batch_size=0)
-        rows = [reader.gather(row) for row in range(min(self._rows, _ROWS_SHOWN))]
-        title = f"{self.name or 'Snapshot'}: {self._rows:,} rows, {len(leaves):,} columns"
-        return display.page(f"{title}, at {self.path}", shown, rows)
+        reader = self._reader(names, ragged=False, batched=False)
+        rows = [reader.gather(row) for row in range(min(len(self), _ROWS_SHOWN))]
+        title = f"{self.name or 'Snapshot'}: {len(self):,} rows, {len(leaves):,} columns"
+        return display.page(f"{title}, {self._where()}", shown, rows)
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         """The rows in order, a batch at a time, for Polars, DuckDB and others."""
         return self._arrow_reader(None).__arrow_c_stream__(requested_schema)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return open_as, (self.path, self.element_spec)
+        if self.path:
+            return open_as, (self.path, self.element_spec)
+        return _labelled, (self._rows, self.name, self.metadata)
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self.dataset())
@@ -93,19 +109,19 @@ class Snapshot:
     def __getitem__(self, index: Any) -> Any:
         """One row, or a batch for a slice or a mask. `gather` beats a loop over this by far."""
         if isinstance(index, slice):
-            return self.gather(tf.range(*_bounds(range(self._rows)[index]), dtype=tf.int64))
+            return self.gather(tf.range(*_bounds(range(len(self))[index]), dtype=tf.int64))
         if row_indices.is_mask(index):
             return self.gather(index)
         if not tf.is_symbolic_tensor(index):
             index = _row_number(index)
-            if not -self._rows <= index < self._rows:
+            if not -len(self) <= index < len(self):
                 raise IndexError(f"{self!r} has no row {index}.")
             if tf.executing_eagerly():
-                return self._single_rows.gather(index % self._rows)
-            index %= self._rows
+                return self._single_rows.gather(index % len(self))
+            index %= len(self)
         elif index.dtype == tf.bool:
             raise TypeError("A snapshot takes a row's number in [], not a single boolean.")
-        return self._reader(None, ragged=False, batch_size=0).gather(row_indices.as_tensor(index))
+        return self._reader(None, ragged=False, batched=False).gather(row_indices.as_tensor(index))
 
     def gather(self, indices: Any, columns: Columns = None, ragged: bool = False) -> Any:
         """One batch of the rows at `indices`: integers from 0, or a mask with a bool for each row.
@@ -114,10 +130,10 @@ class Snapshot:
         """
         indices = row_indices.as_tensor(indices)
         if indices.dtype == tf.bool:
-            indices = row_indices.rows_in(indices, self._rows)
+            indices = row_indices.rows_in(indices, len(self))
         if indices.shape.rank not in (1, None):
             raise ValueError(f"indices must be a vector, not of shape {indices.shape}.")
-        return self._reader(columns, ragged=boolean("ragged", ragged), batch_size=1).gather(indices)
+        return self._reader(columns, ragged=boolean("ragged", ragged), batched=True).gather(indices)
 
     def dataset(
         self,
@@ -133,6 +149,8 @@ class Snapshot:
         shuffle_window: int | None = None,
         shard_index: int = 0,
         num_shards: int = 1,
+        start: int = 0,
+        with_indices: bool = False,
     ) -> tf.data.Dataset:
         """A dataset of the rows, whose iterators checkpoint as a few integers.
 
@@ -154,35 +172,159 @@ class Snapshot:
                 of randomly chosen blocks. For a URL the default is 256 MiB; 0 is the full shuffle.
             shard_index: which of the `num_shards` workers this is.
             num_shards: how many workers share each step's rows. All get as many steps.
+            start: how many rows of the whole job to pass over, from the beginning of `epoch`,
+                which is then 0 by default. It takes no time.
+            with_indices: whether to yield `(batch, indices)`, with the numbers of the rows. They
+                come after any seeds.
         """
         shuffle = boolean("shuffle", shuffle)
-        drop_remainder = boolean("drop_remainder", drop_remainder)
-        inputs: dict[str, Any] = arguments.epochs_and_shards(
-            shuffle, seed, epoch, num_epochs, shard_index, num_shards
+        steps = arguments.steps(
+            len(self),
+            shuffle,
+            batch_size,
+            drop_remainder,
+            epoch,
+            num_epochs,
+            shard_index,
+            num_shards,
+            start,
         )
-        if batch_size is not None:
-            inputs["batch_size"] = integer("batch_size", batch_size, 1, 2**40)
-        elif self._rows % inputs["num_shards"] and not drop_remainder:
-            raise ValueError(
-                f"{num_shards} shards cannot take the same number of steps over {self._rows} "
-                "single rows. Pass a batch_size, or drop_remainder=True."
-            )
-        if shuffle_window is not None:
-            inputs["shuffle_window"] = integer("shuffle_window", shuffle_window, 0)
-            if shuffle_window and not shuffle:
-                raise ValueError("shuffle_window has no effect without shuffle=True.")
-        elif shuffle and paths.is_url(self.path):
-            inputs["shuffle_window"] = _REMOTE_SHUFFLE_WINDOW
         return Reader(
-            self.path,
-            self.identity,
-            self._select(columns),
-            ragged=boolean("ragged", ragged) and batch_size is not None,
+            self._rows,
+            self._rows.select(columns),
+            arguments.order(self._rows, shuffle, seed, shuffle_window),
+            ragged=boolean("ragged", ragged),
             with_seeds=boolean("with_seeds", with_seeds),
-            shuffle=shuffle,
-            drop_remainder=drop_remainder,
-            **inputs,
+            with_indices=boolean("with_indices", with_indices),
+            **steps,
         ).finished()
+
+    def select(self, rows: Any) -> "Snapshot":
+        """A view of these rows: a range, a slice, indices in any order, or a mask.
+
+        >>> snap = tdb.materialize(np.arange(10), "snapshots")
+        >>> snap.select(slice(2, None)).select([5, 0])[:].numpy().tolist()
+        [7, 2]
+        """
+        return self._with(recipes.picked(self._rows.recipe, selecting.given(rows, len(self))))
+
+    def filter(
+        self,
+        predicate: Callable[[Any], Any],
+        columns: Columns = None,
+        *,
+        batch_size: int | None = None,
+        ragged: bool = True,
+    ) -> "Snapshot":
+        """A view of the rows for which `predicate(batch)` gives True. It runs now.
+
+        >>> snap = tdb.materialize({"x": np.arange(10)}, "snapshots")
+        >>> len(snap.filter(lambda batch: batch["x"] % 3 == 0))
+        4
+
+        Args:
+            predicate: gives a bool for each row of a batch, with NumPy or with TensorFlow.
+            columns: the only ones to read for it.
+            batch_size: the rows in a batch; by default, up to 16 MiB or 65,536.
+            ragged: whether columns of varying shape come as ragged tensors, and not padded.
+        """
+        function = scanning.BatchFunction(predicate, batch_size, ragged)
+        pick = selecting.kept(function.over(self._rows, self._rows.select(columns)), len(self))
+        return self._with(recipes.picked(self._rows.recipe, pick))
+
+    def split(
+        self,
+        parts: Mapping[Any, float | None],
+        seed: int = 0,
+        by: Columns = None,
+        stratify: Columns = None,
+    ) -> dict[Any, "Snapshot"]:
+        """Views that have each row once, at random. Each keeps the order of its rows.
+
+        >>> parts = tdb.materialize(np.arange(50), "snapshots").split({"train": 0.9, "test": 0.1})
+        >>> len(parts["train"]), len(parts["test"])
+        (45, 5)
+
+        Args:
+            parts: by name, fractions that add up to 1, or counts that add up to the length. One
+                may be None, for the rest.
+            seed: decides the split.
+            by: columns whose hash decides a row's part. Rows that agree in them stay together,
+                and in their part when rows are appended. The sizes are then approximate.
+            stratify: columns of classes, each of which keeps its share in every part.
+        """
+        found = splitting.split(self._rows, parts, arguments.seed(seed), by, stratify)
+        return {name: self._with(recipe) for name, recipe in found.items()}
+
+    def with_columns(
+        self,
+        function: Callable[[Any], Mapping[str, Any]],
+        path: paths.PathLike,
+        columns: Columns = None,
+        *,
+        batch_size: int | None = None,
+        ragged: bool = True,
+        fill: Mapping[str, Any] | None = None,
+        compression: str | None = "AUTO",
+        key: str | None = None,
+        check_sources: bool = True,
+        sources: Sources = None,
+        progress: bool | None = None,
+    ) -> "Snapshot":
+        """A view with the columns that `function(batch)` gives, which alone are stored.
+
+        They are keyed by the rows and the function, so a second call finds them, and a killed one
+        is continued. Over a `concat`, each member has its own.
+
+        >>> snap = tdb.materialize({"x": [1, 2]}, "snapshots")
+        >>> int(snap.with_columns(lambda batch: {"y": batch["x"] * 10}, "snapshots")[1]["y"])
+        20
+
+        Args:
+            function: gives a dict of columns for a batch. One with a name that exists replaces it.
+            path: the folder in which the columns get a folder of their own.
+            columns: as for `filter`, like `batch_size` and `ragged`.
+            key: stands for the function. It and the rest are as for `materialize`.
+        """
+        from tf_databuf.snapshots.transformation import Storage, standard_policy
+        from tf_databuf.views import deriving
+
+        storage = Storage.checked(path, compression, standard_policy(), key, check_sources, sources)
+        call = scanning.BatchFunction(function, batch_size, ragged)
+        rows = deriving.with_columns(self._rows, call, columns, fill, storage, Bar(progress))
+        return view_of(rows, like=self)
+
+    def select_columns(self, columns: Any) -> "Snapshot":
+        """A view whose rows are any nest of tuples and dicts, given with names in its leaves.
+
+        A list of names stands for those columns, nested as they are now.
+
+        >>> snap = tdb.materialize({"a": [1], "b": [2], "label": [3]}, "snapshots")
+        >>> x, y = snap.select_columns((["a", "b"], "label"))[0]
+        >>> sorted(x), int(y)
+        (['a', 'b'], 3)
+        """
+        return view_of(arranging.selected(self._rows, columns), like=self)
+
+    def drop_columns(self, columns: Columns) -> "Snapshot":
+        """A view without these columns."""
+        return view_of(arranging.dropped(self._rows, columns), like=self)
+
+    def rename_columns(self, names: Mapping[str | int, str]) -> "Snapshot":
+        """A view in which the columns that are the keys of `names` go by its values."""
+        return view_of(arranging.renamed(self._rows, names), like=self)
+
+    def save(self, path: paths.PathLike, **options: Any) -> "Snapshot":
+        """Stores the rows as one snapshot under `path`, unless that has been done, and opens it.
+
+        It keeps `name` and `metadata`. The options are those of `materialize`.
+        """
+        from tf_databuf.snapshots.materializing import materialize
+
+        saved: Any = materialize(
+            self, path, **{"name": self.name, "metadata": self.metadata} | options
+        )
+        return saved
 
     def to_arrow(self, columns: Columns = None) -> Any:
         """All rows as a `pyarrow.Table`. A table that was stored comes back with its types.
@@ -199,73 +341,94 @@ class Snapshot:
         >>> figures["x"]["mean"], figures["x"]["nans"]
         (1.5, 1)
         """
-        leaves = column_map.nest.flatten(self._select(columns))
-        regular = [leaf for leaf in leaves if leaf.is_regular]
-        names = None if columns is None and regular == leaves else {leaf.name for leaf in regular}
-        batches = map(column_map.nest.flatten, self._scan(names)) if regular else ()
-        sizes = [column["bytes"] for column in storage_of(self.path)["columns"]]
-        by_leaf = (dict(zip(regular, batch, strict=True)) for batch in batches)
+        leaves = column_map.nest.flatten(self._rows.select(columns))
+        regular = tuple(leaf for leaf in leaves if leaf.is_regular)
+        batches = scanning.batches(self._rows, regular) if regular else ()
+        by_leaf = (dict(zip(regular, batch, strict=True)) for _, batch in batches)
+        stored = functools.cache(lambda path: storage_of(path)["columns"])
+        sizes = {
+            column: round(
+                sum(
+                    stored(table.path)[own]["bytes"] * share
+                    for table, own, share in self._rows.recipe.origins(column)
+                )
+            )
+            for leaf in leaves
+            for column in leaf.columns
+        }
         return statistics.measure(leaves, sizes, by_leaf)
 
     def verify(self, progress: bool | None = None) -> None:
-        """Reads every byte, and raises DataLossError at the first fault.
+        """Reads every stored byte behind it, and raises DataLossError at the first fault.
 
         Args:
             progress: whether to show a progress bar; by default, on a terminal.
         """
         hidden = arguments.hides_bar(progress)
-        total = sum(self._segment_bytes)
+        tables = self._rows.recipe.tables()
+        total = sum(sum(table.segment_bytes) for table in tables)
         with (
             _tf_private.eagerly(),
             tqdm(desc="Verifying", total=total, unit="B", unit_scale=True, disable=hidden) as bar,
         ):
-            self._reader(None, ragged=False, batch_size=0)  # Keeps the metadata parsed.
-            for segment, size in enumerate(self._segment_bytes):
-                load_ops().databuf_verify_segment(self.path, self.identity, segment)
-                bar.update(size)
+            self._reader(None, ragged=False, batched=False)  # Keeps the metadata parsed.
+            for table in tables:
+                for segment, size in enumerate(table.segment_bytes):
+                    load_ops().databuf_verify_segment(table.path, table.identity, segment)
+                    bar.update(size)
+
+    def _where(self) -> str:
+        first, *others = self._rows.recipe.tables()
+        more = f" and {len(others):,} more" if others else ""
+        return f"at {self.path}" if self.path else f"in a view of {first.path}{more}"
+
+    def _with(self, recipe: recipes.Recipe) -> "Snapshot":
+        return view_of(self._rows.but(recipe), like=self)
 
     def _arrow_reader(self, columns: Columns) -> Any:
         from tf_databuf.tables import arrow_out
 
-        columns = None if columns is None else column_map.names_in(columns)
-        leaves = self._select(columns)
+        leaves = self._rows.select(columns)
         arrow_out.check(leaves)
-        return arrow_out.reader(
-            leaves, self._batch(0, 0, columns), self._scan(columns), self._types
-        )
-
-    def _scan(self, columns: Columns) -> Iterator[Any]:
-        step = rows_per_batch(self._rows, self._bytes)
-        for start in range(0, self._rows, step):
-            yield self._batch(start, min(start + step, self._rows), columns)
-
-    def _batch(self, start: int, stop: int, columns: Columns) -> Any:
-        with tf.device("CPU"):
-            return self.gather(np.arange(start, stop), columns, ragged=True)
-
-    @functools.cached_property
-    def _leaves(self) -> Any:
-        return column_map.leaves_of(self.element_spec)
+        empty = scanning.batch_at(Reader.to_gather(self._rows, leaves, ragged=True), range(0))
+        batches = (batch for _, batch in scanning.batches(self._rows, leaves))
+        return arrow_out.reader(leaves, empty, batches, self._rows.types)
 
     @functools.cached_property
     def _single_rows(self) -> Reader:
-        return self._reader(None, ragged=False, batch_size=0)
+        return self._reader(None, ragged=False, batched=False)
 
-    def _select(self, columns: Columns) -> Any:
-        return self._leaves if columns is None else column_map.select(self._leaves, columns)
-
-    def _reader(self, columns: Columns, ragged: bool, batch_size: int) -> Reader:
+    def _reader(self, columns: Columns, ragged: bool, batched: bool) -> Reader:
         """A reader to gather from. It lasts, and so do the blocks that it has checked."""
         names = None if columns is None else column_map.names_in(columns)
-        key = (names, ragged, batch_size)
+        key = (names, ragged, batched)
         with tf.init_scope():
             if key in self._readers and tf.executing_eagerly():
                 return self._readers[key]
-            leaves = self._select(names)
-            reader = Reader(self.path, self.identity, leaves, ragged=ragged, batch_size=batch_size)
+            reader = Reader.to_gather(self._rows, self._rows.select(names), ragged, batched)
             if tf.executing_eagerly():
                 self._readers[key] = reader
             return reader
+
+
+def rows_of(snapshot: Any, function: str) -> Rows:
+    """`function` is the one that was given it."""
+    if not isinstance(snapshot, Snapshot):
+        raise TypeError(
+            f"{function} takes a Snapshot, not a {type(snapshot).__name__}. Get one from "
+            "tdb.materialize(dataset, path) or tdb.Snapshot.open(path)."
+        )
+    return snapshot._rows
+
+
+def view_of(rows: Rows, like: Snapshot) -> Snapshot:
+    return _labelled(rows, like.name, like.metadata)
+
+
+def _labelled(rows: Rows, name: str | None, metadata: Any) -> Snapshot:
+    view = Snapshot.__new__(Snapshot)
+    view._set(rows, name, metadata)
+    return view
 
 
 def open_as(path: str, element_spec: Any) -> Snapshot:

@@ -20,6 +20,7 @@ from tf_databuf.snapshots import arguments, columns, python_files, spec_json
 from tf_databuf.snapshots.code_digest import code_attributes
 from tf_databuf.snapshots.labels import Labels
 from tf_databuf.snapshots.reader import Reader
+from tf_databuf.snapshots.reader_ops import IN_ORDER
 from tf_databuf.snapshots.sources import Sources, declared, let_ctrl_c_end_hashing
 from tf_databuf.snapshots.unbuffered import Unbuffered
 
@@ -217,7 +218,7 @@ def _from_shards(reader_func: Transformation, element_spec: Any) -> ReadFunction
 
     def read(folder: tf.Tensor, num_shards: tf.Tensor) -> tf.data.Dataset:
         shards = tf.data.Dataset.range(num_shards).map(
-            lambda shard: Reader(folder, "", leaves, stored_shard=shard)
+            lambda shard: Reader(folder, leaves, IN_ORDER, stored_shard=shard)
         )
         rows = _tf_private.converted(reader_func)(shards)
         if not isinstance(rows, tf.data.Dataset):

@@ -6,15 +6,13 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tf_databuf.snapshots.columns import Leaf, children_of, nest
+from tf_databuf.snapshots.columns import ONLY_COLUMN, Leaf, children_of, nest
 from tf_databuf.tables import types
 from tf_databuf.tables.arrow_in import decoded, is_list, tensor_layout
 from tf_databuf.tables.source import child_name
 
 pa = types.pyarrow()
 kinds = pa.types
-
-ONLY_COLUMN = "value"  # The name of what is no nest.
 
 _ARROW_UNITS = ("s", "ms", "us", "ns")
 

@@ -12,6 +12,7 @@ import tensorflow as tf
 from tf_databuf.loader.collate import Flat
 from tf_databuf.loader.data_loader import DataLoader, feed_of
 from tf_databuf.snapshots import python_files
+from tf_databuf.snapshots.code_digest import attributes_of_recipe
 from tf_databuf.snapshots.columns import leaves_of, nest
 from tf_databuf.tables import source
 from tf_databuf.tables.arrays import common_shape, size_of
@@ -29,21 +30,16 @@ class _Cells:
 
 
 class LoaderSource(Source):
-    """The whole of the loader's present epoch, which stays where it is. A position counts batches.
-
-    Attributes:
-        token: stands for the loader's code where the files that it opens are reported.
-        recipe: all that decides the rows.
-    """
+    """All of the loader's present epoch, which stays where it is. A position counts batches."""
 
     def __init__(self, loader: DataLoader) -> None:
         self._feed = feed_of(loader)
         self._feed.plan.refresh()
         self._epoch = loader.epoch
         self.seeks = self._feed.plan.num_batches() is not None
-        self.token = f"loader-{id(self)}"
-        self.recipe = self._feed.plan.recipe(), self._epoch
-        self.positions = f"batches {self.recipe[0][1:]} of epoch {self._epoch}"
+        self._token = f"loader-{id(self)}"  # For the files that its code opens.
+        self._recipe = self._feed.plan.recipe(), self._epoch
+        self.positions = f"batches {self._recipe[0][1:]} of epoch {self._epoch}"
         self._spec: Any = None
         self._loading: Generator[tuple[int, Any], None, None] | None = None
         self._held: list[tuple[int, Any]] = []
@@ -66,6 +62,9 @@ class LoaderSource(Source):
     @property
     def num_rows(self) -> int | None:
         return self._feed.plan.num_samples()
+
+    def code(self) -> dict[str, Any]:
+        return attributes_of_recipe(self._token, self._recipe)
 
     def continue_with(self, spec: Any) -> bool:
         if self.seeks:
@@ -97,7 +96,7 @@ class LoaderSource(Source):
         with contextlib.closing(self._feed.flattened(self._epoch, position)) as feed:
             ticket = feed.begin_epoch()
             for number in itertools.count(position):
-                with python_files.working_for(self.token):
+                with python_files.working_for(self._token):
                     batch = feed.next_batch(ticket)
                 if batch is None:
                     return

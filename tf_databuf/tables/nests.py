@@ -56,6 +56,12 @@ class NestSource(Source):
     def num_rows(self) -> int:
         return self._length
 
+    @property
+    def columns(self) -> dict[str, Column]:
+        """By name, in their stored order."""
+        names = {id(column): name for name, column in self._named.items()}
+        return {names[id(column)]: column for column in nest.flatten(self._columns)}
+
     def batches(self, position: int) -> Iterator[Batch]:
         return slices(nest.flatten(self._columns), position, self._length)
 

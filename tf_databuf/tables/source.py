@@ -53,6 +53,10 @@ class Source(abc.ABC):
         """For a progress bar."""
         return None
 
+    def code(self) -> dict[str, Any] | None:
+        """For a source that is keyed by the code that makes it, its `attributes_of_recipe`."""
+        return None
+
     @abc.abstractmethod
     def batches(self, position: int) -> Iterator[Batch]:
         """The rows from `position` on. The first has position 0."""

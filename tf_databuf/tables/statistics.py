@@ -39,7 +39,7 @@ class Statistics(dict[str, dict[str, Any]]):
 
 
 def measure(
-    leaves: list[Leaf], sizes: list[int], batches: Iterable[Mapping[Leaf, Any]]
+    leaves: list[Leaf], sizes: Mapping[int, int], batches: Iterable[Mapping[Leaf, Any]]
 ) -> Statistics:
     """`sizes` are by stored column. `batches` need to have only the regular leaves."""
     values = {leaf: _Tally() for leaf in leaves}

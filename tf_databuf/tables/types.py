@@ -57,6 +57,34 @@ def arrow_sample(note: str | None) -> Any:
     return sample
 
 
+def by_column(notes: Mapping[str, str]) -> dict[str, str]:
+    """A note for each stored column, which may then be moved without the others."""
+    found: dict[str, str] = {}
+    for name, note in notes.items():
+        if (sample := arrow_sample(note)) is None:
+            found[name] = note
+            continue
+        for column, part in _columns_in(name, sample):
+            found[column] = note_of(pyarrow().chunked_array([part]))
+    return found
+
+
+def _columns_in(name: str, sample: Any) -> Iterator[tuple[str, Any]]:
+    """A list of structs becomes a list for each field."""
+    pa = pyarrow()
+    inner = getattr(sample, "storage", sample)
+    if pa.types.is_struct(inner.type):
+        for field in inner.type:
+            yield from _columns_in(child_name(name, field.name), inner.field(field.name))
+    elif "struct<" in str(inner.type) or "map<" in str(inner.type):
+        is_list = hasattr(inner, "offsets") or pa.types.is_fixed_size_list(inner.type)
+        items = inner.dictionary if pa.types.is_dictionary(inner.type) else inner.values
+        for column, part in _columns_in(name, items):
+            yield column, pa.ListArray.from_arrays([0], part) if is_list else part
+    else:
+        yield name, sample
+
+
 def meanings(notes: Mapping[str, str]) -> dict[str, str]:
     """By stored column, what the parts of a snapshot must agree on: text or bytes, and units."""
     found: dict[str, str] = {}

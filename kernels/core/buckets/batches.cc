@@ -1,9 +1,10 @@
 #include "kernels/core/buckets/batches.h"
 
 #include <algorithm>
-#include <numeric>
 #include <string>
+#include <utility>
 
+#include "absl/functional/function_ref.h"
 #include "absl/strings/str_join.h"
 #include "kernels/core/status.h"
 
@@ -28,6 +29,7 @@ absl::Status TooLong(int64_t row, const RowLengths& lengths, const BucketOptions
 }
 
 absl::StatusOr<std::vector<KeyedRow>> LongestFirst(int64_t num_rows,
+                                                   absl::FunctionRef<int64_t(int64_t)> row_at,
                                                    const ReadLengths& read_lengths,
                                                    const BucketOptions& options,
                                                    LengthClasses& classes) {
@@ -38,7 +40,7 @@ absl::StatusOr<std::vector<KeyedRow>> LongestFirst(int64_t num_rows,
   for (int64_t first = 0; first < num_rows; first += kRowsPerRead) {
     const int64_t count = std::min(kRowsPerRead, num_rows - first);
     rows.resize(count);
-    std::iota(rows.begin(), rows.end(), first);
+    for (int64_t i = 0; i < count; ++i) rows[i] = row_at(first + i);
     for (int c = 0; c < num_columns; ++c) {
       TDB_RETURN_IF_ERROR(read_lengths(options.columns[c], rows, &columns[c * count]));
     }
@@ -46,12 +48,12 @@ absl::StatusOr<std::vector<KeyedRow>> LongestFirst(int64_t num_rows,
       RowLengths lengths{};
       for (int c = 0; c < num_columns; ++c) lengths[c] = columns[c * count + i];
       if (*std::min_element(lengths.begin(), lengths.end()) < 0) {
-        return absl::DataLossError(absl::StrCat("Row ", first + i, " has a negative length."));
+        return absl::DataLossError(absl::StrCat("Row ", rows[i], " has a negative length."));
       }
       if (const std::optional<uint64_t> key = classes.Add(lengths)) {
         keyed.push_back({*key, static_cast<uint32_t>(first + i)});
       } else if (!options.drop_long) {
-        return TooLong(first + i, lengths, options);
+        return TooLong(rows[i], lengths, options);
       }
     }
   }
@@ -84,21 +86,32 @@ std::vector<uint32_t> CutIntoBatches(const std::vector<KeyedRow>& keyed,
 
 }  // namespace
 
-absl::StatusOr<BucketBatches> BucketBatches::Create(int64_t num_rows,
+int64_t BucketBatches::RowAt(int64_t number) const {
+  const int64_t span = FindPart(span_starts_, number);
+  return spans_[span].first + number - span_starts_[span];
+}
+
+absl::StatusOr<BucketBatches> BucketBatches::Create(std::vector<RowRange> spans,
                                                     const ReadLengths& read_lengths,
                                                     const BucketOptions& options) {
   TDB_ASSIGN_OR_RETURN(
       LengthClasses classes,
       LengthClasses::Create(options.columns.size(), options.batch_tokens, options.boundaries));
-  if (num_rows < 0 || num_rows > kMaxRows) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("Cannot bucket ", num_rows, " rows: the limit is ", kMaxRows, "."));
-  }
-  TDB_ASSIGN_OR_RETURN(const std::vector<KeyedRow> keyed,
-                       LongestFirst(num_rows, read_lengths, options, classes));
-
   BucketBatches batches;
   batches.columns_ = options.columns;
+  batches.span_starts_ = {0};
+  for (const RowRange& span : spans)
+    batches.span_starts_.push_back(batches.span_starts_.back() + span.count);
+  batches.spans_ = std::move(spans);
+  const int64_t num_rows = batches.span_starts_.back();
+  if (num_rows > kMaxRows) {
+    return absl::InvalidArgumentError(absl::StrCat("Cannot bucket ", num_rows,
+                                                   " rows at once: the limit is ", kMaxRows,
+                                                   ". Pass a shuffle_window."));
+  }
+  const auto row_at = [&batches](int64_t number) { return batches.RowAt(number); };
+  TDB_ASSIGN_OR_RETURN(const std::vector<KeyedRow> keyed,
+                       LongestFirst(num_rows, row_at, read_lengths, options, classes));
   batches.num_dropped_ = num_rows - keyed.size();
   batches.batch_starts_ = CutIntoBatches(keyed, classes, options.batch_tokens);
   for (int64_t batch = 0; batch < batches.size(); ++batch) {
@@ -148,6 +161,7 @@ void BucketBatches::Shuffled::Take(int64_t rank, RowRange part, Step* step) cons
   }
   // Each of these misses the cache, and in a loop of their own the misses overlap.
   for (int64_t& row : step->rows) row = batches_.sorted_rows_[row];
+  for (int64_t& row : step->rows) row = batches_.RowAt(row);
 }
 
 int64_t BucketBatches::Shuffled::ClassOf(int64_t slot) const {

@@ -54,7 +54,9 @@ class BucketBatches {
     const Permutation order_;
   };
 
-  static absl::StatusOr<BucketBatches> Create(int64_t num_rows, const ReadLengths& read_lengths,
+  // Of the rows in `spans`.
+  static absl::StatusOr<BucketBatches> Create(std::vector<RowRange> spans,
+                                              const ReadLengths& read_lengths,
                                               const BucketOptions& options);
 
   int64_t size() const { return batch_starts_.size() - 1; }
@@ -64,7 +66,11 @@ class BucketBatches {
  private:
   BucketBatches() = default;
 
+  int64_t RowAt(int64_t number) const;
+
   std::vector<int> columns_;
+  std::vector<RowRange> spans_;
+  std::vector<int64_t> span_starts_;  // Rows are numbered from 0 through all spans.
   int64_t num_dropped_ = 0;
   int64_t max_batch_rows_ = 1;
   // A slot is an index into `sorted_rows_`. Both lists of starts end with the number of slots.

@@ -20,8 +20,13 @@ class Batches : public Plan {
   int64_t StepsFrom(int64_t position) const override {
     return batching_.StepsIn(std::max<int64_t>(order_->size() - position, 0));
   }
-  int64_t positions_per_step() const override { return batching_.step_size(); }
-  const std::string& order() const override { return order_->description(); }
+  int64_t Advance(int64_t position, int64_t steps) const override {
+    return std::min(position + steps * batching_.step_size(), order_->size());
+  }
+  const std::string& Describe(int64_t position) const override {
+    return order_->Describe(position);
+  }
+  std::string Remedy(int64_t position) const override { return order_->Remedy(position); }
   std::string grouping() const override {
     return absl::StrCat("batch_size=", is_batched_ ? batching_.batch_size : 0,
                         " and num_shards=", batching_.num_shards);
@@ -36,7 +41,7 @@ class Batches : public Plan {
 
     absl::Status Next(int64_t* position, Step* step) override {
       const int64_t first = *position, end = plan_.order_->size();
-      *position = std::min(first + plan_.positions_per_step(), end);
+      *position = plan_.Advance(first, 1);
       items_->LookAhead(first, step);
       return items_->Take(plan_.batching_.ShareAt(first, end, plan_.order_->is_shared_in_turns()),
                           step);

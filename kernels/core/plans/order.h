@@ -20,7 +20,8 @@ class Order {
    public:
     virtual ~Epoch() = default;
 
-    // Appends the items at these positions, which are below size(), to `step`.
+    // Appends the items at these positions, which are below size(), to `step`. They are
+    // consecutive unless the order is shared in turns.
     virtual absl::Status Take(Positions positions, Step* step) = 0;
 
     // Names in `step` the rows that this worker needs soon after `position`.
@@ -39,8 +40,9 @@ class Order {
   // Whether workers do best to take turns within a step.
   virtual bool is_shared_in_turns() const { return false; }
 
-  // These two are as in Plan.
-  virtual const std::string& description() const = 0;
+  // These three are as in Plan.
+  virtual const std::string& Describe(int64_t position) const = 0;
+  virtual std::string Remedy(int64_t position) const { return ""; }
   virtual int64_t CacheBytes(const Batching& batching) const = 0;
 };
 

@@ -17,25 +17,54 @@
 
 namespace tf_databuf {
 
-// One worker's share of one step.
+// Consecutive tokens of a document, in a packed row.
+struct Fragment {
+  int64_t row;     // The document's.
+  int64_t length;  // Of all of the document, as it is stored.
+  int64_t first;   // The first token that is taken, and how many are.
+  int32_t count;
+  int32_t place;  // Of the first in the packed row.
+  int64_t item;   // The packed row's number in its step.
+  bool has_eos;   // Whether the token that ends a document follows these.
+};
+
+// One worker's share of one step. Its items are packed rows, which have at least one fragment, and
+// whole rows, which fill the other places in their order.
 struct Step {
-  std::vector<int64_t> rows;
-  std::vector<int64_t> seeds;                      // Two for each row, if they were asked for.
-  std::vector<std::pair<int, int64_t>> padded_to;  // Columns, with their first dimensions.
-  std::vector<RowRange> upcoming;                  // Rows that are worth loading now.
+  int64_t size() const { return rows.size() + num_packed; }
 
   // Keeps the memory.
   void Clear() {
     rows.clear();
+    num_packed = 0;
+    fragments.clear();
     seeds.clear();
+    sources.clear();
     padded_to.clear();
     upcoming.clear();
   }
+
+  std::vector<int64_t> rows;
+  int64_t num_packed = 0;
+  std::vector<Fragment> fragments;                 // By item, and then by place.
+  std::vector<int64_t> seeds;                      // Two for each item, if they were asked for.
+  std::vector<int32_t> sources;                    // One for each item of a mixture.
+  std::vector<std::pair<int, int64_t>> padded_to;  // Columns, with their first dimensions.
+  std::vector<RowRange> upcoming;                  // Rows that are worth loading now.
 };
 
 // Writes the first dimension that a column has in each of `rows`. Thread-safe.
 using ReadLengths =
     std::function<absl::Status(int column, absl::Span<const int64_t> rows, int64_t* lengths)>;
+
+// The same for a source that starts at row `first` of the one that `lengths` reads.
+inline ReadLengths From(int64_t first, ReadLengths lengths) {
+  return [first, lengths](int column, absl::Span<const int64_t> rows, int64_t* out) {
+    std::vector<int64_t> moved(rows.begin(), rows.end());
+    for (int64_t& row : moved) row += first;
+    return lengths(column, moved, out);
+  };
+}
 
 // A position is not negative, starts at 0 in each epoch, and means the same for any number of
 // workers. Immutable, and so thread-safe.
@@ -58,11 +87,15 @@ class Plan {
   // How many steps are left of an epoch. 0 at any position from its end on.
   virtual int64_t StepsFrom(int64_t position) const = 0;
 
-  // Step i starts at i times this position.
-  virtual int64_t positions_per_step() const = 0;
+  // The position that many steps on, or fewer at the end. Only Next() need get an epoch's last step
+  // right.
+  virtual int64_t Advance(int64_t position, int64_t steps) const = 0;
 
-  // What decides the meaning of a position, in words. A checkpoint of another order is refused.
-  virtual const std::string& order() const = 0;
+  // What decides the items before `position`, in words. A checkpoint that differs is refused.
+  virtual const std::string& Describe(int64_t position) const = 0;
+
+  // What would make such a checkpoint fit, as a sentence, if anything might.
+  virtual std::string Remedy(int64_t position) const { return ""; }
 
   // How positions are grouped into elements and shared among workers, in words. A checkpoint may
   // differ in this only if no later stage can have saved elements in it.

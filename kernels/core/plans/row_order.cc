@@ -8,7 +8,6 @@
 #include "absl/strings/str_cat.h"
 #include "kernels/core/permutation.h"
 #include "kernels/core/plans/windowed_shuffle.h"
-#include "kernels/core/random.h"
 #include "kernels/core/snapshot/schema.h"
 
 namespace tf_databuf {
@@ -118,7 +117,7 @@ class OrderOfRows : public Order {
   // Taking every nth position keeps a shard to its own blocks.
   bool is_shared_in_turns() const override { return ordering_.is_windowed(); }
 
-  const std::string& description() const override { return description_; }
+  const std::string& Describe(int64_t) const override { return description_; }
   int64_t CacheBytes(const Batching& batching) const override {
     return Rows(ordering_, 0, batching).CacheBytes();
   }
@@ -129,22 +128,6 @@ class OrderOfRows : public Order {
 };
 
 }  // namespace
-
-std::string Ordering::Describe() const {
-  std::string text = shuffle ? "shuffled" : "in order";
-  if (shuffle || with_seeds) absl::StrAppend(&text, " with seed ", seed);
-  if (shuffle && window_bytes > 0)
-    absl::StrAppend(&text, " in windows of ", window_bytes, " bytes");
-  return text;
-}
-
-void Ordering::AddSeeds(int64_t epoch, absl::Span<const int64_t> items, Step* step) const {
-  if (!with_seeds) return;
-  const uint64_t key = Derive(Derive(seed, epoch), ~uint64_t{0} >> 1);
-  for (const int64_t item : items) {
-    for (const int half : {0, 1}) step->seeds.push_back(Derive(key, 2 * item + half));
-  }
-}
 
 std::shared_ptr<const Order> RowOrder(Ordering ordering) {
   return std::make_shared<OrderOfRows>(std::move(ordering));

@@ -28,11 +28,15 @@ int64_t RowsIn(int64_t target_bytes, int64_t rows, int64_t bytes) {
   return static_cast<int64_t>(std::clamp<__int128_t>(count, 1, kMaxSpanRows));
 }
 
+WindowSize::WindowSize(int64_t rows, int64_t bytes, int64_t window_bytes)
+    : span_rows(RowsIn(std::min(kSpanBytes, window_bytes / kMinSpans), rows, bytes)),
+      spans(SpansInWindow(span_rows, rows, bytes, window_bytes)) {}
+
 WindowedShuffle::WindowedShuffle(int64_t rows, int64_t bytes, int64_t window_bytes, uint64_t seed,
                                  uint64_t epoch)
     : rows_(rows),
-      span_rows_(RowsIn(std::min(kSpanBytes, window_bytes / kMinSpans), rows, bytes)),
-      window_spans_(SpansInWindow(span_rows_, rows, bytes, window_bytes)),
+      span_rows_(WindowSize(rows, bytes, window_bytes).span_rows),
+      window_spans_(WindowSize(rows, bytes, window_bytes).spans),
       full_windows_(rows / window_rows()),
       key_(Derive(~seed, epoch)),
       remainder_start_(Below(Mix(key_), full_windows_ + 1) * window_rows()),

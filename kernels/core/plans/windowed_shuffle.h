@@ -19,6 +19,14 @@ inline constexpr int64_t kMaxSpanRows = 1 << 20;
 // kMaxSpanRows.
 int64_t RowsIn(int64_t target_bytes, int64_t rows, int64_t bytes);
 
+// A window of about `window_bytes` is this many spans of this many rows.
+struct WindowSize {
+  WindowSize(int64_t rows, int64_t bytes, int64_t window_bytes);
+
+  int64_t span_rows;
+  int64_t spans;
+};
+
 // Cuts the rows into spans of about one block, shuffles the spans, and groups them into windows.
 // Within a window the spans take turns to give a row, each in a shuffled order of its own. So
 // every nth position keeps to one nth of the spans, if n divides their number. What does not fill a

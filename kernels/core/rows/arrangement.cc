@@ -1,6 +1,7 @@
 #include "kernels/core/rows/arrangement.h"
 
 #include <algorithm>
+#include <map>
 #include <utility>
 
 #include "kernels/core/snapshot/schema.h"
@@ -92,6 +93,33 @@ class Concatenation : public Arrangement {
   const std::vector<int64_t> starts_;
 };
 
+class Sides : public Arrangement {
+ public:
+  Sides(std::vector<Arranged> sides, std::vector<int> side_of)
+      : Arrangement(sides[0]->rows()), sides_(std::move(sides)), side_of_(std::move(side_of)) {}
+
+  absl::Status Locate(int column, absl::Span<int64_t> rows, int* tables) const override {
+    return sides_[side_of_[column]]->Locate(column, rows, tables);
+  }
+
+  void Cover(int column, RowRange rows, RangeVisitor visit) const override {
+    sides_[side_of_[column]]->Cover(column, rows, visit);
+  }
+
+  void Separate(std::vector<int>* strands) const override {
+    std::map<std::pair<int, int>, int> numbers;
+    for (size_t column = 0; column < strands->size(); ++column) {
+      int& strand = (*strands)[column];
+      strand = numbers.try_emplace({strand, side_of_[column]}, numbers.size()).first->second;
+    }
+    for (const Arranged& side : sides_) side->Separate(strands);
+  }
+
+ private:
+  const std::vector<Arranged> sides_;
+  const std::vector<int> side_of_;
+};
+
 }  // namespace
 
 Arranged WholeTable(int table, int64_t rows) { return std::make_unique<Stored>(table, rows); }
@@ -107,6 +135,16 @@ absl::StatusOr<Arranged> Concatenated(std::vector<Arranged> members) {
     if (starts.back() > kMaxRows) return absl::InvalidArgumentError("A view has over 2^48 rows.");
   }
   return std::make_unique<Concatenation>(std::move(members), std::move(starts));
+}
+
+absl::StatusOr<Arranged> SideBySide(std::vector<Arranged> sides, std::vector<int> side_of) {
+  const auto is_as_long = [&](const Arranged& side) { return side->rows() == sides[0]->rows(); };
+  const auto is_a_side = [&](size_t side) { return side < sides.size(); };
+  if (sides.empty() || !std::all_of(sides.begin(), sides.end(), is_as_long) ||
+      !std::all_of(side_of.begin(), side_of.end(), is_a_side)) {
+    return absl::InvalidArgumentError("Columns side by side must have the same number of rows.");
+  }
+  return std::make_unique<Sides>(std::move(sides), std::move(side_of));
 }
 
 }  // namespace tf_databuf

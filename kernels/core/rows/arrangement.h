@@ -52,6 +52,9 @@ Arranged Picked(Arranged source, std::unique_ptr<Pick> pick);
 
 absl::StatusOr<Arranged> Concatenated(std::vector<Arranged> members);
 
+// `side_of` says for each column which of `sides`, which have as many rows, has it.
+absl::StatusOr<Arranged> SideBySide(std::vector<Arranged> sides, std::vector<int> side_of);
+
 }  // namespace tf_databuf
 
 #endif  // KERNELS_CORE_ROWS_ARRANGEMENT_H_

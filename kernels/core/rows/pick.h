@@ -36,6 +36,18 @@ class Pick {
 // The rows first + i * step.
 absl::StatusOr<std::unique_ptr<Pick>> PickRange(int64_t first, int64_t step, int64_t count);
 
+// `owner` keeps the memory of `rows` alive.
+std::unique_ptr<Pick> PickList(absl::Span<const int64_t> rows, bool is_ascending,
+                               std::shared_ptr<const void> owner);
+
+// The rows whose bits are set, counting from the lowest bit of the first word.
+std::unique_ptr<Pick> PickMask(absl::Span<const uint64_t> words, std::shared_ptr<const void> owner);
+
+// Exactly `count` of `total` rows at random, or else the rest, in no time or memory for each row.
+// All rows are equally likely. Every 64 consecutive rows give their share to within one row.
+absl::StatusOr<std::unique_ptr<Pick>> PickSample(int64_t total, int64_t count, uint64_t seed,
+                                                 bool the_rest);
+
 }  // namespace tf_databuf
 
 #endif  // KERNELS_CORE_ROWS_PICK_H_

@@ -8,7 +8,7 @@
 namespace tf_databuf {
 namespace {
 
-RowSource Whole(const Table& table, decltype(RowSource::Member::open) open) {
+RowSource Whole(const Table& table, RowSource::Opener open) {
   const Metadata& metadata = table.metadata();
   std::vector<int> columns(metadata.schema.size());
   std::iota(columns.begin(), columns.end(), 0);
@@ -25,15 +25,19 @@ RowSource Whole(const Table& table, decltype(RowSource::Member::open) open) {
 
 }  // namespace
 
+RowSource::Opener RowSource::OnShelf(std::shared_ptr<Shelf> shelf, std::string folder,
+                                     std::string identity) {
+  return [=](const TableOptions& options, Shelf::Check check) {
+    return shelf->Open(folder, identity, options, check);
+  };
+}
+
 RowSource RowSource::Of(std::shared_ptr<Table> table) {
   return Whole(*table, [table](const TableOptions&, Shelf::Check) { return table; });
 }
 
 RowSource RowSource::Of(const Table& table, std::shared_ptr<Shelf> shelf) {
-  return Whole(table, [shelf, folder = table.folder(), identity = table.metadata().Identity()](
-                          const TableOptions& options, Shelf::Check check) {
-    return shelf->Open(folder, identity, options, check);
-  });
+  return Whole(table, OnShelf(std::move(shelf), table.folder(), table.metadata().Identity()));
 }
 
 absl::StatusOr<RowSource> RowSource::OfShard(Table& table, std::shared_ptr<Shelf> shelf,

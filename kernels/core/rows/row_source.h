@@ -18,12 +18,18 @@ namespace tf_databuf {
 
 // A description, which holds no file open. A RowReader reads it.
 struct RowSource {
+  using Opener =
+      std::function<absl::StatusOr<std::shared_ptr<Table>>(const TableOptions&, Shelf::Check)>;
+
   struct Member {
-    std::function<absl::StatusOr<std::shared_ptr<Table>>(const TableOptions&, Shelf::Check)> open;
+    Opener open;
     int64_t rows = 0;
     std::vector<int> columns;  // The table's number for each of the source's, or -1.
     Table::Numbering numbering = Table::Numbering::kWritten;
   };
+
+  // Opens the snapshot in `folder`, unless it has another identity by then.
+  static Opener OnShelf(std::shared_ptr<Shelf> shelf, std::string folder, std::string identity);
 
   // All rows of this very table, whatever a reader's options.
   static RowSource Of(std::shared_ptr<Table> table);

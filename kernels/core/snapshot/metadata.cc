@@ -7,6 +7,7 @@
 #include "absl/strings/str_split.h"
 #include "kernels/core/crc32c.h"
 #include "kernels/core/format_version.h"
+#include "kernels/core/json_fields.h"
 #include "kernels/core/status.h"
 
 namespace tf_databuf {
@@ -87,8 +88,7 @@ std::string IdentityOf(const Contents& contents, uint32_t digest) {
   return absl::StrCat(contents.rows, "-", contents.bytes, "-", absl::Hex(digest, absl::kZeroPad8));
 }
 
-// Reads members, and remembers the first that is missing or out of range.
-class Parser {
+class Parser : JsonFields {
  public:
   absl::StatusOr<Metadata> Parse(const Json::Value& json) {
     Metadata metadata;
@@ -108,7 +108,7 @@ class Parser {
     metadata.schema = std::move(schema).value_or(Schema());
     metadata.contents = ParseContents(json);
 
-    if (!invalid_.empty()) return absl::DataLossError(absl::StrCat("has an invalid ", invalid_));
+    if (!invalid().empty()) return absl::DataLossError(absl::StrCat("has an invalid ", invalid()));
     return metadata;
   }
 
@@ -167,34 +167,9 @@ class Parser {
     return path;
   }
 
-  int64_t Integer(const Json::Value& json, const char* name, int64_t min, int64_t max) {
-    const std::optional<int64_t> value = AsInteger(Member(json, name));
-    return Require(value && *value >= min && *value <= max, name) ? *value : 0;
-  }
-
   uint32_t Crc(const Json::Value& json, const char* name) {
     return Integer(json, name, 0, std::numeric_limits<uint32_t>::max());
   }
-
-  std::vector<int64_t> Integers(const Json::Value& json, const char* name) {
-    std::vector<int64_t> values;
-    for (const Json::Value& item : Array(json, name)) {
-      if (Require(item.isInt64(), name)) values.push_back(item.asInt64());
-    }
-    return values;
-  }
-
-  const Json::Value& Array(const Json::Value& json, const char* name) {
-    const Json::Value& array = Member(json, name);
-    return Require(array.isArray(), name) ? array : Json::Value::nullSingleton();
-  }
-
-  bool Require(bool condition, const char* name) {
-    if (!condition && invalid_.empty()) invalid_ = absl::StrCat("\"", name, "\"");
-    return condition;
-  }
-
-  std::string invalid_;
 };
 
 }  // namespace

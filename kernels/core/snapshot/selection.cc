@@ -265,6 +265,27 @@ absl::Status SelectedColumn::Copy(int64_t i, char* out) const {
              : selection_->Malformed(*place.map, *place.block, column_);
 }
 
+absl::Status SelectedColumn::CopyPart(int64_t i, int64_t first, int64_t count,
+                                      absl::FunctionRef<std::string&()> whole, char* out) const {
+  const Place& place = places_[i];
+  if (count == place.count) return Copy(i, out);
+  const ColumnMap::Entry& stored = (*place.map)[column_];
+  const Chunk& values = place.block->chunks[stored.chunks[kValues]];
+  const int width = stored.declared->width;
+  if (!values.compressed_by_row()) {
+    values.Copy(place.begin + first, count, width, out);
+    return absl::OkStatus();
+  }
+  std::string& row = whole();
+  if (row.empty()) {
+    std::string copy(place.count * width, '\0');
+    TDB_RETURN_IF_ERROR(Copy(i, copy.data()));
+    row = std::move(copy);
+  }
+  row.copy(out, count * width, first * width);
+  return absl::OkStatus();
+}
+
 absl::Status SelectedColumn::VisitStrings(int64_t i, StringVisitor visit) const {
   const Place& place = places_[i];
   const ColumnMap::Entry& stored = (*place.map)[column_];

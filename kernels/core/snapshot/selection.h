@@ -52,6 +52,11 @@ class SelectedColumn {
   // Copies the elements of row `i`, which have a fixed width.
   absl::Status Copy(int64_t i, char* out) const;
 
+  // Copies `count` of those elements, from the `first` on, which must exist. A row that is
+  // compressed is copied to `whole` first, unless an earlier call has left it there.
+  absl::Status CopyPart(int64_t i, int64_t first, int64_t count,
+                        absl::FunctionRef<std::string&()> whole, char* out) const;
+
   // Visits the strings of row `i`.
   absl::Status VisitStrings(int64_t i, StringVisitor visit) const;
 

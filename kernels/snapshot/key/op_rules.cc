@@ -82,7 +82,7 @@ bool InputCounts(const tf::NodeDef& node, const tf::OpDef& op, absl::string_view
       return !IsGiven(node, "key");
     return input != "pinned_key";
   }
-  if (input == "folder") return !IsGiven(node, "identity");
+  if (IsOneOf(input, {"folder", "folders", "recipe", "arrays"})) return !IsGiven(node, "identity");
   if (input == "seed_generator") return !Has(op.input_arg(), "seed");
   if (input == "buffer_size") return !Has(op.input_arg(), "filenames");
   return !IsOneOf(

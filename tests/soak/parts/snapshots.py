@@ -68,4 +68,29 @@ class Reading(DatasetRun):
         )
 
 
-RUNS = [Materializing, Writing, Reading]
+class Viewing(DatasetRun):
+    """A split of appended days with an added column, beside length buckets of it in windows."""
+
+    def dataset(self):
+        days = [tdb.materialize(rows(700 * day, 700), self.folder / "days") for day in range(3)]
+        view = tdb.concat(days).with_columns(
+            lambda batch: {"twice": 2 * batch["i"]}, self.folder / "added", "i"
+        )
+        train = view.split({"train": 0.9, "test": 0.1})["train"]
+        return tf.data.Dataset.zip(
+            train.dataset(64, shuffle=True, num_epochs=None),
+            tdb.bucketed(train, "ids", 2000, num_epochs=None, shuffle_window=100_000),
+        )
+
+
+class Mixing(DatasetRun):
+    """Documents that are cut and documents that are kept whole, by a schedule."""
+
+    def dataset(self):
+        documents = tdb.materialize(rows(0, 5000), self.folder / "documents")
+        packs = {name: tdb.pack(documents, 128, split=name == "cut") for name in ("cut", "whole")}
+        weights = {0: {"cut": 1}, 500: {"cut": 1, "whole": 2}}
+        return tdb.mix(packs, weights).dataset(16, with_sources=True)
+
+
+RUNS = [Materializing, Writing, Reading, Viewing, Mixing]
