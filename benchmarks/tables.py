@@ -90,7 +90,7 @@ def arrow_take(table: pa.Table) -> snapshot_peers.Epoch:
 def time_shuffling(table: pa.Table, snap: tdb.Snapshot, folder: Path) -> dict[str, float]:
     ours = snap.dataset(BATCH_SIZE, shuffle=True, num_epochs=EPOCHS)
     count = tf.function(lambda: ours.reduce(0, lambda batches, _: batches + 1))
-    last = ours.skip(len(ours) - 1)
+    last = ours.take(len(ours)).skip(len(ours) - 1)  # A reader by itself would skip unread.
     contenders = {"ours": count, "reader": last.get_single_element, "Arrow take": arrow_take(table)}
     if tf.string not in {spec.dtype for spec in snap.element_spec.values()}:
         arrays = {name: column.numpy() for name, column in snap[:].items()}

@@ -1,6 +1,9 @@
-"""Trains Keras on a Parquet table with strings, nulls and a list column.
+"""Trains Keras on Parquet tables with strings, nulls and a list column, which grow day by day.
 
 `python -m examples.table [FOLDER]`
+
+It splits the cars that it has and trains. Then it appends another day's, adds a feature, and trains
+on. No stored value is written twice, and no car changes from held out to trained on.
 
 It tells where a car of the 1970s was built. The 406 cars are those that Ernesto Ramos and David
 Donoho collected for the 1983 ASA Data Exposition, from the vega_datasets package.
@@ -12,6 +15,7 @@ import tempfile
 from pathlib import Path
 
 import keras
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -22,33 +26,40 @@ import tf_databuf as tdb
 
 ORIGINS = ["Europe", "Japan", "USA"]
 NUMBERS = ["Miles_per_Gallon", "Cylinders", "Horsepower", "Weight_in_lbs", "Acceleration"]
+ADDED = "Power_to_weight"
 WORD_BINS = 1024
 
 Batch = dict[str, tf.Tensor]
 
 
 def write_parquet(folder: Path) -> None:
-    """Stands for the job that makes your table. Every fifth car is held out."""
+    """Stands for the job that makes your tables. Every third car comes a day later."""
     cars = pa.Table.from_pylist(json.loads(vega_datasets.data.cars.raw()))
     cars = cars.append_column("Words", pc.utf8_split_whitespace(cars["Name"]))
-    for name, held_out in (("train", False), ("validation", True)):
-        rows = [(row % 5 == 0) == held_out for row in range(len(cars))]
-        pq.write_table(cars.filter(rows), folder / f"{name}.parquet")
+    for day, is_late in (("monday", False), ("tuesday", True)):
+        rows = [(row % 3 == 0) == is_late for row in range(len(cars))]
+        pq.write_table(cars.filter(rows), folder / f"{day}.parquet")
 
 
-def store(folder: Path, name: str) -> tdb.Snapshot:
+def store(folder: Path, day: str) -> tdb.Snapshot:
     return tdb.from_parquet(
-        folder / f"{name}.parquet",
+        folder / f"{day}.parquet",
         folder / "snapshots",
-        columns=[*NUMBERS, "Words", "Origin"],
+        columns=[*NUMBERS, "Name", "Words", "Origin"],
         fill={"Horsepower": 100},  # A null integer needs a value. A null float becomes NaN.
         metadata={"classes": ORIGINS},
-        name=f"cars, {name}",
+        name=f"cars, {day}",
     )
+
+
+def power_to_weight(batch: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    return {ADDED: batch["Horsepower"] / batch["Weight_in_lbs"]}
 
 
 def batches(snap: tdb.Snapshot, figures: dict, shuffle: bool) -> tf.data.Dataset:
     def scaled(batch: Batch, name: str) -> tf.Tensor:
+        if name not in batch:  # The model has an input ready for it.
+            return tf.zeros(tf.shape(batch["Origin"]))
         low, mean, high = (figures[name][figure] for figure in ("min", "mean", "max"))
         values = (tf.cast(batch[name], tf.float32) - mean) / (high - low)
         return tf.where(tf.math.is_nan(values), 0.0, values)
@@ -56,7 +67,7 @@ def batches(snap: tdb.Snapshot, figures: dict, shuffle: bool) -> tf.data.Dataset
     def prepare(batch: Batch) -> tuple[Batch, tf.Tensor]:
         words = tf.strings.to_hash_bucket_fast(batch["Words"], WORD_BINS - 1) + 1
         features = {
-            "numbers": tf.stack([scaled(batch, name) for name in NUMBERS], axis=1),
+            "numbers": tf.stack([scaled(batch, name) for name in (*NUMBERS, ADDED)], axis=1),
             "words": tf.where(batch["Words"] == "", tf.zeros_like(words), words),  # The padding.
         }
         return features, tf.argmax(batch["Origin"][:, None] == snap.metadata["classes"], axis=1)
@@ -65,7 +76,7 @@ def batches(snap: tdb.Snapshot, figures: dict, shuffle: bool) -> tf.data.Dataset
 
 
 def build_model() -> keras.Model:
-    numbers = keras.Input([len(NUMBERS)], name="numbers")
+    numbers = keras.Input([len(NUMBERS) + 1], name="numbers")
     words = keras.Input([None], dtype="int64", name="words")
     embedded = keras.layers.Embedding(WORD_BINS, 8, mask_zero=True)(words)
     joined = keras.layers.concatenate([numbers, keras.layers.GlobalAveragePooling1D()(embedded)])
@@ -77,19 +88,32 @@ def build_model() -> keras.Model:
     return model
 
 
-def main(folder: Path) -> float:
-    """Gives the accuracy on the cars that were held out."""
+def main(folder: Path) -> list[float]:
+    """Gives the accuracy on the cars that were held out, after each day."""
     keras.utils.set_random_seed(0)
     write_parquet(folder)
-    train, validation = store(folder, "train"), store(folder, "validation")
-    figures = train.describe()
-    print(figures)
+    model, accuracies = build_model(), []
 
-    model = build_model()
-    tdb.fit(model, batches(train, figures, shuffle=True), folder / "run", epochs=12, verbose=0)
-    _, accuracy = model.evaluate(batches(validation, figures, shuffle=False), verbose=0)
-    print(f"Right about {accuracy:.0%} of {len(validation)} other cars.")
-    return accuracy
+    def train(cars: tdb.Snapshot, figures: dict, run: str) -> None:
+        parts = cars.split({"train": 0.8, "validation": 0.2}, by="Name")  # Models come in years.
+        tdb.fit(
+            model, batches(parts["train"], figures, shuffle=True), folder / run, epochs=8, verbose=0
+        )
+        _, accuracy = model.evaluate(
+            batches(parts["validation"], figures, shuffle=False), verbose=0
+        )
+        trained, held_out = map(len, parts.values())
+        print(f"From {trained} cars, it is right about {accuracy:.0%} of {held_out} others.")
+        accuracies.append(accuracy)
+
+    monday = store(folder, "monday")
+    print(figures := monday.describe())
+    train(monday, figures, "run-monday")
+
+    cars = tdb.concat([monday, store(folder, "tuesday")])
+    cars = cars.with_columns(power_to_weight, folder / "features", ["Horsepower", "Weight_in_lbs"])
+    train(cars, figures | cars.describe(ADDED), "run-tuesday")
+    return accuracies
 
 
 if __name__ == "__main__":

@@ -127,9 +127,8 @@ class EpochDataset::Iterator : public data::DatasetIterator<EpochDataset> {
     retries_.Reset();
     MoveTo(dataset()->EpochsOn(from, &steps));
     if (steps == 0) return absl::OkStatus();
-    // With a pass of its own, what it names is still loaded ahead by the next.
-    const absl::StatusOr<std::unique_ptr<Pass>> pass = Pass::Start(dataset()->reading_, epoch_);
-    const absl::Status status = pass.ok() ? (*pass)->Skip(steps, &position_) : pass.status();
+    absl::Status status = pass_ == nullptr ? StartPass() : absl::OkStatus();
+    if (status.ok()) status = pass_->Skip(steps, &position_);
     if (!status.ok()) MoveTo(from);  // It is asked for as many again.
     return status;
   }
@@ -237,12 +236,9 @@ class EpochDataset::Iterator : public data::DatasetIterator<EpochDataset> {
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     // A retry opens the snapshot anew: a mapping that has failed stays so.
     if (pass_ == nullptr || retries_.retrying()) {
-      absl::StatusOr<std::unique_ptr<Pass>> pass = Pass::Start(dataset()->reading_, epoch_);
-      if (pass.ok()) {
-        pass_ = *std::move(pass);
-      } else if (pass_ == nullptr) {
-        failed_ = !retries_.TryAgain(pass.status());
-        return failed_ ? pass.status() : WithMeaning(Meaning::kPositionKept, pass.status());
+      if (const absl::Status status = StartPass(); pass_ == nullptr) {
+        failed_ = !retries_.TryAgain(status);
+        return failed_ ? status : WithMeaning(Meaning::kPositionKept, status);
       }
     }
     const int64_t before = position_;
@@ -250,6 +246,12 @@ class EpochDataset::Iterator : public data::DatasetIterator<EpochDataset> {
     if (!retries_.TryAgain(produced.status())) return produced;
     position_ = before;
     return WithMeaning(Meaning::kPositionKept, produced.status());
+  }
+
+  // If it fails, the last pass stays.
+  absl::Status StartPass() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    TDB_ASSIGN_OR_RETURN(pass_, Pass::Start(dataset()->reading_, epoch_));
+    return absl::OkStatus();
   }
 
   std::function<std::string(std::string)> SplitNames() const {
