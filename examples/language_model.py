@@ -18,13 +18,13 @@ from pydoc_data.topics import topics
 import keras
 import matplotlib.figure
 import numpy as np
+import sentencepiece
 import tensorflow as tf
-import tokenizers
 
 import tf_databuf as tdb
 
 LENGTH, BATCH_SIZE, VOCABULARY, WIDTH = 64, 16, 1024, 64
-EOS = 0
+EOS = 2  # As SentencePiece numbers it.
 SAVE_EVERY = 10
 EARLY, LATE = {"prose": 9, "code": 1}, {"prose": 1, "code": 3}
 
@@ -36,18 +36,19 @@ def corpora(folder: Path) -> dict[str, tdb.Snapshot]:
         "prose": [part for text in topics.values() for part in text.split("\n\n\n")],
         "code": [part for file in modules for part in file.read_text("utf-8").split("\n\n\n")],
     }
-    if not (file := folder / "tokenizer.json").exists():
-        learner = tokenizers.ByteLevelBPETokenizer()
-        everything = [*texts["prose"], *texts["code"]]
-        learner.train_from_iterator(
-            everything, VOCABULARY, special_tokens=["<eos>"], show_progress=False
+    if not (file := folder / "tokenizer.model").exists():
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=iter([*texts["prose"], *texts["code"]]),
+            model_prefix=file.with_suffix(""),
+            model_type="bpe",
+            vocab_size=VOCABULARY,
+            minloglevel=2,
         )
-        learner.save(str(file))
-    tokenizer = tokenizers.Tokenizer.from_file(str(file))
+    tokenizer = sentencepiece.SentencePieceProcessor(str(file))
 
     def tokenize(batch: dict[str, np.ndarray]) -> dict[str, list[np.ndarray]]:
         return {
-            "ids": [np.int32(each.ids) for each in tokenizer.encode_batch(batch["text"].tolist())]
+            "ids": [np.array(ids, np.int32) for ids in tokenizer.encode(batch["text"].tolist())]
         }
 
     stored = {
@@ -60,7 +61,8 @@ def build_model() -> keras.Model:
     """A token attends to the earlier ones of its own document."""
     layers = keras.layers
     inputs = {
-        name: keras.Input([LENGTH], dtype="int32") for name in ("ids", "positions", "segment_ids")
+        name: keras.Input([LENGTH], dtype="int32", name=name)
+        for name in ("ids", "positions", "segment_ids")
     }
     segments = inputs["segment_ids"]
     same_document = keras.ops.equal(segments[:, :, None], segments[:, None, :])
@@ -120,6 +122,8 @@ def main(folder: Path, steps: int) -> np.ndarray:
     change = steps // 2 // SAVE_EVERY * SAVE_EVERY
     arguments = [str(folder), f"--steps={steps}", f"--killed-at={change + SAVE_EVERY // 2}"]
     first = subprocess.run([sys.executable, "-m", "examples.language_model", *arguments])
+    if first.returncode != -signal.SIGKILL:
+        first.check_returncode()
     print(
         f"The first run ended with {first.returncode}. The second has more code from step {change}."
     )

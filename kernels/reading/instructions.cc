@@ -82,11 +82,16 @@ class ReadingParser : JsonFields {
       has_whole_rows_ = true;
       return RowOrder(std::move(ordering));
     }
-    const PackOptions options{static_cast<int>(Integer(json, "by", 0, kMaxColumns)),
-                              Integer(json, "length", 1, PackOptions::kMaxLength),
-                              Flag(json, "has_eos"), Flag(json, "split"),
-                              static_cast<PackOptions::TooLong>(Integer(json, "too_long", 0, 2))};
+    PackOptions options{static_cast<int>(Integer(json, "by", 0, kMaxColumns)),
+                        {},
+                        Integer(json, "length", 1, PackOptions::kMaxLength),
+                        Flag(json, "has_eos"),
+                        Flag(json, "split"),
+                        static_cast<PackOptions::TooLong>(Integer(json, "too_long", 0, 2))};
     Require(length_ == 0 || length_ == options.length, "length");
+    for (const Json::Value& other : Array(json, "alongside")) {
+      options.alongside.emplace_back(Integer(other, "column", 0, kMaxColumns), Text(other, "name"));
+    }
     for (const Json::Value& ending : Array(json, "endings")) {
       const std::vector<uint8_t> bytes = Integers<uint8_t>(ending, "bytes");
       endings.emplace_back(bytes.begin(), bytes.end());
@@ -116,9 +121,10 @@ class ReadingParser : JsonFields {
       sources.push_back({name, *std::move(order), first_row});
     }
     const int64_t size = Integer(json, "num_rows", 0, kMaxRows);
+    const Ordering ordering{"", 0, 0, Flag(json, "shuffle"), Integer(json, "seed")};
     TDB_RETURN_IF_ERROR(Check(kSubject));
     TDB_ASSIGN_OR_RETURN(Schedule schedule, ScheduleFrom(json));
-    return MixtureOrder(std::move(sources), std::move(schedule), size);
+    return MixtureOrder(std::move(sources), std::move(schedule), size, ordering.Describe());
   }
 
   absl::Status ParsePacker(const Json::Value& json) {

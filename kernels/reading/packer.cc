@@ -4,7 +4,6 @@
 #include <cstring>
 #include <numeric>
 
-#include "kernels/core/errors.h"
 #include "kernels/core/status.h"
 #include "kernels/reading/gather.h"
 #include "kernels/snapshot/cells.h"
@@ -114,12 +113,9 @@ absl::Status Packer::CopyTokens(const Selection& documents, const Step& step, si
   TDB_ASSIGN_OR_RETURN(const SelectedColumn cells, documents.Open(column));
   for (size_t i = 0; i < step.fragments.size(); ++i) {
     const Fragment& fragment = step.fragments[i];
-    if (const int64_t length = cells.shapes()[i][0]; length != fragment.length) {
-      return WithMeaning(
-          Meaning::kUnfitRows,
-          absl::InvalidArgumentError(absl::StrCat(
-              "Cannot pack column \"", declared.name, "\": it has ", length, " values in a row of ",
-              fragment.length, " tokens. Leave it out of `columns`.")));
+    if (cells.shapes()[i][0] != fragment.length) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("Column \"", declared.name, "\" is not as long as the plan says."));
     }
     const auto whole = [&]() -> std::string& {
       leftovers.insert(earlier.extract({column, fragment.row}));

@@ -54,8 +54,19 @@ absl::StatusOr<std::shared_ptr<const Order>> PlanPacking(
     const std::shared_ptr<const RowSource>& source, int64_t first_row, const Ordering& ordering,
     const PackOptions& options) {
   const auto measure = [&]() -> absl::StatusOr<PackSizes> {
-    TDB_ASSIGN_OR_RETURN(const ReadLengths lengths, LengthsIn(source, {options.column}));
-    return PackSizes::Measure(ordering, options, From(first_row, lengths), SharedExecutor());
+    std::vector<int> columns = {options.column};
+    for (const auto& other : options.alongside) columns.push_back(other.first);
+    TDB_ASSIGN_OR_RETURN(const ReadLengths lengths, LengthsIn(source, columns));
+    TDB_ASSIGN_OR_RETURN(
+        PackSizes sizes,
+        PackSizes::Measure(ordering, options, From(first_row, lengths), SharedExecutor()));
+    if (sizes.num_too_long > 0) {
+      LOG(WARNING) << "pack() "
+                   << (options.too_long == PackOptions::TooLong::kSkip ? "skips " : "truncates ")
+                   << sizes.num_too_long << " of " << ordering.rows
+                   << " documents, which are too long.";
+    }
+    return sizes;
   };
   const std::string name =
       absl::StrCat(DescribePacking(ordering, options), " ", ordering.rows, " ", ordering.bytes);

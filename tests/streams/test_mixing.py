@@ -46,7 +46,7 @@ def test_each_source_is_always_within_two_rows_of_its_due(numbers, count):
         assert largest_error(labels, np.tile(weights / weights.sum(), (5000, 1))) < 2
 
 
-@pytest.mark.parametrize("count", [2, 3, 8])
+@pytest.mark.parametrize("count", [2, 3, 8, 50, 300])
 def test_the_errors_of_a_schedules_stages_do_not_add_up(numbers, count):
     random = np.random.default_rng(count)
     sources = {f"s{i}": numbers for i in range(count)}
@@ -54,6 +54,7 @@ def test_the_errors_of_a_schedules_stages_do_not_add_up(numbers, count):
     weights = (
         random.random((500, count)) * (random.random((500, count)) < 0.8) + np.eye(count)[0] / 9
     )
+    weights[250:] = np.linspace(weights[0], weights[1], 250)
     starts = lengths.cumsum() - lengths
     schedule = {
         start: dict(zip(sources, row, strict=True))
@@ -103,6 +104,14 @@ def test_a_mixture_is_endless_unless_it_has_num_rows(numbers):
         np.concatenate(once).tolist() == first(tdb.mix(sources), 10).tolist() and len(finite) == 3
     )
     assert again != once
+
+
+def test_each_epoch_of_a_finite_mixture_has_the_whole_schedule(numbers):
+    sources, schedule = sources_of(numbers, a=30, b=30), {0: {"a": 1}, 50: {"b": 1}}
+    summary = tdb.mix(sources, schedule, num_rows=100).summary(1010)
+    assert (summary["a"]["rows"], summary["b"]["rows"]) == (510, 500)
+    with pytest.raises(ValueError, match="row 50 would never come"):
+        tdb.mix(sources, schedule, num_rows=50)
 
 
 def test_packed_streams_and_stored_rows_mix_by_tokens(tmp_path):
@@ -234,6 +243,7 @@ def test_bad_sources_are_refused(numbers, tmp_path):
             ValueError,
             "\"number\" is in the source 'a'",
         ),
+        ({"a": tdb.pack(snap, 4), "b": snap}, ValueError, "'b' is not. Pack it"),
         ({"a": tdb.pack(snap, 4), "b": tdb.pack(snap, 5)}, ValueError, "one length"),
         (
             {"a": tdb.pack(snap, 2, split=False)},

@@ -60,7 +60,7 @@ def test_a_window_takes_its_documents_from_all_over(tmp_path):
     assert np.bincount(indices // WINDOW).min() > 20
 
 
-def test_a_long_document_is_an_error_or_truncated_or_skipped(tmp_path):
+def test_a_long_document_is_an_error_or_truncated_or_skipped(tmp_path, capfd):
     snap = corpus(tmp_path, [2, 4, 3])
 
     def rows(**options):
@@ -73,6 +73,7 @@ def test_a_long_document_is_an_error_or_truncated_or_skipped(tmp_path):
     first, last = [[*document(0, 2), EOS]], [[*document(2, 3), EOS]]
     assert rows(too_long="truncate") == [first, [document(1, 4)], last]
     assert rows(too_long="skip") == [first, last]
+    assert "skips 1 of 3 documents" in capfd.readouterr().err
 
 
 def test_columns_with_a_value_for_each_token_come_alongside(tmp_path):
@@ -92,6 +93,19 @@ def test_columns_with_a_value_for_each_token_come_alongside(tmp_path):
         "positions": [0, 1, 2, 3, 0, 0, 1, 0],
     }
     assert {*tdb.pack(snap, 8, by="words", columns="mask").element_spec} == row.keys() - {"boxes"}
+    assert len(tdb.pack(snap, 8, by="words", columns=[]).element_spec) == 3
+
+
+def test_a_window_of_blocks_is_read_once(tmp_path):
+    lengths = np.arange(1200) % 3 + 1  # 300 MiB, which no cache of the default size holds.
+    snap = tdb.materialize(
+        [np.zeros(size << 14, np.int64) + size for size in lengths], tmp_path, "SNAPPY"
+    )
+    loaded, stored = tdb.load_ops().databuf_bytes_loaded, snap.describe()[""]["bytes"]
+    mixture = tdb.mix({"only": tdb.pack(snap, 1 << 14)}, num_rows=int(lengths.sum()))
+    before = int(loaded())
+    assert sum(len(batch["ids"]) for batch in mixture.dataset(16, shuffle_window=16 << 20)) == 2400
+    assert stored <= int(loaded()) - before < 2 * stored
 
 
 def test_a_long_compressed_document_comes_whole_across_steps_and_workers(tmp_path):
@@ -155,14 +169,14 @@ def test_packed_orders_are_the_same_in_every_release(tmp_path):
         ({"eos": {"b": 1}}, ValueError, "needs a value for 'a'"),
         ({"too_long": "drop", "split": False}, ValueError, '"truncate" or "skip"'),
         ({"too_long": "skip"}, ValueError, "is for split=False"),
-        ({}, tf.errors.InvalidArgumentError, '"b": it has 2 values in a row of 1 tokens'),
+        ({}, tf.errors.InvalidArgumentError, '"b": it has 2 values in row 0, which has 1'),
     ],
 )
 def test_pack_refuses(tmp_path, options, error, message):
     columns = {"a": [np.uint8([1]), np.uint8([2, 3])], "b": [[1, 2], [3]], "text": ["x", "y"]}
     snap = tdb.materialize(columns | {"positions": [0, 0]}, tmp_path)
     with pytest.raises(error, match=message):
-        list(tdb.pack(snap, **{"length": 4, "by": "a"} | options).dataset())
+        tdb.pack(snap, **{"length": 4, "by": "a"} | options).dataset()
 
 
 def test_the_longest_rows_can_be_packed(tmp_path):

@@ -151,3 +151,27 @@ def test_fit_resumes_with_a_stage_added_and_refuses_a_rewritten_past(snap, tmp_p
     with pytest.raises(tf.errors.FailedPreconditionError, match=r"add the stage \{2[48]: "):
         fit("broken", {0: late}, CrashAfter(99))
     assert fit("broken", {0: early, 28: late}, CrashAfter(99)) == fit("whole", {0: early, 28: late})
+
+
+def test_fit_refuses_another_finite_mixture_between_two_epochs(snap, tmp_path):
+    def fit(epochs, eos, weights):
+        packs = {"a": tdb.pack(snap, 12, eos=eos), "b": tdb.pack(snap, 12)}
+        batches = tdb.mix(packs, weights, num_rows=12).dataset(4, with_seeds=True)
+        return tdb.fit(Digester(), batches, tmp_path, epochs=epochs, verbose=0).epoch
+
+    fit(1, EOS, {"a": 1, "b": 0})
+    with pytest.raises(ValueError, match="other data"):
+        fit(2, 7, {"a": 1, "b": 0})
+    assert fit(2, EOS, {0: {"a": 1}, 8: {"b": 1}}) == [0, 1]
+
+
+def test_fit_goes_on_past_a_bad_batch(snap, tmp_path):
+    def fit(epochs, start):
+        mixture, model = tdb.mix({"a": tdb.pack(snap, 12)}), Digester()
+        batches = mixture.dataset(4, with_seeds=True, start=start)
+        tdb.fit(model, batches, tmp_path, epochs, steps_per_epoch=1, allow_new_data=True, verbose=0)
+        rows, seeds = next(iter(batches))
+        return int(model.digest.numpy()), int(tf.reduce_sum(rows["ids"]) + seeds[0, 0] % 97)
+
+    (before, _), (after, added) = fit(1, start=0), fit(2, start=400)
+    assert after == (before * 31 + added) % 999_983

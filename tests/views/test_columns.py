@@ -94,12 +94,14 @@ def test_only_the_named_columns_are_read_and_only_the_new_ones_written(tmp_path)
     assert view[9]["weight"] == 9 and np.array_equal(view[9]["image"], images[18])
 
 
-def test_a_second_call_and_an_old_member_compute_nothing(tmp_path):
+def test_a_second_call_and_an_old_member_compute_nothing(tmp_path, capfd):
     days = [tdb.materialize({"x": np.arange(10) + 10 * day}, tmp_path) for day in range(3)]
     function = Counted()
     for members in (days[:1], days[:1], days[:2], days):
         view = tdb.concat(members).with_columns(function, tmp_path / "added")
     assert function.seen == [0, 10, 20] and plain(view[:]["y"]) == [*range(0, 60, 2)]
+
+    assert "Writing snapshot" not in capfd.readouterr().err
 
     chained = Counted()
     for members in (days[:2], days):

@@ -1,5 +1,6 @@
 """`tdb.mix`."""
 
+import functools
 import json
 from collections.abc import Mapping
 from typing import Any
@@ -51,7 +52,14 @@ def mix(
         if not len(_rows_of(source)):
             raise ValueError(f"The source {name!r} has no rows to mix.")
     num_rows = None if num_rows is None else integer("num_rows", num_rows, 0, recipes.MAX_ROWS)
-    return Mixture(dict(sources), schedules.stages_of(weights, sorted(sources)), num_rows)
+    stages = schedules.stages_of(weights, sorted(sources))
+    if num_rows and stages[-1]["start"] >= num_rows:
+        raise ValueError(
+            f"The stage at row {stages[-1]['start']:,} would never come, since each epoch of "
+            f"num_rows={num_rows:,} begins the schedule anew. For a schedule over several epochs, "
+            "leave num_rows out, and give fit a steps_per_epoch."
+        )
+    return Mixture(dict(sources), stages, num_rows)
 
 
 class Mixture:
@@ -73,6 +81,10 @@ class Mixture:
         )
         self._packed = [source for source in sources.values() if isinstance(source, Packed)]
         labels = [f"the source {name!r}" for name in sources]
+        for label, source in zip(labels, sources.values(), strict=True):
+            names = {leaf.name for leaf in nest.flatten(leaves_of(source.element_spec))}
+            if self._packed and "segment_ids" not in names:
+                raise ValueError(f"Other sources are packed, and {label} is not. Pack it too.")
         self.element_spec = joining.common_spec([s.element_spec for s in sources.values()], labels)
         joining.check_meanings([_rows_of(source).types for source in sources.values()], labels)
         for leaf in nest.flatten(leaves_of(self.element_spec)):
@@ -143,7 +155,8 @@ class Mixture:
                 "shuffle": shuffle,
                 "seed": arguments.seed(seed),
                 "num_rows": recipes.MAX_ROWS if is_endless else self._num_rows,
-                "sources": self._orders(shuffle, seed, shuffle_window),
+                "sources": (orders := self._orders(shuffle, seed, shuffle_window)),
+                "first_stage": None if is_endless else _first_stage(orders, self._stages),
                 "stages": self._stages,
             },
             checked_on_restore=("sources", "stages"),
@@ -168,11 +181,12 @@ class Mixture:
         """
         num_rows = integer("num_rows", self._num_rows if num_rows is None else num_rows, 0, 2**48)
         with _tf_private.eagerly():
-            found = load_ops().databuf_count_mixture(json.dumps({"stages": self._stages}), num_rows)
-            counts, summary = (
-                dict(zip(self._sources, found.numpy().tolist(), strict=True)),
-                Summary(),
+            count = functools.partial(
+                load_ops().databuf_count_mixture, json.dumps({"stages": self._stages})
             )
+            epochs, rest = divmod(num_rows, self._num_rows) if self._num_rows else (0, num_rows)
+            found = epochs * count(self._num_rows or 0).numpy() + count(rest).numpy()
+            counts, summary = dict(zip(self._sources, found.tolist(), strict=True)), Summary()
             for name in self.names:
                 own_seed = seed_for(arguments.seed(seed), name)
                 rows = self._sources[name].dataset(
@@ -233,6 +247,12 @@ class Summary(dict[str, dict[str, Any]]):
         ]
         header = ["SOURCE", "ROWS", "SHARE", "EPOCHS"]
         return "\n".join(printing.table([header, *rows], right=(1, 2, 3)))
+
+
+def _first_stage(orders: list[dict[str, Any]], stages: list[dict[str, Any]]) -> list[Any]:
+    """What no later stage changes. Between two epochs `fit` has no position to have checked."""
+    pairs = zip(orders, stages[0]["weights"], strict=True)
+    return [(order["source"], order["name"], weight) for order, weight in pairs if weight]
 
 
 def _rows_of(source: Snapshot | Packed) -> Rows:

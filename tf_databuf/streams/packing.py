@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from tf_databuf.checks import boolean, integer
 from tf_databuf.snapshots import arguments
-from tf_databuf.snapshots.columns import Leaf, leaves_of, nest
+from tf_databuf.snapshots.columns import Leaf, leaves_of, names_in, nest
 from tf_databuf.snapshots.reader import Reader
 from tf_databuf.snapshots.stored import Columns, Snapshot, rows_of
 from tf_databuf.views import arranging
@@ -60,7 +60,7 @@ def pack(
             leaf for leaf in leaves.values() if _has_tokens(leaf) and leaf.spec.shape[0] == first
         ]
     else:
-        others = nest.flatten(rows.select(columns))
+        others = nest.flatten(rows.select(names)) if (names := names_in(columns)) else []
     chosen = {leaf.name or ONLY_COLUMN: leaf for leaf in (leaves[name], *others)}
     for leaf in others:
         _check_can_be_packed(leaf)
@@ -154,14 +154,18 @@ def packed_order(
 ) -> dict[str, Any]:
     """For a reader's instructions. Its source has the documents' columns from `first_column` on."""
     order = arguments.order(packed._documents, shuffle, seed, shuffle_window)
-    endings = packed._endings
+    endings, stored = packed._endings, _stored_columns(packed, first_column)
+    ended = "".join(
+        f", {name} ending in 0x{bytes(v[::-1]).hex()}" for name, v in sorted(endings.items())
+    )
     return (
         order
         | packed._settings
         | {
             "kind": "packed",
-            "name": f"{order['name']} by {packed._by}",
-            "by": first_column + sorted(packed._documents.spec).index(packed._by),
+            "name": f"{order['name']} by {packed._by}{ended}",
+            "by": stored.pop(packed._by),
+            "alongside": [{"name": name, "column": column} for name, column in stored.items()],
             "has_eos": bool(endings),
             "endings": [{"bytes": endings.get(name, [])} for name in sorted(packed.element_spec)],
         }
@@ -170,8 +174,12 @@ def packed_order(
 
 def packed_columns(packed: Packed, first_column: int = 0) -> list[int]:
     """For each output, its column in that source, or the code of a numbering."""
-    stored = {name: first_column + i for i, name in enumerate(sorted(packed._documents.spec))}
-    return [(stored | _NUMBERINGS)[name] for name in sorted(packed.element_spec)]
+    codes = _stored_columns(packed, first_column) | _NUMBERINGS
+    return [codes[name] for name in sorted(packed.element_spec)]
+
+
+def _stored_columns(packed: Packed, first: int) -> dict[str, int]:
+    return {name: first + i for i, name in enumerate(sorted(packed._documents.spec))}
 
 
 def _token_column(rows: Rows, leaves: dict[str, Leaf], by: Any) -> str:

@@ -74,10 +74,8 @@ class _Results(Source):
         self._first: tuple[range, NestSource] | None = None  # Computed to learn the spec.
 
     def code(self) -> dict[str, Any]:
-        *others, function = self._work.code["code"]
-        digest, _, name = function.partition(" ")
-        digest = hashlib.sha256(f"{digest} {self.digest}".encode()).hexdigest()[: len(digest)]
-        return self._work.code | {"code": [*others, f"{digest} {name}"]}
+        label, _, *function = self._work.code["code"]
+        return self._work.code | {"code": [label, self.digest, *function]}
 
     @property
     def spec(self) -> Any:

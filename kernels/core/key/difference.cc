@@ -165,6 +165,11 @@ void CompareSources(const SourceFiles& before, const SourceFiles& after, Finding
 
 }  // namespace
 
+bool AreOfOtherRows(const Ingredients& before, const Ingredients& after) {
+  const bool is_added = !after.python.empty() && after.steps.empty() && !after.element_spec.empty();
+  return is_added && before.element_spec != after.element_spec;
+}
+
 Difference Compare(const Ingredients& before, const Ingredients& after) {
   if (before.graph.empty() != after.graph.empty()) {
     return {"only one of the two has a computed key", kUnknownDistance};
@@ -172,6 +177,9 @@ Difference Compare(const Ingredients& before, const Ingredients& after) {
   if (before.version != after.version) {
     return {"the keys were computed by different releases of tf_databuf", kUnknownDistance};
   }
+
+  if (AreOfOtherRows(before, after))
+    return {"they were computed from other rows", kUnknownDistance};
 
   Findings findings;
   if (before.sources && after.sources) {

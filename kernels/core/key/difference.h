@@ -26,6 +26,10 @@ std::string OtherMatches(const std::string& pattern);
 std::string DescribeDifference(const Json::Value& old_ingredients,
                                const Json::Value& new_ingredients);
 
+// Whether `after` is of columns that were added to a snapshot, and `before` is not of that one's.
+// Such columns have the digest of their rows in the place of an element spec's.
+bool AreOfOtherRows(const Ingredients& before, const Ingredients& after);
+
 }  // namespace tf_databuf
 
 #endif  // KERNELS_CORE_KEY_DIFFERENCE_H_

@@ -20,7 +20,8 @@ std::string Shortened(const std::string& text) {
 
 class Mixture : public Order {
  public:
-  Mixture(std::vector<MixedSource> sources, Schedule schedule, Shares shares, int64_t size)
+  Mixture(std::vector<MixedSource> sources, Schedule schedule, Shares shares, int64_t size,
+          const std::string& manner)
       : sources_(std::move(sources)),
         schedule_(std::move(schedule)),
         shares_(std::move(shares)),
@@ -39,8 +40,9 @@ class Mixture : public Order {
         absl::StrAppend(&shares_text, shares_text.empty() ? "" : ", ", sources_[i].name, " ",
                         100.0 * stage.weights[i] / Shares::kWhole, "%");
       }
-      descriptions_.push_back(absl::StrCat("mixture ", past.Hex().substr(0, 16), ", with ",
-                                           Shortened(shares_text), " from row ", stage.start));
+      descriptions_.push_back(absl::StrCat("mixture ", past.Hex().substr(0, 16), " ", manner,
+                                           ", with ", Shortened(shares_text), " from row ",
+                                           stage.start));
     }
   }
 
@@ -57,7 +59,7 @@ class Mixture : public Order {
   std::string Remedy(int64_t position) const override {
     return absl::StrCat("The checkpoint is at row ", position,
                         ". The sources, the seed and the weights before that ",
-                        "row have to stay as they were. To go on with these weights, keep the "
+                        "row have to stay as they were. If only the weights are new, keep the "
                         "earlier schedule and ",
                         "add the stage {", position, ": ",
                         schedule_.texts[shares_.StageOf(position)], "}.");
@@ -132,7 +134,8 @@ class Mixture : public Order {
 }  // namespace
 
 absl::StatusOr<std::shared_ptr<const Order>> MixtureOrder(std::vector<MixedSource> sources,
-                                                          Schedule schedule, int64_t size) {
+                                                          Schedule schedule, int64_t size,
+                                                          const std::string& manner) {
   TDB_ASSIGN_OR_RETURN(Shares shares, Shares::Create(schedule.stages));
   if (schedule.stages[0].weights.size() != sources.size() ||
       schedule.texts.size() != schedule.stages.size()) {
@@ -143,8 +146,8 @@ absl::StatusOr<std::shared_ptr<const Order>> MixtureOrder(std::vector<MixedSourc
     return absl::InvalidArgumentError(
         absl::StrCat("The source \"", source.name, "\" has no rows to mix."));
   }
-  return std::make_shared<Mixture>(std::move(sources), std::move(schedule), std::move(shares),
-                                   size);
+  return std::make_shared<Mixture>(std::move(sources), std::move(schedule), std::move(shares), size,
+                                   manner);
 }
 
 }  // namespace tf_databuf

@@ -27,8 +27,10 @@ struct Schedule {
 
 // An epoch of the mixture has `size` items, and shuffles the sources anew. They have to come in
 // the order of their names, so that adding one leaves the items before its first stage as they are.
+// `manner` tells their shuffle and their seed, for messages.
 absl::StatusOr<std::shared_ptr<const Order>> MixtureOrder(std::vector<MixedSource> sources,
-                                                          Schedule schedule, int64_t size);
+                                                          Schedule schedule, int64_t size,
+                                                          const std::string& manner);
 
 }  // namespace tf_databuf
 

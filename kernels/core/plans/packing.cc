@@ -1,6 +1,7 @@
 #include "kernels/core/plans/packing.h"
 
 #include <algorithm>
+#include <atomic>
 #include <numeric>
 #include <utility>
 
@@ -22,18 +23,35 @@ struct Document {
   int64_t length;
 };
 
-// Those that give tokens, ascending.
+absl::Status CheckAlongside(const std::vector<int64_t>& rows, const std::vector<int64_t>& lengths,
+                            const PackOptions& options, const ReadLengths& read) {
+  for (const auto& [column, name] : options.alongside) {
+    std::vector<int64_t> own(rows.size());
+    TDB_RETURN_IF_ERROR(read(column, rows, own.data()));
+    const size_t i = std::mismatch(own.begin(), own.end(), lengths.begin()).first - own.begin();
+    if (i == own.size()) continue;
+    return absl::InvalidArgumentError(
+        absl::StrCat("Cannot pack column \"", name, "\": it has ", own[i], " values in row ",
+                     rows[i], ", which has ", lengths[i], " tokens. Leave it out of `columns`."));
+  }
+  return absl::OkStatus();
+}
+
+// Those that give tokens, ascending. The first look at a window has `too_long` to count in.
 absl::StatusOr<std::vector<Document>> DocumentsIn(const Windows& windows, int64_t window,
                                                   const PackOptions& options,
-                                                  const ReadLengths& read) {
+                                                  const ReadLengths& read,
+                                                  std::atomic<int64_t>* too_long = nullptr) {
   const std::vector<int64_t> rows = windows.RowsOf(window);
   std::vector<int64_t> lengths(rows.size());
   TDB_RETURN_IF_ERROR(read(options.column, rows, lengths.data()));
+  if (too_long != nullptr) TDB_RETURN_IF_ERROR(CheckAlongside(rows, lengths, options, read));
   std::vector<Document> documents(rows.size());
   size_t kept = 0;
   for (size_t i = 0; i < rows.size(); ++i) {
     const int64_t tokens = lengths[i] + options.has_eos;
     if (!options.split && tokens > options.length) {
+      if (too_long != nullptr) ++*too_long;
       if (options.too_long == PackOptions::TooLong::kSkip) continue;
       if (options.too_long == PackOptions::TooLong::kError) {
         return absl::InvalidArgumentError(absl::StrCat(
@@ -223,13 +241,15 @@ class Packing : public Order {
 absl::StatusOr<PackSizes> PackSizes::Measure(const Ordering& ordering, const PackOptions& options,
                                              const ReadLengths& lengths, Executor& executor) {
   PackSizes sizes{Windows(ordering, DocumentsInWindow(options.length))};
+  std::atomic<int64_t> too_long = 0;
   const auto measure = [&](int64_t window) -> absl::StatusOr<int64_t> {
     TDB_ASSIGN_OR_RETURN(const std::vector<Document> documents,
-                         DocumentsIn(sizes.windows, window, options, lengths));
+                         DocumentsIn(sizes.windows, window, options, lengths, &too_long));
     if (options.split) return CountTokens(documents, options);
     return BestFit(SizesOf(documents, options), options.length).rows;
   };
   TDB_ASSIGN_OR_RETURN(sizes.units, sizes.windows.Measure(executor, measure));
+  sizes.num_too_long = too_long;
   for (const int64_t units : sizes.units) {
     if ((sizes.total += units) > int64_t{1} << 60)
       return absl::InvalidArgumentError("Cannot pack over 2^60 tokens.");

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -19,8 +20,9 @@ struct PackOptions {
 
   enum class TooLong { kError, kTruncate, kSkip };
 
-  int column = 0;      // Whose first dimension counts tokens.
-  int64_t length = 1;  // From 1 to kMaxLength.
+  int column = 0;                                      // Whose first dimension counts tokens.
+  std::vector<std::pair<int, std::string>> alongside;  // Columns that must be as long, and names.
+  int64_t length = 1;                                  // From 1 to kMaxLength.
   bool has_eos = false;
   bool split = true;                   // Whether documents are joined and cut, or kept whole.
   TooLong too_long = TooLong::kError;  // For a document that is kept whole.
@@ -34,6 +36,7 @@ struct PackSizes {
   Windows windows;
   std::vector<int64_t> units;  // Tokens if documents are split, and otherwise packed rows.
   int64_t total = 0;
+  int64_t num_too_long = 0;
 };
 
 // What decides the sizes and the order, in words.

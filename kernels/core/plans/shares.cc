@@ -1,9 +1,9 @@
 #include "kernels/core/plans/shares.h"
 
 #include <algorithm>
-#include <functional>
+#include <cstdlib>
 #include <limits>
-#include <queue>
+#include <set>
 #include <tuple>
 #include <utility>
 
@@ -12,6 +12,24 @@
 
 namespace tf_databuf {
 namespace {
+
+using Branch = std::tuple<int64_t, int, int64_t>;  // Its weight, its number, and how far behind.
+
+// The lightest, or one nearly as light that is as far ahead as the other is `behind`. A branch that
+// is far behind as a whole would keep the others waiting while it catches up.
+std::set<Branch>::const_iterator PartnerFor(int64_t behind, const std::set<Branch>& lightest) {
+  constexpr int kMostCandidates = 32;
+  const auto left_over = [behind](const Branch& branch) {
+    return std::abs(behind + std::get<2>(branch));
+  };
+  const int64_t limit = std::get<0>(*lightest.begin()) * 3 / 2;
+  auto best = lightest.begin(), next = best;
+  for (int i = 0; i < kMostCandidates && next != lightest.end() && std::get<0>(*next) <= limit;
+       ++i, ++next) {
+    if (left_over(*next) < left_over(*best)) best = next;
+  }
+  return best;
+}
 
 bool IsSchedule(const std::vector<Shares::Stage>& stages) {
   if (stages.empty() || stages[0].start != 0 || stages.back().start > kMaxRows) return false;
@@ -41,25 +59,22 @@ Shares::Tree Shares::Grow(absl::Span<const int64_t> weights, absl::Span<const in
     sum += behind[source];
     ++active;
   }
-  using Branch = std::tuple<int64_t, int, int64_t>;  // Its weight, its number, and how far behind.
-  std::priority_queue<Branch, std::vector<Branch>, std::greater<>> lightest;
+  std::set<Branch> lightest;
   for (int source = 0; source < static_cast<int>(weights.size()); ++source) {
     if (weights[source] > 0)
       lightest.emplace(weights[source], ~source, behind[source] - sum / active);
   }
   Tree tree;
   while (lightest.size() > 1) {
-    const auto [weight_b, b, behind_b] = lightest.top();
-    lightest.pop();
-    const auto [weight_a, a, behind_a] = lightest.top();
-    lightest.pop();
+    const auto [weight_b, b, behind_b] = lightest.extract(lightest.begin()).value();
+    const auto [weight_a, a, behind_a] = lightest.extract(PartnerFor(behind_b, lightest)).value();
     const __int128_t ratio = (static_cast<__int128_t>(weight_a) << 62) / (weight_a + weight_b);
     const __int128_t owed =
         behind_a * (__int128_t{1} << 30) - ((behind_a + behind_b) * ratio >> 32);
     lightest.emplace(weight_a + weight_b, tree.nodes.size(), behind_a + behind_b);
     tree.nodes.push_back({{a, b}, static_cast<int64_t>(ratio), (int64_t{1} << 61) + owed});
   }
-  tree.root = std::get<1>(lightest.top());
+  tree.root = std::get<1>(*lightest.begin());
   return tree;
 }
 

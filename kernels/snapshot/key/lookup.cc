@@ -114,7 +114,9 @@ std::string ExplainWrite(const std::string& root, const ResolvedKey& key) {
     const auto others = FinishedSnapshots(root, prefix, unreadable);
     if (!others.ok()) break;
     for (const Finished& other : *others) {
-      Difference difference = Compare(Ingredients::FromJson(other.ingredients), now);
+      const Ingredients then = Ingredients::FromJson(other.ingredients);
+      if (AreOfOtherRows(then, now)) continue;  // Nobody expects to find those.
+      Difference difference = Compare(then, now);
       if (difference.line.empty() || (nearest && nearest->distance <= difference.distance))
         continue;
       nearest = std::move(difference);

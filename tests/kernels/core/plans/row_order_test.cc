@@ -31,7 +31,7 @@ TEST(ShardsTakeEveryRowOnceInEquallyManySteps) {
     Batching options{1 + random(2, 40), false, 0, 1 + random(6, 5)};
     std::vector<int> seen(rows);
     for (; options.shard_index < options.num_shards; ++options.shard_index) {
-      const auto steps = Steps(options, rows, bytes);
+      const auto steps = Steps(ordering, options);
       EXPECT_EQ(static_cast<int64_t>(steps.size()), options.StepsIn(rows));
       for (const auto& step : steps) {
         for (const int64_t row : step) ++seen.at(row);

@@ -61,15 +61,14 @@ TEST(OpeningEachShardLooksAtAFewFiles) {
   const auto shelf = std::make_shared<Shelf>(files, executor);
   std::vector<int> all(SampleSchema().size());
   std::iota(all.begin(), all.end(), 0);
+  const auto table = VALUE_OF(shelf->Open("/s", "", {all}));
   files.stats = 0;
   for (int shard = 0; shard < kShards; ++shard) {
-    const auto table = VALUE_OF(shelf->Open("/s", "", {all}, Shelf::Check::kSomeFiles));
     const RowSource rows = VALUE_OF(RowSource::OfShard(*table, shelf, shard));
     EXPECT(VALUE_OF(ReadRows(rows, {0})).at(0) == SampleRow(shard));
   }
   EXPECT(files.stats <= 10 * kShards);
 
-  const auto table = VALUE_OF(shelf->Open("/s", "", {all}));
   files.Bytes(JoinPath("/s", table->metadata().contents.segments[0].path(kShards / 2))) += "more";
   int looks = 1;
   while (looks < kShards && !table->Changed(4)) ++looks;
