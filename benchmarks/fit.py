@@ -1,11 +1,13 @@
-"""What a step of `tdb.fit` costs between saves, against plain `model.fit`.
+"""What a step of `tdb.fit` costs between saves against `model.fit`, and `random_map` against `map`.
 
-The model and the augmentation are the demo's; the pixels are random.
+The classifier and the snapshot's augmentation are the demo's; the pixels are random.
 """
 
 import statistics
 import tempfile
 import time
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import keras
@@ -13,12 +15,13 @@ import numpy as np
 import tensorflow as tf
 
 import tf_databuf as tdb
-from benchmarks.measure import print_table
+from benchmarks.measure import median_seconds, print_table
 from examples.classifier import augment, build_model
 
 ROWS = 5_000
 IMAGE_SHAPE = (28, 28, 1)
 CLASSES = 10
+FEATURES = 32
 ROUNDS = 5
 
 
@@ -38,36 +41,86 @@ class StepTimer(keras.callbacks.Callback):
         self.seconds_per_step.append((self._end - self._start) / self._steps)
 
 
-def compare(data: tf.data.Dataset, folder: str) -> tuple[float, float]:
-    """The median seconds a step of ours and of Keras's. They take turns, an epoch each."""
-    our_model, our_timer = build_model(IMAGE_SHAPE, CLASSES), StepTimer()
-    stock_model, stock_timer = build_model(IMAGE_SHAPE, CLASSES), StepTimer()
+def compare(
+    build: Callable[[], keras.Model], data: Any, folder: str, **arguments: Any
+) -> list[str]:
+    """The median time of our step and of Keras's, and the ratio. They take turns, an epoch each."""
+    our_model, our_timer = build(), StepTimer()
+    stock_model, stock_timer = build(), StepTimer()
+    arguments |= {"verbose": 0, "shuffle": not isinstance(data, tf.data.Dataset)}
     for epoch in range(1 + ROUNDS):
-        tdb.fit(our_model, data, folder, epochs=epoch + 1, callbacks=[our_timer], verbose=0)
-        stock_model.fit(data, callbacks=[stock_timer], shuffle=False, verbose=0)
+        tdb.fit(our_model, data, folder, epochs=epoch + 1, callbacks=[our_timer], **arguments)
+        stock_model.fit(data, callbacks=[stock_timer], **arguments)
     ours, stock = (statistics.median(t.seconds_per_step[1:]) for t in (our_timer, stock_timer))
-    return ours, stock
+    return [f"{ours * 1e3:.2f} ms", f"{stock * 1e3:.2f} ms", f"{ours / stock:.2f}x"]
+
+
+def classifier() -> keras.Model:
+    return build_model(IMAGE_SHAPE, CLASSES)
+
+
+def regressor() -> keras.Model:
+    """So small that a step is mostly the loop around it."""
+    layers = [keras.Input([FEATURES]), keras.layers.Dense(64, "relu"), keras.layers.Dense(1)]
+    model = keras.Sequential(layers)
+    model.compile("adam", "mse")
+    return model
+
+
+def steps(images: np.ndarray, labels: np.ndarray) -> None:
+    table = np.random.default_rng(0).random((4 * ROWS, FEATURES), np.float32)
+    rows = []
+    with tempfile.TemporaryDirectory() as folder:
+        snapshot = tdb.materialize({"image": images, "label": labels}, f"{folder}/data")
+        for size in (32, 64):
+            data = snapshot.dataset(size, shuffle=True, with_seeds=True).map(augment).prefetch(2)
+            times = compare(classifier, data, f"{folder}/run-{size}")
+            rows.append(["augmented snapshot", str(size), *times, "1.05x or less"])
+        for name, build, x, y in [
+            ("arrays of images", classifier, images.astype(np.float32), labels),
+            ("arrays of 32 features", regressor, table, table.sum(1)),
+        ]:
+            times = compare(build, x, f"{folder}/{name}", y=y, batch_size=32)
+            rows.append([name, "32", *times, "1.0x or less"])
+    header = ["data", "batch size", "tdb.fit", "model.fit", "ratio", "goal"]
+    print_table("A training step between saves", header, rows)
+
+
+def with_tf_image(image: tf.Tensor) -> tf.Tensor:
+    image = tf.image.random_crop(tf.image.random_flip_left_right(image), [24, 24, 1])
+    return tf.image.random_brightness(image, 0.2)
+
+
+def random_maps(images: np.ndarray) -> None:
+    single = tf.data.Dataset.from_tensor_slices(images.astype(np.float32))
+    layers = keras.Sequential([keras.layers.RandomFlip(), keras.layers.RandomRotation(0.1)])
+    rows = []
+    for name, data, function, threads in [
+        ("tf.image, by the image", single, with_tf_image, None),
+        ("the same, in parallel", single, with_tf_image, tf.data.AUTOTUNE),
+        ("Keras's layers, by the batch of 32", single.batch(32), layers, None),
+        ("one random number", single, lambda x: x + tf.random.normal([]), None),
+    ]:
+        data = data.cache().repeat(4)
+        mapped = {
+            "ours": data.apply(tdb.random_map(function, num_parallel_calls=threads)),
+            "stock": data.map(function, threads),
+        }
+        # Python sees only the end, so nothing but the pipeline is timed.
+        drains = {key: partial(list, each.skip(len(data) - 1)) for key, each in mapped.items()}
+        times = median_seconds(drains, rounds=7)
+        each = [f"{seconds / len(data) * 1e6:,.1f} µs" for seconds in times.values()]
+        rows.append([name, *each, f"{times['ours'] / times['stock']:.2f}x", "1.1x or less"])
+    print_table(
+        "An element of random_map", ["function", "random_map", "map", "ratio", "goal"], rows
+    )
 
 
 def main() -> None:
     random = np.random.default_rng(0)
-    digits = {
-        "image": random.integers(0, 256, (ROWS, *IMAGE_SHAPE), np.uint8),
-        "label": random.integers(0, CLASSES, ROWS),
-    }
-    rows = []
-    with tempfile.TemporaryDirectory() as folder:
-        snapshot = tdb.materialize(tf.data.Dataset.from_tensor_slices(digits), f"{folder}/data")
-        for batch_size in (32, 64):
-            data = snapshot.dataset(batch_size, shuffle=True, with_seeds=True)
-            ours, stock = compare(data.map(augment).prefetch(2), f"{folder}/run-{batch_size}")
-            times = [f"{ours * 1e3:.2f} ms", f"{stock * 1e3:.2f} ms", f"{ours / stock:.2f}x"]
-            rows.append([str(batch_size), *times, "1.05x or less"])
-    print_table(
-        "A training step between saves",
-        ["batch size", "tdb.fit", "model.fit", "ratio", "goal"],
-        rows,
-    )
+    images = random.integers(0, 256, (ROWS, *IMAGE_SHAPE), np.uint8)
+    steps(images, random.integers(0, CLASSES, ROWS))
+    random_maps(images)
 
 
 if __name__ == "__main__":

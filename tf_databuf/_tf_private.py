@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import random
 import sys
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import FrameType
 from typing import TYPE_CHECKING, Any
@@ -38,7 +40,15 @@ _FLAGS = ("reshuffle_each_iteration", "rerandomize", "stop_on_empty_dataset")
 # As with TensorFlow's own, AutoGraph leaves this code alone when a traced function calls it.
 config.CONVERSION_RULES += tuple(
     config.DoNotConvert(f"tf_databuf.{part}")
-    for part in ("buckets", "buffers", "pipelines", "sequences", "snapshots", "tables")
+    for part in (
+        "buckets",
+        "buffers",
+        "pipelines",
+        "randomness",
+        "sequences",
+        "snapshots",
+        "tables",
+    )
 )
 
 FunctionScope = function_wrappers.FunctionScope
@@ -223,6 +233,38 @@ def arguments_of(dataset: tf.data.Dataset) -> dict[str, Any]:
     return arguments
 
 
+def applied_again(
+    dataset: tf.data.Dataset, kind: str, inputs: list[tf.data.Dataset]
+) -> tf.data.Dataset | None:
+    """The last transformation of `dataset`, on other inputs. None unless it is a common one."""
+    first, threads = inputs[0], getattr(dataset, "_num_parallel_calls", None)
+    match kind:
+        case "Map" | "ParallelMap":
+            return first.map(
+                dataset._map_func._func, threads, True if threads is not None else None
+            )
+        case "Batch" | "ParallelBatch":
+            return first.batch(dataset._batch_size, dataset._drop_remainder, threads)
+        case "PaddedBatch":
+            padding = dataset._padded_shapes, dataset._padding_values
+            return first.padded_batch(dataset._batch_size, *padding, dataset._drop_remainder)
+        case "Repeat" | "Skip" | "Take":
+            return type(dataset)(first, dataset._count)
+        case "Cache":
+            return first.cache(dataset._filename)
+        case "Filter":
+            return first.filter(dataset._predicate._func)
+        case "Options":
+            return first.with_options(dataset.options())
+        case "Prefetch":
+            return first.prefetch(dataset._buffer_size)
+        case "Unbatch":
+            return type(dataset)(first)
+        case "Zip":
+            return tf.data.Dataset.zip(nest.pack_sequence_as(dataset._datasets, inputs))
+    return None
+
+
 def keeps_order(dataset: tf.data.Dataset) -> bool | None:
     """The `deterministic` argument of a parallel transformation; None leaves it to the options."""
     choices = {"default": None, "false": False, False: False}
@@ -308,10 +350,50 @@ def eager_function_graph(name: str) -> tf.compat.v1.GraphDef:
     return graph
 
 
+def register_functions(graph: tf.compat.v1.GraphDef, owner: object) -> None:
+    """Lets ops call those of its functions that no trace has made, while `owner` lives."""
+    runtime = context.context()
+    runtime.ensure_initialized()
+    for function in graph.library.function:
+        if not runtime.has_function(name := function.signature.name):
+            runtime.add_function_def(function)
+            weakref.finalize(owner, runtime.remove_function, name).atexit = False
+
+
 def handles_of(variable: tf.Variable) -> list[tf.Tensor]:
     """One for each copy of a distributed variable. It reads nothing, and so cannot fail."""
     copies = vars(variable).get("_values", [variable])
     return [vars(copy)["_handle"] for copy in copies if "_handle" in vars(copy)]
+
+
+def is_generator_state(variable: tf.Variable) -> bool:
+    """Whether it is that of a Keras `SeedGenerator` or of a `tf.random.Generator`."""
+    name = variable.name.rpartition("/")[2]
+    return variable.dtype == tf.int64 and name.startswith(("seed_generator_state", "StateVar"))
+
+
+def demands_seeds() -> bool:
+    """Whether `enable_op_determinism` is on, under which a random op without a seed is an error."""
+    from tensorflow.python.framework import config
+
+    return config.is_op_determinism_enabled()
+
+
+@contextlib.contextmanager
+def eager_seed(seed: int) -> Iterator[None]:
+    """`tf.random.set_seed` for a while, without the cost of dropping every kernel."""
+    runtime = context.context()
+    before = runtime._seed, getattr(runtime, "_rng", None)
+    runtime._seed, runtime._rng = seed, random.Random(seed)
+    try:
+        yield
+    finally:
+        runtime._seed, runtime._rng = before
+
+
+def drop_kernels() -> None:
+    """Has the next eager random op with given seeds start their stream again."""
+    context.context().clear_kernel_cache()
 
 
 def python_function(token: str) -> Any:
@@ -485,6 +567,46 @@ def class_weight_function(class_weight: Mapping[int, float]) -> Callable[..., An
     from keras.src.trainers.data_adapters import tf_dataset_adapter
 
     return tf_dataset_adapter.make_class_weight_map_fn(class_weight)
+
+
+def packed_arrays(x: Any, y: Any, sample_weight: Any, class_weight: Any) -> Any:
+    """The tuple that `model.fit` takes its batches from, after its checks of arrays."""
+    from keras.src.trainers.data_adapters import array_data_adapter, array_slicing
+
+    adapter = array_data_adapter.ArrayDataAdapter(x, y, sample_weight, class_weight=class_weight)
+    return array_slicing.convert_to_sliceable(adapter._inputs, target_backend="tensorflow")
+
+
+def are_arrays(nest: Any) -> bool:
+    from keras.src.trainers.data_adapters import array_data_adapter
+
+    return array_data_adapter.can_convert_arrays(nest)
+
+
+def split_arrays(arrays: Any, validation_split: float) -> tuple[Any, Any]:
+    from keras.src.trainers.data_adapters import array_slicing
+
+    return array_slicing.train_validation_split(arrays, validation_split)
+
+
+def is_sparse_array(value: Any) -> bool:
+    """Whether it is the tuple that stands for a sparse matrix in `packed_arrays`."""
+    from keras.src.trainers.data_adapters import array_slicing
+
+    return isinstance(value, array_slicing.TensorflowSparseWrapper)
+
+
+def rows_of_sparse_array(array: Any, rows: tf.Tensor) -> tf.SparseTensor:
+    from keras.src.trainers.data_adapters import array_slicing
+
+    return array_slicing.slice_tensorflow_sparse_wrapper(array, rows)
+
+
+def weights_of_classes(y: Any, class_weight: Mapping[int, float]) -> Any:
+    """As for arrays, where a class that is not named weighs 1."""
+    from keras.src.trainers.data_adapters import data_adapter_utils
+
+    return data_adapter_utils.class_weight_to_sample_weights(y, class_weight)
 
 
 def layers_in(layer: keras.Layer) -> list[keras.Layer]:

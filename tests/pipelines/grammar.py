@@ -147,6 +147,14 @@ def stateless_noise(rows, seed):
     return rows.enumerate().map(add_noise)
 
 
+@stage(seeds, parallelism, weight=3)
+def random_map(rows, seed, parallel):
+    def add_noise(x):
+        return x + tf.random.uniform([], 0, 9, tf.int64)
+
+    return rows.apply(tdb.random_map(add_noise, seed, parallel))
+
+
 @stage()
 def looked_up(rows):
     keys = tf.range(9, dtype=tf.int64)

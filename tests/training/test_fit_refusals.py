@@ -1,5 +1,7 @@
 """What cannot be resumed exactly is reported, and what doesn't fit a checkpoint is refused."""
 
+import types
+
 import keras
 import numpy as np
 import pytest
@@ -18,7 +20,10 @@ from tests.training.runs import (
     train,
     values_of,
 )
+from tests.training.test_fit_sources import bucket_iterator
 from tf_databuf.training.values import Values
+
+LOADER = tdb.DataLoader([1, 2])
 
 
 def noisy(x):
@@ -46,10 +51,10 @@ def with_unseeded_split():
 
 
 HAZARDS = {
-    "RandomUniformInt.*stateless": lambda: Range(4).map(noisy),
+    "RandomUniformInt.*random_map": lambda: Range(4).map(noisy),
     "RandomUniformInt is": lambda: Range(2).interleave(lambda _: Range(2).map(noisy)),
     "RngReadAndSkip.*stateless": with_generator,
-    "AssignVariableOp.*into the model": with_keras_layer,
+    "AssignVariableOp.*random_map.*into the model": with_keras_layer,
     "from_generator.*DataLoader": lambda: tf.data.Dataset.from_generator(
         lambda: [1], output_signature=tf.TensorSpec([], tf.int64)
     ),
@@ -73,7 +78,7 @@ def test_an_inexact_pipeline_is_reported_before_the_first_step(tmp_path, message
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("message", ["RandomUniformInt.*stateless", "py_function.*materialize"])
+@pytest.mark.parametrize("message", ["RandomUniformInt.*random_map", "py_function.*materialize"])
 def test_an_inexact_resume_can_be_accepted(tmp_path, message):
     def make():
         return HAZARDS[message]().map(lambda x: tf.ensure_shape(x, [])).batch(2)
@@ -82,13 +87,14 @@ def test_an_inexact_resume_can_be_accepted(tmp_path, message):
     assert train(Listener(), make(), tmp_path, epochs=2, exact=False)[1] == 2
 
 
-def test_random_ops_in_the_model_and_in_validation_are_reported(tmp_path):
+def test_random_ops_that_cannot_be_seeded_in_the_model_and_in_validation_are_reported(tmp_path):
     class Noisy(Listener):
         def train_step(self, data):
-            return super().train_step(noisy(data))
+            drawn = tf.random.uniform_candidate_sampler(data[:, None], 1, 2, True, 9)
+            return super().train_step(drawn.sampled_candidates)
 
     model = Noisy()
-    with pytest.raises(ValueError, match="the model exactly:\n- RandomUniformInt"):
+    with pytest.raises(ValueError, match="the model exactly:\n- UniformCandidateSampler"):
         tdb.fit(model, Range(4).batch(2), tmp_path)
     assert not model.numbers()
     with pytest.raises(ValueError, match="the validation data exactly"):
@@ -97,18 +103,10 @@ def test_random_ops_in_the_model_and_in_validation_are_reported(tmp_path):
         tdb.fit(Listener(), Range(4).batch(2), tmp_path, validation_data=with_unseeded_split())
 
 
-class Batches(keras.utils.PyDataset):
-    def __len__(self):
-        return 1
-
-    def __getitem__(self, index):
-        return X, Y
-
-
-@pytest.mark.parametrize("make", [Batches, lambda: ((X, Y) for _ in range(9))])
-def test_validation_data_that_keras_reads_from_python_is_reported(tmp_path, make):
-    with pytest.warns(UserWarning, match="validation_data is a PyDataset or a generator"):
-        tdb.fit(Listener(), Range(2).batch(2), tmp_path, 0, validation_data=make(), verbose=0)
+def test_a_generator_as_validation_data_is_reported(tmp_path):
+    batches = ((X, Y) for _ in range(9))
+    with pytest.warns(UserWarning, match="validation_data is a generator"):
+        tdb.fit(Listener(), Range(2).batch(2), tmp_path, 0, validation_data=batches, verbose=0)
 
 
 def contents(folder):
@@ -212,26 +210,34 @@ def test_a_function_is_part_of_the_data_but_tuning_is_not(tmp_path):
 @pytest.mark.parametrize(
     ("error", "message", "arguments"),
     [
-        (TypeError, "position in a list", {"data": [X]}),
+        (TypeError, "position in a list", {"data": [1, 2]}),
         (TypeError, "position in a generator", {"data": (x for x in X)}),
         (TypeError, "not an iterator", {"data": lambda: iter(Range(4))}),
         (ValueError, "no end", {"data": lambda: Range(4).repeat()}),
         (TypeError, "Keras 3 model", {"model": len}),
         (ValueError, "save_every must be at least 1", {"save_every": 0}),
         (TypeError, "epochs must be an integer", {"epochs": 1.5}),
-        (TypeError, "no batch_size", {"batch_size": 4}),
+        (TypeError, "y only with arrays", {"y": Y}),
+        (TypeError, "validation_split only with arrays", {"validation_split": 0.1}),
+        (TypeError, "must be arrays too", {"data": X, "y": "labels"}),
+        (TypeError, "another name for data", {"x": X}),
+        (ValueError, "same number of samples", {"data": X, "y": Y[:3]}),
+        (ValueError, "no rows", {"data": X[:0]}),
+        (ValueError, "batch_size must be at least 1", {"data": X, "batch_size": 0}),
+        (ValueError, "validation_split must be", {"data": X, "validation_split": 2}),
+        (TypeError, "shuffle must be True or False", {"data": X, "shuffle": "no"}),
         (TypeError, "map names to objects", {"track": [1]}),
         (ValueError, "trackable", {"track": {"number": 1}}),
         (TypeError, r"Pass EarlyStopping\(", {"callbacks": [keras.callbacks.EarlyStopping]}),
-        (TypeError, "as_dataset", {"validation_data": tdb.DataLoader([1, 2])}),
+        (TypeError, "as_dataset", {"validation_data": bucket_iterator}),
+        (ValueError, "Make a second", dict.fromkeys(["data", "validation_data"], LOADER)),
         (ValueError, "checkpoint_dir must be a folder", {"checkpoint_dir": __file__}),
         (ValueError, "BackupAndRestore", {"callbacks": [keras.callbacks.BackupAndRestore("x")]}),
     ],
 )
 def test_bad_arguments(tmp_path, error, message, arguments):
     arguments = {"model": Listener(), "data": Range(4).batch(2), **arguments}
-    if callable(arguments["data"]):
-        arguments["data"] = arguments["data"]()
+    arguments |= {k: v() for k, v in arguments.items() if isinstance(v, types.FunctionType)}
     with pytest.raises(error, match=message):
         tdb.fit(**{"checkpoint_dir": tmp_path, **arguments})
 

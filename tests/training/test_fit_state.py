@@ -99,8 +99,7 @@ def test_an_eager_model_keeps_an_rnns_state_and_its_own_counts(tmp_path):
     assert_resumes(make, tmp_path, steps=3, batch_size=5)
 
 
-@pytest.mark.parametrize("run_eagerly", [False, True])
-def test_random_ops_of_either_step_are_reported(tmp_path, run_eagerly):
+def test_random_ops_in_a_function_of_an_eager_model_are_reported(tmp_path):
     draw = tf.function(lambda: tf.random.uniform([]))
 
     class InTraining(Listener):
@@ -108,19 +107,15 @@ def test_random_ops_of_either_step_are_reported(tmp_path, run_eagerly):
             return {"loss": draw()}
 
     class InTests(Listener):
-        def test_step(self, data):
-            return {"loss": tf.random.normal([])}
+        test_step = InTraining.train_step
 
     data = Range(4).batch(2)
     with pytest.raises(ValueError, match=r"(?s)the model exactly.*RandomUniform"):
-        tdb.fit(InTraining(run_eagerly=run_eagerly), data, tmp_path, verbose=0)
+        tdb.fit(InTraining(run_eagerly=True), data, tmp_path, verbose=0)
     assert not list(tmp_path.iterdir())
-    message = r"(?s)test_step.*RandomStandardNormal"
-    with (pytest.warns if run_eagerly else pytest.raises)(
-        UserWarning if run_eagerly else ValueError, match=message
-    ):
-        tdb.fit(InTests(run_eagerly=run_eagerly), data, tmp_path, validation_data=data, verbose=0)
-    tdb.fit(InTests(run_eagerly=run_eagerly), data, tmp_path / "no validation", verbose=0)
+    with pytest.warns(UserWarning, match=r"(?s)test_step.*RandomUniform"):
+        tdb.fit(InTests(run_eagerly=True), data, tmp_path, validation_data=data, verbose=0)
+    tdb.fit(InTests(run_eagerly=True), data, tmp_path / "no validation", verbose=0)
 
 
 def test_random_ops_that_build_an_eager_model_are_no_part_of_its_step(tmp_path):

@@ -57,3 +57,7 @@ class Described(abc.ABC):
 
     @abc.abstractmethod
     def description(self) -> Description: ...
+
+    def over(self, *inputs: Any) -> Any:
+        """The same transformation of other datasets, or None where that is not offered."""
+        return None

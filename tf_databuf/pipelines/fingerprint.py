@@ -60,6 +60,13 @@ def of_stage(stage: Stage, with_layout: bool) -> StagePrint:
     return StagePrint(serial_kind(stage.kind), _hash(parts), _hash(sorted(hasher.strings)))
 
 
+def of_tensors(nest: Any) -> str:
+    """Of a nest of tensors, ragged and sparse ones included."""
+    paths = [tuple(map(str, path)) for path in _tf_private.flat_paths(nest)]
+    leaves = tf.nest.flatten(nest, expand_composites=True)
+    return _hash([paths, [_Hasher().of_argument(leaf) for leaf in leaves]])
+
+
 class _Hasher:
     """Hashes each value with those that it is computed from, so names and order play no part."""
 

@@ -66,9 +66,9 @@ _CSV_HEADER = (
     "with TextLineDataset, skip(1) and tf.io.decode_csv."
 )
 _CAPTURED_COUNTER = (
-    "A dataset that counts its epochs (a shuffle or a reader) is captured by a function or is an "
-    "element, where its count cannot be saved. Make it a direct input, as with repeat or "
-    "concatenate."
+    "A dataset that counts its epochs (a shuffle, a reader or a random_map) is captured by a "
+    "function or is an element, where its count cannot be saved. Make it a direct input, as with "
+    "repeat or concatenate."
 )
 _COUNTER_IN_A_FUNCTION = (
     "A function shuffles a dataset and then repeats it, where the shuffle's count of epochs cannot "
@@ -90,6 +90,7 @@ _STORED_LATE = (
     "A shuffle comes before legacy_snapshot, which stores nothing while a killed run is pending, "
     "so a resumed run may get other orders. Use tdb.snapshot, or pending_snapshot_expiry_seconds=0."
 )
+_RANDOM_MAP = "Write dataset.apply(tdb.random_map(function)) in place of dataset.map(function)"
 _INEXACT = {
     "DataService": "tf.data service deals elements out by timing. Read a snapshot's shards.",
     "Snapshot": "Dataset.snapshot reads in another order than it writes. Use tdb.snapshot.",
@@ -127,7 +128,8 @@ def obstacle_to_writing(stages: Sequence[Stage]) -> str:
 def overlapping_split(stages: Sequence[Stage]) -> str:
     """Why a snapshot of this pipeline would share rows with one of its other parts, or ""."""
     for stage in stages:
-        for later in stage.later() if stage.counts_epochs and stage.kind != "Random" else ():
+        is_reordered = stage.counts_epochs and stage.kind not in ("Random", "DatabufRandomKeys")
+        for later in stage.later() if is_reordered else ():
             if later.stores_input or later.kind.endswith("Repeat"):
                 break
             if later.kind in ("Skip", "Shard"):
@@ -290,9 +292,8 @@ def _of_op(op: str, verdict: Verdict) -> Hazard:
     if verdict is Verdict.RANDOM:
         return Hazard(
             Kind.INEXACT,
-            f"{op} is a stateful random op. Use tf.random.stateless_* or tf.image.stateless_* with "
-            "a seed from the data (Snapshot.dataset(with_seeds=True) gives one per row), or "
-            "keras.random with a SeedGenerator in a layer of the model.",
+            f"{op} is a stateful random op. {_RANDOM_MAP}, or use tf.random.stateless_* or "
+            "tf.image.stateless_* with a seed from the data.",
         )
     if verdict is Verdict.PYTHON:
         return Hazard(
@@ -305,8 +306,8 @@ def _of_op(op: str, verdict: Verdict) -> Hazard:
     if verdict is Verdict.WRITES_VARIABLE:
         return Hazard(
             Kind.INEXACT,
-            f"{op} changes a variable, as Keras's random layers and tf.random.Generator do. Move "
-            "the layer into the model, or use tf.random.stateless_* with a seed from the data.",
+            f"{op} changes a variable, as Keras's random layers and tf.random.Generator do. "
+            f"{_RANDOM_MAP}, move the layer into the model, or use tf.random.stateless_*.",
         )
     if verdict is Verdict.INEXACT:
         return Hazard(Kind.INEXACT, _INEXACT[op])

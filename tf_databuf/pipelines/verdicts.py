@@ -39,7 +39,9 @@ _DATASETS = {
         Tensor TensorSlice TextLine TFRecord Unbatch Unique Window Zip
         DatabufSegment DatabufSnapshot
     """),
-    Verdict.COUNTS_EPOCHS: _names("Random Shuffle ShuffleAndRepeat DatabufBucketed DatabufReader"),
+    Verdict.COUNTS_EPOCHS: _names("""
+        Random Shuffle ShuffleAndRepeat DatabufBucketed DatabufRandomKeys DatabufReader
+    """),
     Verdict.PYTHON: _names("Generator"),
     Verdict.INEXACT: _names("DataService LegacySnapshot Snapshot"),
     Verdict.UNPROVEN: _names("""

@@ -26,7 +26,7 @@ _CLOCKS = {clock: clock() for clock in (time.time, time.monotonic, time.perf_cou
 _LONGEST_TIME_LIMIT = 30 * 24 * 3600.0
 _NAMED_REMEDY = (
     "so a resumed run may differ. Keep such state in plain attributes, put it in track, or give "
-    "the callback get_state() and set_state(state)."
+    "its class get_state() and set_state(state)."
 )
 
 

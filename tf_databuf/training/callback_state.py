@@ -109,13 +109,17 @@ class CallbackStates:
                     "so it starts from the state that the script gives it."
                 )
 
-    def changed_settings(self, states: dict[str, Any]) -> list[str]:
-        """What the script gives other values than when `states` were saved."""
+    def changed_settings(self, states: dict[str, Any], unsaved: bool = False) -> list[str]:
+        """What the script gives other values than when `states` were saved.
+
+        With `unsaved`, only what the run had not changed, and so is not restored.
+        """
         return [
             f"{name.rpartition(' ')[0]}.{path}"
             for name, attributes in self._followed.items()
             if "followed" in states.get(name, {})
             for path in attributes.changed_settings(states[name]["followed"])
+            if not (unsaved and path in states[name]["followed"]["values"])
         ]
 
     def close(self) -> None:

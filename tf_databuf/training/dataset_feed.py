@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 from absl import logging
 
-from tf_databuf.pipelines import hazards, position, release_0_1
+from tf_databuf.pipelines import hazards, keras_loaders, position, release_0_1
 from tf_databuf.pipelines.hazards import Hazard, Kind
 from tf_databuf.pipelines.overruns import overruns
 from tf_databuf.pipelines.stages import Stage
@@ -24,7 +24,12 @@ class DatasetFeed(Feed):
     latest state that is sure to restore. Mostly that is the present one.
     """
 
+    may_be_shared = True
+
     def __init__(self, dataset: tf.data.Dataset) -> None:
+        self._use(dataset)
+
+    def _use(self, dataset: tf.data.Dataset) -> None:
         self._source = dataset
         self._passes = Passes(dataset)
         self.stages = stages = self._passes.stages
@@ -103,6 +108,7 @@ class DatasetFeed(Feed):
         return {
             "type": "tf.data.Dataset",
             "stages": self._passes.prints,
+            "shuffle_seeds": keras_loaders.shuffle_seeds(self.stages),
             "layout": self._layout,
             "checkpoint_kind": "symbolic" if self._symbolic else "ordinary",
             "reads_ahead": self._reads_ahead,
@@ -111,6 +117,9 @@ class DatasetFeed(Feed):
     def adopt(self, saved: dict[str, Any]) -> str | None:
         if saved["type"] != "tf.data.Dataset":
             return f"it was a {saved['type']}, and this is a tf.data.Dataset"
+        earlier = keras_loaders.with_seeds(self.stages, saved.get("shuffle_seeds", []))
+        if earlier is not None and not Passes(earlier).difference(saved["stages"]):
+            self._use(earlier)
         symbolic = saved["checkpoint_kind"] == "symbolic"
         self._is_redealt = saved["layout"] != self._layout
         if self._is_redealt and not symbolic and saved["layout"] and self._layout:

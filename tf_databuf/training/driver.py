@@ -2,17 +2,18 @@
 
 import contextlib
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import keras
 import tensorflow as tf
 
 from tf_databuf import _tf_private
+from tf_databuf.training import draws
 from tf_databuf.training.feed import END
 from tf_databuf.training.run import Run
 from tf_databuf.training.signals import DeferredSignals
-from tf_databuf.training.step import Logs, multi_worker_test_function
+from tf_databuf.training.step import Logs, own_test_function
 
 _SECONDS_BETWEEN_SAVES = 60.0
 
@@ -67,6 +68,7 @@ class Driver(keras.callbacks.CallbackList):
         self._saved_step, self._saved_time = run.progress.step, time.monotonic()
         self._agreed = (False, 0)
         self._is_validating = self._has_validated = False
+        self._test_keys = draws.test_keys(run.step.first_key)
 
     def fit(self, **arguments: Any) -> keras.callbacks.History:
         progress, model = self._run.progress, self._run.model
@@ -115,7 +117,7 @@ class Driver(keras.callbacks.CallbackList):
         if not self._stay_in_charge():
             raise RuntimeError(
                 "tdb.fit: a callback has compiled the model again, which a checkpoint cannot "
-                "repeat. Call tdb.fit once for each phase, with a checkpoint_dir for each."
+                "repeat. Call tdb.fit once for each phase, and compile between the calls."
             )
 
     @_past_keras(StopIteration)
@@ -134,6 +136,8 @@ class Driver(keras.callbacks.CallbackList):
         super().on_test_begin(logs)
         self._stay_in_charge()
         self._is_validating = True
+        self._test_keys = draws.test_keys(self._run.step.first_key + self._run.progress.step)
+        self._run.validation.begin_pass()
 
     @_past_keras(StopIteration)
     def on_test_batch_begin(self, batch: int, logs: Logs | None = None) -> None:
@@ -170,7 +174,7 @@ class Driver(keras.callbacks.CallbackList):
         self._compilation = _tf_private.compilation_of(model)
         self._train_function, self._test_function = model.train_function, model.test_function
         model.train_function, model.test_function = self._train, self._test
-        self._test_step = self._test_step_of(model)
+        self._own_test = own_test_function(model, self._next_test_key)
         try:
             yield
         finally:
@@ -192,27 +196,31 @@ class Driver(keras.callbacks.CallbackList):
             model.make_test_function()
             self._run.step.traced_with.pop("test", None)
             self._test_function, model.test_function = model.test_function, self._test
-            self._test_step, self._has_validated = self._test_step_of(model), False
+            self._own_test = own_test_function(model, self._next_test_key)
+            self._has_validated = False
         return True
 
-    def _test_step_of(self, model: keras.Model) -> Callable[[Any], Logs]:
-        is_alone = self._run.workers.count == 1
-        return self._test_function if is_alone else multi_worker_test_function(model)
+    def _next_test_key(self) -> int:
+        return next(self._test_keys)
 
     def _test(self, iterator: Any) -> Logs:
         """Stands in for the model's test function, also where a callback evaluates."""
         run, model = self._run, self._run.model
+        is_own = run.workers.count > 1 or (self._is_validating and run.step.draws_in_test)
+        test_function = self._own_test if is_own else self._test_function
         if not self._is_validating:
-            return self._test_step(iterator)
+            return test_function(iterator)
         with contextlib.ExitStack() as stack:
             if type(model).make_test_function is keras.Model.make_test_function:
                 # Early versions of Keras 3 end the data with the very error that a step may raise.
                 if model.steps_per_execution == 1:
                     iterator = iter([next(iterator)])
                 stack.enter_context(_past_keras())
-            if not self._has_validated and not model.run_eagerly:
+            if model.run_eagerly:
+                stack.enter_context(run.step.eager_draws.under(self._next_test_key()))
+            elif not self._has_validated:
                 stack.enter_context(run.step.tracing("test"))
-            return run.watched(self._test_step)(iterator)
+            return run.watched(test_function)(iterator)
 
     def _finish_loading(self) -> None:
         self._stay_in_charge()
@@ -238,7 +246,8 @@ class Driver(keras.callbacks.CallbackList):
             run.train(batch)
             taken = 1
             if wanted > 1 and self._can_loop_in_a_graph():
-                more, run.logs = run.step.run_from(run.feed.iterator, wanted - 1, run.logs)
+                number = run.progress.step + 1
+                more, run.logs = run.step.run_from(run.feed.iterator, number, wanted - 1, run.logs)
                 run.feed.count(more)
                 taken += more
             run.progress.batch += taken

@@ -1,7 +1,7 @@
 """Where the batches come from: the interface between a run and its data."""
 
 import abc
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from typing import Any
 
 import tensorflow as tf
@@ -18,14 +18,18 @@ class Feed(abc.ABC):
 
     Attributes:
         length: the batches in a pass, where that is known.
+        may_be_shared: whether workers whose feeds have the same description have the same rows.
         stages: those of its tf.data pipeline, if it has one.
         objects: what has to be saved beside `position()`.
+        saves_state_of: the user's objects whose state is in `position()`.
         iterator: a tf.data iterator to draw from in a graph. Report such draws to `count`.
     """
 
     length: int | None = None
+    may_be_shared = False
     stages: Sequence[Stage] = ()
     objects: dict[str, Trackable]
+    saves_state_of: Sequence[object] = ()
     iterator: tf.data.Iterator | None = None
 
     def hazards(self, beside: Sequence[Stage]) -> list[Hazard]:
@@ -43,6 +47,10 @@ class Feed(abc.ABC):
     @abc.abstractmethod
     def example(self, needs_values: bool) -> Any:
         """A batch, or its specs. The position is undefined from here until a restore."""
+
+    def peek(self, needs_values: bool) -> Any:
+        """An `example` for a run that goes on from here, without a restore."""
+        return self.example(needs_values)
 
     @abc.abstractmethod
     def position(self) -> Any:
@@ -63,3 +71,22 @@ class Feed(abc.ABC):
     @abc.abstractmethod
     def close(self) -> None:
         """Lets go of the pass that is under way."""
+
+
+def as_tensors(nest: Any) -> Any:
+    def convert(leaf: Any) -> Any:
+        return leaf if leaf is None or tf.is_tensor(leaf) else tf.convert_to_tensor(leaf)
+
+    return tf.nest.map_structure(convert, nest)
+
+
+def length_of(data: Any) -> int | None:
+    try:
+        return len(data) if isinstance(data, Sized) else getattr(data, "num_batches", None)
+    except TypeError:  # A loader of a generator.
+        return None
+
+
+def global_seed() -> int:
+    """TensorFlow's, or a constant where it has none."""
+    return int(tf.compat.v1.get_seed(1)[0])

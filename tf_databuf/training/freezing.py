@@ -28,6 +28,7 @@ import tensorflow as tf
 import tqdm
 
 from tf_databuf._tf_private import Trackable
+from tf_databuf.checks import is_a
 from tf_databuf.pipelines.stages import stages_of
 from tf_databuf.training import bytecode
 from tf_databuf.training.variables import variables_in
@@ -167,8 +168,7 @@ class Freezer:
             if value.dtype.kind in "USMm":  # No tensor holds these.
                 return "bytes of array", value.dtype.str, value.shape, value.tobytes()
             if value.dtype.kind == "O":
-                items = [self._freeze(each) for each in value.ravel().tolist()]
-                return "items of array", value.shape, items
+                return "items of array", value.shape, self._freeze_items(value.ravel().tolist())
             return "array" if isinstance(value, np.ndarray) else "scalar", np.asarray(value)
         if (
             isinstance(value, tf.Tensor)
@@ -176,6 +176,9 @@ class Freezer:
             and value.dtype.is_numpy_compatible
         ):
             return "tensor", (value.numpy(), value.dtype.name)
+        if is_a(value, "pandas", "DataFrame"):
+            columns = [value.index, *(column for _, column in value.items())]
+            return "frame", repr([*value.columns]), [self._freeze(c.to_numpy()) for c in columns]
         if isinstance(value, COLLECTIONS):
             return "collection", name, option_of(value), self._freeze_items(value)
         if (variables := self.own_variables(value)) is not None:

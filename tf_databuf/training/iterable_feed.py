@@ -1,11 +1,9 @@
 """Batches from a trackable Python iterable, such as a loader."""
 
-from collections.abc import Iterator, Sized
+from collections.abc import Iterator
 from typing import Any
 
-import tensorflow as tf
-
-from tf_databuf.training.feed import END, Feed
+from tf_databuf.training.feed import END, Feed, as_tensors, length_of
 
 
 class IterableFeed(Feed):
@@ -19,13 +17,17 @@ class IterableFeed(Feed):
         self._data = data
         self._batches: Iterator[Any] | None = None
         self._handed_out = 0
+        self._held = END
         # A restored iterable whose pass is used up may give either nothing or the next pass.
         self._at_end = False
         self._may_be_empty = True
         self.objects = {"iterable": data}
-        self.length = _length(data)
+        self.length = length_of(data)
 
     def next(self) -> Any:
+        if self._held is not END:
+            batch, self._held = self._held, END
+            return batch
         batch = END if self._at_end else self._draw()
         if batch is END and self._may_be_empty and not self._handed_out:
             self.close()
@@ -36,7 +38,7 @@ class IterableFeed(Feed):
             self._handed_out, self._at_end = 0, False
             return END
         self.count(1)
-        return tf.nest.map_structure(_as_tensor, batch)
+        return as_tensors(batch)
 
     def count(self, batches: int) -> None:
         self._handed_out += batches
@@ -45,6 +47,10 @@ class IterableFeed(Feed):
         batch = self.next()
         self.close()
         return batch
+
+    def peek(self, needs_values: bool) -> Any:
+        self._held = self.next()
+        return self._held
 
     def position(self) -> Any:
         if hasattr(self._data, "iter_next"):
@@ -75,14 +81,3 @@ class IterableFeed(Feed):
             data = self._data
             self._batches = iter(data.keras_batches() if hasattr(data, "keras_batches") else data)
         return next(self._batches, END)
-
-
-def _length(data: Any) -> int | None:
-    try:
-        return len(data) if isinstance(data, Sized) else getattr(data, "num_batches", None)
-    except TypeError:  # A loader of a generator.
-        return None
-
-
-def _as_tensor(leaf: Any) -> Any:
-    return leaf if leaf is None or tf.is_tensor(leaf) else tf.convert_to_tensor(leaf)

@@ -1,34 +1,56 @@
 """`model.fit` that can be stopped at any step."""
 
 import contextlib
+import functools
 import json
 import warnings
 import zlib
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar, cast
 
 import keras
 import tensorflow as tf
 
-from tf_databuf._tf_private import Trackable
-from tf_databuf.checks import integer
+from tf_databuf.checks import boolean, integer
 from tf_databuf.paths import PathLike
-from tf_databuf.pipelines.stages import is_endless
-from tf_databuf.training import callback_state, reports
+from tf_databuf.training import callback_state, inputs, reports
 from tf_databuf.training.checkpointer import check_objects, checked_directory
-from tf_databuf.training.dataset_feed import DatasetFeed
 from tf_databuf.training.driver import Driver
 from tf_databuf.training.feed import Feed
-from tf_databuf.training.iterable_feed import IterableFeed
+from tf_databuf.training.phases import Phases
 from tf_databuf.training.run import Progress, Run
 from tf_databuf.training.step import Step
 from tf_databuf.training.switches import Switches
-from tf_databuf.training.validation import Validation
+from tf_databuf.training.validation import validation_of
 from tf_databuf.training.workers import Workers
 
-_FOR_ARRAYS_ONLY = ("x", "y", "sample_weight", "batch_size", "validation_split")
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+# After `x`, as in `model.fit`.
+_POSITIONAL = (
+    *("y", "batch_size", "epochs", "verbose", "callbacks", "validation_split", "validation_data"),
+    *("shuffle", "class_weight", "sample_weight", "initial_epoch", "steps_per_epoch"),
+    *("validation_steps", "validation_batch_size", "validation_freq"),
+)
 
 
+def _also_called_like_keras(function: _Function) -> _Function:
+    """Where `checkpoint_dir` is named, the other arguments may stand as in `model.fit`."""
+
+    @functools.wraps(function)
+    def call(*positional: Any, **named: Any) -> Any:
+        if "x" in named and "data" not in named and len(positional) < 2:
+            named["data"] = named.pop("x")
+        if "checkpoint_dir" not in named or len(positional) > 2 + len(_POSITIONAL):
+            return function(*positional, **named)
+        return function(
+            *positional[:2], **dict(zip(_POSITIONAL, positional[2:], strict=False)), **named
+        )
+
+    return cast(_Function, call)
+
+
+@_also_called_like_keras
 def fit(
     model: keras.Model,
     data: Any,
@@ -38,6 +60,9 @@ def fit(
     track: Mapping[str, Any] | None = None,
     *,
     exact: bool = True,
+    y: Any = None,
+    batch_size: int | None = None,
+    allow_new_data: bool = False,
     **keras_fit_arguments: Any,
 ) -> keras.callbacks.History:
     """Runs `model.fit`, saves as it goes, and carries on from the newest checkpoint.
@@ -48,22 +73,28 @@ def fit(
     >>> import keras
     >>> model = keras.Sequential([keras.Input([2]), keras.layers.Dense(1)])
     >>> model.compile("sgd", "mse")
-    >>> data = tf.data.Dataset.from_tensor_slices((tf.ones([8, 2]), tf.ones([8]))).batch(4)
-    >>> tdb.fit(model, data, checkpoint_dir="run", epochs=2, verbose=0).epoch
+    >>> x, y = np.ones([8, 2]), np.ones([8])
+    >>> tdb.fit(model, x, y, checkpoint_dir="run", epochs=2, verbose=0).epoch
     [0, 1]
-    >>> tdb.fit(model, data, checkpoint_dir="run", epochs=3, verbose=0).epoch  # Trains one more.
+    >>> tdb.fit(model, x, y, checkpoint_dir="run", epochs=3, verbose=0).epoch  # Trains one more.
     [0, 1, 2]
 
     Args:
         model: a compiled Keras model.
-        data: the batches: a `tf.data.Dataset`, a `tdb.DataLoader`, a bucket iterator, or another
-            trackable iterable. With several workers, each passes its own shard.
-        checkpoint_dir: the folder of this run.
+        data: `model.fit`'s `x`: arrays, tensors or pandas objects, a `tf.data.Dataset` or a
+            `PyDataset`. Or a `tdb.DataLoader`, a bucket iterator, or another trackable iterable.
+            With several workers, each passes its own shard.
+        checkpoint_dir: the folder of this run. Where it is given by name, the arguments after
+            `data` stand in `model.fit`'s order.
         epochs: the number of epochs in the whole run.
         save_every: the steps between saves; by default, a minute's worth. Every epoch's end is
             saved too.
         track: other trackable objects to save with the model, by name.
         exact: whether to refuse a pipeline or a model that cannot be resumed exactly.
+        y: the targets, where `data` is arrays.
+        batch_size: where `data` is arrays; by default 32.
+        allow_new_data: whether a run whose data has changed keeps its weights, its optimizer and
+            its epoch, and starts that epoch on the new data. Otherwise it is refused.
         **keras_fit_arguments: as for `model.fit`. Of a callback, the attributes that the run has
             changed are saved, or else what its `get_state()` gives and `set_state(state)` takes.
 
@@ -76,37 +107,47 @@ def fit(
     """
     arguments = keras_fit_arguments
     _check_model(model)
-    for name in _FOR_ARRAYS_ONLY:
-        value = arguments.pop(name, None)
-        if value is not None and not (name == "validation_split" and value == 0):
-            raise TypeError(
-                f"tdb.fit takes no {name}: data gives whole batches, with their labels."
-            )
+    if arguments.pop("x", None) is not None:
+        raise TypeError("tdb.fit: x is another name for data. Pass only one of them.")
     epochs = integer("tdb.fit: epochs", epochs, 0)
     initial_epoch = integer("tdb.fit: initial_epoch", arguments.pop("initial_epoch", 0), 0)
     if save_every is not None:
         save_every = integer("tdb.fit: save_every", save_every, 1)
     if (steps_per_epoch := arguments.pop("steps_per_epoch", None)) is not None:
         steps_per_epoch = integer("tdb.fit: steps_per_epoch", steps_per_epoch, 1)
+    if batch_size is not None:
+        batch_size = integer("tdb.fit: batch_size", batch_size, 1)
     track = _trackables({} if track is None else track)
     callbacks = _callback_list(arguments.pop("callbacks", None))
     verbose = arguments.pop("verbose", "auto")
 
     workers = Workers(model.distribute_strategy)
-    feed = _feed_of(data, steps_per_epoch)
+    phases = Phases(model, checked_directory("tdb.fit: checkpoint_dir", checkpoint_dir), epochs)
+    directory = phases.folder
+    given = inputs.Inputs(
+        data=data,
+        y=y,
+        batch_size=batch_size,
+        steps_per_epoch=steps_per_epoch,
+        initial_epoch=initial_epoch,
+        **{name: arguments.pop(name) for name in inputs.OF_KERAS if name in arguments},
+    )
+    feed = given.feed(directory, exact)
     pieces = workers.replicas if _is_unsharded(feed, workers) else workers.local_replicas
-    directory = checked_directory("tdb.fit: checkpoint_dir", checkpoint_dir)
-    is_cut_short = arguments.get("validation_steps") is not None
-    validation = Validation(arguments.pop("validation_data", None), is_cut_short)
+    steps = arguments.get("validation_steps")
+    validation = validation_of(given.validation_data, steps, directory, exact)
+    if isinstance(given.validation_data, tuple | list):
+        arguments["validation_batch_size"] = arguments.get("validation_batch_size") or batch_size
     run = Run(
         directory=directory,
         model=model,
         feed=feed,
-        step=Step(model, arguments.pop("class_weight", None), pieces, Switches(model, directory)),
+        step=Step(model, given.class_weight, pieces, Switches(model, directory), workers.index),
         validation=validation,
         track=track,
         workers=workers,
         exact=exact,
+        allow_new_data=boolean("tdb.fit: allow_new_data", allow_new_data),
         progress=Progress(epoch=initial_epoch),
         callbacks=callbacks,
     )
@@ -125,7 +166,8 @@ def fit(
             save_every=save_every,
             verbose=verbose,
         )
-        return driver.fit(**{**arguments, "shuffle": False})
+        with phases.running():
+            return driver.fit(**arguments, shuffle=False)
 
 
 def _greeting(path: str, progress: Progress, epochs: int) -> str:
@@ -161,29 +203,12 @@ def _callback_list(callbacks: Any) -> callback_state.Callbacks:
     return callbacks
 
 
-def _feed_of(data: Any, steps_per_epoch: int | None) -> Feed:
-    if isinstance(data, tf.data.Dataset):
-        if steps_per_epoch is None and is_endless(data):
-            raise ValueError("tdb.fit: the dataset has no end, so pass steps_per_epoch.")
-        return DatasetFeed(data)
-    # A bare tf.data iterator hides its pipeline, and loses the epoch of a shuffle.
-    is_opaque = isinstance(data, tf.data.Iterator) or tf.is_tensor(data)
-    if isinstance(data, Trackable) and isinstance(data, Iterable) and not is_opaque:
-        return IterableFeed(data)
-    raise TypeError(
-        f"tdb.fit cannot save its position in a {type(data).__name__}. Pass a tf.data.Dataset (not "
-        "an iterator or a distributed one), a tdb.DataLoader or a bucket iterator. A Snapshot "
-        "gives one with dataset(batch_size), and arrays with "
-        "tf.data.Dataset.from_tensor_slices((x, y)).batch(batch_size)."
-    )
-
-
 def _is_unsharded(feed: Feed, workers: Workers) -> bool:
     """Whether all workers have the same dataset, so that each must take its part of a batch."""
-    if workers.count == 1 or not isinstance(feed, DatasetFeed):
+    if workers.count == 1 or not feed.may_be_shared:
         return False
     description = feed.description()
-    layout = description["layout"]
+    layout = description.get("layout", {})
     table = workers.exchange(
         [
             zlib.crc32(json.dumps(description).encode()),
@@ -203,6 +228,6 @@ def _is_unsharded(feed: Feed, workers: Workers) -> bool:
     warnings.warn(
         "tdb.fit: all workers have the same dataset, so each reads every row and trains on its "
         "part of each batch. Give each its own shard to read less.",
-        stacklevel=3,
+        stacklevel=4,
     )
     return True

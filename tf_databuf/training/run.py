@@ -27,6 +27,12 @@ from tf_databuf.training.values import Values
 from tf_databuf.training.variables import Variables, optimizers_of
 from tf_databuf.training.workers import Workers
 
+_FOR_NEW_DATA = " To keep the weights, the optimizer and the epoch, pass allow_new_data=True."
+_FOR_PHASES = (
+    " Phases share a folder only where one script trains one model to the end of each, and then "
+    "compiles it with other trainable weights or another kind of optimizer."
+)
+
 
 @dataclasses.dataclass
 class Progress:
@@ -68,6 +74,7 @@ class Run:
     track: Mapping[str, Any]
     workers: Workers
     exact: bool
+    allow_new_data: bool
     progress: Progress
     callbacks: Callbacks
 
@@ -84,7 +91,7 @@ class Run:
         )
         self._test_watch: Watch | None = None
         self._loaded: SavedCheckpoint | None = None
-        self._has_saved = False
+        self._has_saved = self._has_new_data = False
         self._objects: dict[str, Any] = {}
         self._folder = folders.folder_of(self.directory, self.workers.index, self.workers.count)
         self._divergence = Divergence(self.model, self.callbacks, self.workers, self._folder)
@@ -95,10 +102,9 @@ class Run:
         if checkpoint is None:
             return None
         saved = checkpoint.metadata
-        if difference := self.feed.adopt(saved["data"]):
-            raise _refusal(checkpoint, "other data", difference)
+        new_data = self._adopt_data(checkpoint)
         is_symbolic = saved["data"].get("checkpoint_kind") == "symbolic"
-        if saved["workers"] != self.workers.count and not is_symbolic:
+        if saved["workers"] != self.workers.count and not (is_symbolic or new_data):
             raise _refusal(
                 checkpoint,
                 "another number of workers",
@@ -111,17 +117,21 @@ class Run:
                 "other objects",
                 f"it tracked {saved['track']}, not {sorted(self.track)}",
             )
-        example = self.feed.example(needs_values=self.model.run_eagerly)
-        if example is END or len(tf.nest.flatten(example)) != len(saved["shapes"]["first"]):
+        example = (self.feed.peek if new_data else self.feed.example)(self.model.run_eagerly)
+        if example is not END and len(tf.nest.flatten(example)) == len(saved["shapes"]["first"]):
+            self.step.shapes = saved["shapes"]
+        elif example is END or not new_data:
             raise _refusal(checkpoint, "other data", "its batches had other fields")
-        self.step.shapes = saved["shapes"]
         self.step.traced_with = dict(saved.get("traced_with", {}))
         self.step.switches.rewind()
         self.build(example, saved)
         if difference := _first_difference(saved["model"], self._description):
-            raise _refusal(checkpoint, "another model", difference)
-        self._checkpointer.load(checkpoint)
+            raise _refusal(checkpoint, "another model", difference, _FOR_PHASES)
         self.progress = Progress(**saved["progress"])
+        if new_data:
+            self._start_on_new_data(checkpoint)
+        else:
+            self._checkpointer.load(checkpoint)
         self.logs = self._values.value["logs"]
         # Format 1 saved on after the loss had stopped being finite.
         if (
@@ -132,6 +142,8 @@ class Run:
             return self.load()
         self.step.switches.resume(saved.get("switches", {}))
         self.news = self._rates.resume(saved.get("rates"))
+        if new_data:
+            self.news.append(f"Epoch {self.progress.epoch + 1} starts on new data: {new_data}.")
         self._knobs.resume(saved.get("knobs", {}))
         self.callback_states.rewind()
         self._warn_of_settings_that_hold(saved)
@@ -166,17 +178,18 @@ class Run:
             self.step.traced_with = dict(saved["traced_with"])
         self.callback_states.put(values["callbacks"])
         self.validation.seek(values["validation"])
-        self.feed.seek(values["position"])
+        if not self._has_new_data:
+            self.feed.seek(values["position"])
         if saved["workers"] == self.workers.count:
             self._generators.put(values.get("generators", {}))
 
     def train(self, batch: Any) -> None:
         """Takes one step."""
         if self._objects:
-            self.logs = self.step(batch)
+            self.logs = self.step(batch, self.progress.step)
         else:
             logs = self.build(batch)
-            self.logs = logs if self.model.run_eagerly else self.step(batch)
+            self.logs = logs if self.model.run_eagerly else self.step(batch, self.progress.step)
 
     def build(self, example: Any, saved: dict[str, Any] | None = None) -> dict[str, Any]:
         """Finds all that the steps use. A model that runs eagerly takes a step, and gives its logs.
@@ -260,9 +273,30 @@ class Run:
 
     def close(self) -> None:
         self.feed.close()
+        self.validation.close()
         if self._has_saved and not self._loaded:
             for part in (self._rates, self.step.switches, self.callback_states):
                 part.close()
+
+    def _adopt_data(self, checkpoint: SavedCheckpoint) -> str | None:
+        """How the data differs from the checkpoint's, where that is allowed."""
+        difference = self.feed.adopt(checkpoint.metadata["data"])
+        if difference and not self.allow_new_data:
+            raise _refusal(checkpoint, "other data", difference, _FOR_NEW_DATA)
+        if self.allow_new_data and not difference and self.feed.objects:
+            try:
+                Checkpointer(self._folder, **self.feed.objects).load(checkpoint)
+            except ValueError:
+                return "it does not take the saved position"
+        return difference
+
+    def _start_on_new_data(self, checkpoint: SavedCheckpoint) -> None:
+        """Restores all but the data, and goes back to the start of the epoch."""
+        self._has_new_data = True
+        self._objects = {k: v for k, v in self._objects.items() if k not in self.feed.objects}
+        Checkpointer(self._folder, **self._objects).load(checkpoint)
+        self.progress.batch, self.progress.has_run_out = 0, False
+        self.step.shapes = {}
 
     def _take_in(self, step: str, usage: Usage, is_late: bool = False) -> None:
         """The one place that sees the graph of `train_step` and that of `test_step`."""
@@ -294,6 +328,8 @@ class Run:
             *(each.value for each in variables),
             *self.track.values(),
             *self.feed.objects.values(),
+            *self.feed.saves_state_of,
+            *self.validation.saves_state_of,
             *(stage.dataset for stage in (*self.feed.stages, *self.validation.stages)),
         ]
         return set(map(id, objects))
@@ -323,8 +359,8 @@ def _first_difference(saved: dict[str, list[str]], now: dict[str, list[str]]) ->
     return None
 
 
-def _refusal(checkpoint: SavedCheckpoint, what: str, difference: str) -> ValueError:
+def _refusal(checkpoint: SavedCheckpoint, what: str, difference: str, more: str = "") -> ValueError:
     return ValueError(
         f"tdb.fit: checkpoint {checkpoint.path} is of {what}: {difference}. Run as before, or use "
-        "another checkpoint_dir."
+        f"another checkpoint_dir.{more}"
     )

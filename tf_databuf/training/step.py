@@ -9,7 +9,8 @@ import keras
 import tensorflow as tf
 
 from tf_databuf import _tf_private
-from tf_databuf.training import notices, usage
+from tf_databuf.training import notices
+from tf_databuf.training.draws import EagerDraws, TracedStep, first_key
 from tf_databuf.training.switches import Changes, Switches, frozen_in
 from tf_databuf.training.usage import Usage, Watch
 
@@ -30,6 +31,10 @@ class Step:
         class_weight: as for `model.fit`.
         pieces: among how many replicas a batch is split: this worker's, or those of all.
         switches: the model's.
+        worker: this one's index.
+
+    Attributes:
+        draws_in_test: whether the trace of `test_step` has stateful random ops.
     """
 
     def __init__(
@@ -38,7 +43,12 @@ class Step:
         class_weight: Mapping[int, float] | None,
         pieces: int,
         switches: Switches,
+        worker: int,
     ) -> None:
+        self.draws_in_test = False
+        self.eager_draws = EagerDraws()
+        self.first_key = first_key(worker)
+        self._draws_eagerly = False
         self.switches = switches
         self.traced_with: dict[str, Changes] = {}
         self.shapes: dict[str, Shapes] = {}
@@ -59,12 +69,17 @@ class Step:
         self._in_use: dict[str, Any] = {}
         self.traced_with = {k: v for k, v in self.traced_with.items() if k in ("build", "test")}
 
-    def __call__(self, batch: Any) -> Logs:
+    def __call__(self, batch: Any, number: int) -> Logs:
+        """`number`: of the steps before this one, in the whole run."""
         shapes = _shapes_of(batch)
         if shapes != self.shapes.setdefault("first", shapes):
             general = self.shapes.get("general", self.shapes["first"])
             shapes = self.shapes["general"] = list(map(_covering, general, shapes))
-        return (self._run if self._model.run_eagerly else self._trace(batch, shapes))(batch)
+        key = self.first_key + number
+        if not self._model.run_eagerly:
+            return self._trace(batch, shapes)(batch, key)
+        with self.eager_draws.under(key) if self._draws_eagerly else contextlib.nullcontext():
+            return self._run(batch)
 
     def build(self, example: Any) -> tuple[Usage, Logs]:
         """Creates every variable of training.
@@ -75,12 +90,12 @@ class Step:
             self.shapes["first"] = _shapes_of(example)
         if not self._model.run_eagerly:
             specs = _specs(example, self.shapes["first"])
-            function = self._cached("build", repr(specs), lambda: self._concrete(specs))
-            return usage.of_function(function), {}
+            return self._cached("build", repr(specs), lambda: self._concrete(specs)).usage(), {}
         self.switches.put(self.traced_with.setdefault("build", self.switches.changes()))
         watch = Watch()
         logs = self._run(example, watch.around(self._model.train_step))
         self.switches.changes()  # Takes note of the attributes that building has added.
+        self._draws_eagerly = watch.has_drawn()
         return watch.usage(), logs
 
     def usage_of_test(self, specs: Any) -> Usage | None:
@@ -89,21 +104,21 @@ class Step:
         if model.run_eagerly:
             return None
         # Keras traces for the shapes that it meets, which a model may rely on.
-        leaves, like = tf.nest.flatten(specs), self.shapes["first"]
-        known = (getattr(leaf, "shape", None) for leaf in leaves)
-        shapes = [shape.as_list() if shape else None for shape in known]
+        shapes, like = _shapes_of(specs), self.shapes["first"]
         specs = _specs(specs, list(map(_filled, shapes, like + [None] * len(shapes))))
 
-        def trace() -> Usage | None:
+        def trace() -> TracedStep | None:
             run = tf.autograph.experimental.do_not_convert(
                 lambda batch: self._on_replicas(model.test_step, batch)
             )
             # These shapes are a guess. A fault of the model comes up again when Keras validates.
             with contextlib.suppress(Exception):
-                return usage.of_function(tf.function(run).get_concrete_function(specs))
+                return TracedStep(tf.function(run).get_concrete_function(specs), jit_compile=False)
             return None
 
-        return self._cached("build", f"test {specs}", trace)
+        traced = self._cached("build", f"test {specs}", trace)
+        self.draws_in_test = bool(traced and traced.draws)
+        return traced and traced.usage()
 
     def try_test(self, batch: Any, watch: Watch) -> None:
         """Runs `test_step` on a batch, for the sake of `watch`. It may be no batch for it."""
@@ -125,17 +140,26 @@ class Step:
                 "traced ignore that, until it calls model.make_train_function(force=True)."
             )
 
-    def run_from(self, iterator: tf.data.Iterator, steps: int, logs: Logs) -> tuple[int, Logs]:
+    def run_from(
+        self, iterator: tf.data.Iterator, number: int, steps: int, logs: Logs
+    ) -> tuple[int, Logs]:
         """Takes up to `steps` steps in one call. Gives their number and the last logs."""
-        arguments = iterator, tf.constant(steps), logs
+        arguments = (
+            iterator,
+            tf.constant(self.first_key + number, tf.int64),
+            tf.constant(steps),
+            logs,
+        )
         if "loop" not in self._in_use:
 
             def trace() -> Any:
-                loop = tf.function(functools.partial(_loop, self._compile()), autograph=False)
+                specs = iterator.element_spec
+                step = self._traced(_specs(specs, _shapes_of(specs)))
+                loop = tf.function(functools.partial(_loop, step), autograph=False)
                 loop.get_concrete_function(*arguments)
                 return loop
 
-            self._in_use["loop"] = self._cached("loop", "loop", trace)
+            self._in_use["loop"] = self._cached("loop", f"loop {iterator.element_spec}", trace)
         taken, logs = self._in_use["loop"](*arguments)
         return int(taken), logs
 
@@ -159,11 +183,13 @@ class Step:
         if strategy.num_replicas_in_sync > 1:
             with strategy.scope():  # Replicas must not race to create the variables.
                 _tf_private.build_for(self._model, specs)
-        return self._compile().get_concrete_function(specs)
+        return self._traced(specs)
 
-    def _compile(self) -> Any:
+    def _traced(self, specs: Any) -> TracedStep:
         run = tf.autograph.experimental.do_not_convert(lambda batch: self._run(batch))  # As Keras.
-        return tf.function(run, jit_compile=self._model.jit_compile)
+        jit_compile = self._model.jit_compile
+        function = tf.function(run, jit_compile=jit_compile).get_concrete_function(specs)
+        return TracedStep(function, jit_compile)
 
     def _run(self, batch: Any, step: Callable[[Any], Logs] | None = None) -> Logs:
         batch = self._weigh(*batch) if self._weigh else batch
@@ -178,14 +204,20 @@ class Step:
         return _mean_of_replicas(strategy, strategy.run(step, args=(batch,)))
 
 
-def multi_worker_test_function(model: keras.Model) -> Callable[[Any], Logs]:
-    """Stands in for Keras's, which fails to average scalars over workers."""
+def own_test_function(model: keras.Model, keys: Callable[[], int]) -> Callable[[Any], Logs]:
+    """Stands in for Keras's, which takes no key, and fails to average scalars over workers."""
     strategy = model.distribute_strategy
 
     def run(batch: Any) -> Logs:
         return _mean_of_replicas(strategy, strategy.run(model.test_step, args=(batch,)))
 
-    step = run if model.run_eagerly else tf.function(run, reduce_retracing=True)
+    function = tf.function(run, reduce_retracing=True, jit_compile=model.jit_compile)
+    traced = functools.cache(lambda concrete: TracedStep(concrete, model.jit_compile))
+
+    def step(batch: Any) -> Logs:
+        if model.run_eagerly:
+            return run(batch)
+        return traced(function.get_concrete_function(batch))(batch, keys())
 
     def test_function(iterator: Any) -> Logs:
         logs = step(next(iterator))
@@ -196,12 +228,14 @@ def multi_worker_test_function(model: keras.Model) -> Callable[[Any], Logs]:
     return test_function
 
 
-def _loop(step: Any, iterator: tf.data.Iterator, steps: tf.Tensor, logs: Logs) -> Any:
+def _loop(
+    step: TracedStep, iterator: tf.data.Iterator, key: tf.Tensor, steps: tf.Tensor, logs: Logs
+) -> Any:
     def body(taken: tf.Tensor, limit: tf.Tensor, logs: Logs) -> Any:
         batch = iterator.get_next_as_optional()
         return tf.cond(
             batch.has_value(),
-            lambda: (taken + 1, limit, step(batch.get_value())),
+            lambda: (taken + 1, limit, step(batch.get_value(), key + tf.cast(taken, tf.int64))),
             lambda: (taken, taken, logs),
         )
 
@@ -233,7 +267,9 @@ def _mean_of_replicas(strategy: tf.distribute.Strategy, logs: Any) -> Logs:
 
 
 def _shapes_of(batch: Any) -> Shapes:
-    return [None if leaf is None else leaf.shape.as_list() for leaf in tf.nest.flatten(batch)]
+    """Of a batch or its specs."""
+    shapes = (getattr(leaf, "shape", None) for leaf in tf.nest.flatten(batch))
+    return [shape.as_list() if shape else None for shape in shapes]
 
 
 def _covering(one: list[int | None] | None, other: list[int | None] | None) -> Any:

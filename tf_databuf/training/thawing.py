@@ -15,6 +15,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from tf_databuf.checks import is_a
 from tf_databuf.training.freezing import COLLECTIONS, Freezer, name_of, option_of
 
 _FACTORIES = {kind.__name__: kind for kind in (list, dict, set, int, float)}
@@ -57,6 +58,8 @@ class Thawer:
                 return array.reshape(shape)
             case ("tensor", tensor):
                 return tf.constant(tensor[0], tensor[1])
+            case ("frame", names, columns):
+                return _thaw_frame(names, [self.thaw(c, None, False) for c in columns], current)
             case ("variables", name, options, arrays):
                 return self._thaw_variables(name, options, arrays, current)
             case ("generator", name, state):
@@ -161,6 +164,17 @@ def _find(name: tuple[str, str]) -> Any:
     for part in path.split("."):
         found = getattr(found, part, None)
     return found if isinstance(found, type) else None
+
+
+def _thaw_frame(names: str, columns: list[np.ndarray], current: Any) -> Any:
+    """`columns` begin with the index. Their labels and dtypes are those of `current`."""
+    if not is_a(current, "pandas", "DataFrame") or repr([*current.columns]) != names:
+        raise CannotThawError
+    index, *values = columns
+    frame = type(current)(dict(enumerate(values)), index=list(index))
+    if len(current):  # The dtypes of an empty one say nothing.
+        frame = frame.astype(dict(enumerate(current.dtypes)))
+    return frame.set_axis(current.columns, axis=1).rename_axis(current.index.names)
 
 
 def _thaw_generator(name: Any, state: Any, current: Any) -> Any:

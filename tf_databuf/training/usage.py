@@ -11,6 +11,7 @@ import keras
 import tensorflow as tf
 
 from tf_databuf import _tf_private
+from tf_databuf.pipelines import verdicts
 
 
 @dataclasses.dataclass
@@ -28,9 +29,9 @@ class Usage:
     resources: list[tf.Tensor]
 
 
-def of_function(function: Any) -> Usage:
-    """That of a concrete function."""
-    return _usage(function.graph.as_graph_def(), function.captured_inputs, function.variables)
+def of_function(function: Any, graph: tf.compat.v1.GraphDef) -> Usage:
+    """That of a concrete function, which runs as `graph`."""
+    return _usage(graph, function.captured_inputs, function.variables)
 
 
 class Watch:
@@ -49,9 +50,14 @@ class Watch:
 
         return watched
 
+    def has_drawn(self) -> bool:
+        """Whether a stateful random op has run eagerly."""
+        return any(map(_is_random, self._ops))
+
     def usage(self) -> Usage:
+        """It leaves out the random ops that ran eagerly, which `EagerDraws` makes exact."""
         graph = tf.compat.v1.GraphDef()
-        for op in sorted(self._ops):
+        for op in sorted(op for op in self._ops if not _is_random(op)):
             graph.node.add(name=op, op=op)
         for each in self._functions.values():
             graph.library.MergeFrom(each.library)
@@ -70,6 +76,10 @@ class Watch:
             for each in inputs:
                 if isinstance(each, tf.Tensor) and each.dtype == tf.resource:
                     self._handles.setdefault(id(each), each)
+
+
+def _is_random(op: str) -> bool:
+    return verdicts.of_op(op) is verdicts.Verdict.RANDOM
 
 
 def _is_building() -> bool:

@@ -1,0 +1,136 @@
+"""A run goes on deliberately: in another phase, or on new data."""
+
+import keras
+import numpy as np
+import pytest
+
+import tf_databuf as tdb
+from tests.training.runs import (
+    Crash,
+    CrashAfter,
+    Listener,
+    Range,
+    X,
+    Y,
+    make_model,
+    train,
+    values_of,
+)
+from tests.training.test_fit_inputs import Augmented
+from tests.training.test_fit_sources import bucket_iterator
+from tf_databuf.training.phases import newest_folder
+
+
+def moments():
+    return keras.optimizers.SGD(momentum=0.9)
+
+
+def fit_phase(model, folder, frozen, optimizer, epochs, callbacks=()):
+    model.layers[0].trainable = not frozen
+    model.compile(optimizer, "binary_crossentropy")
+    return train(model, X, folder, callbacks, y=Y, batch_size=5, epochs=epochs)
+
+
+def test_three_phases_in_one_folder_end_as_in_three_wherever_they_crash(tmp_path):
+    def script(folders, *callbacks):
+        model = make_model()
+        return [
+            fit_phase(model, folder, frozen, moments(), 1, callbacks)[0]
+            for folder, frozen in zip(folders, [True, False, True], strict=True)
+        ]
+
+    apart, shared = [tmp_path / name for name in "abc"], [tmp_path / "run"] * 3
+    for executions, newest in [(3, "run/phase-2"), (2, "run/phase-3")]:
+        with pytest.raises(Crash):
+            script(shared, CrashAfter(executions))
+        assert newest_folder(str(shared[0])) == str(tmp_path / newest)
+    assert script(shared) == script(apart)
+
+
+def test_a_script_that_starts_over_in_its_process_finds_its_phases(tmp_path):
+    model = make_model()
+    fit_phase(model, tmp_path, True, moments(), 1)
+    with pytest.raises(Crash):
+        fit_phase(model, tmp_path, False, moments(), 1, [CrashAfter(1)])
+    assert fit_phase(model, tmp_path, True, moments(), 1)[1] == 0
+    assert fit_phase(model, tmp_path, False, moments(), 1)[1] == 1
+
+
+@pytest.mark.parametrize(
+    ("optimizer", "frozen", "epochs", "is_new"),
+    [
+        (moments, True, 2, False),
+        (keras.optimizers.SGD, False, 2, False),
+        (keras.optimizers.SGD, False, 1, True),
+    ],
+)
+def test_compiling_again_goes_on_with_a_run_that_still_fits(
+    tmp_path, optimizer, frozen, epochs, is_new
+):
+    model = make_model()
+    fit_phase(model, tmp_path, True, optimizer(), 1)
+    assert fit_phase(model, tmp_path, frozen, optimizer(), epochs)[1] == 2
+    assert (tmp_path / "phase-2").exists() == is_new
+
+
+def test_a_later_phase_alone_is_refused_with_the_rule(tmp_path):
+    fit_phase(make_model(), tmp_path, True, moments(), 1)
+    with pytest.raises(ValueError, match=r"another model.*another checkpoint_dir. Phases share"):
+        fit_phase(make_model(), tmp_path, False, moments(), 2)
+
+
+def loader(rows):
+    return tdb.DataLoader(np.arange(rows), batch_size=2)
+
+
+SOURCES = {
+    "dataset": lambda rows: Range(rows).batch(2),
+    "arrays": np.arange,
+    "loader": loader,
+    "pairs": lambda rows: Range(rows).map(lambda x: (x, x)).batch(2),
+}
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "rows"),
+    [
+        *((name, name, 8) for name in ("dataset", "arrays", "loader")),
+        ("loader", "loader", 6),  # As many batches as before.
+        ("dataset", "loader", 8),
+        ("loader", "pairs", 8),
+    ],
+)
+def test_new_data_starts_the_interrupted_epoch_and_then_resumes(tmp_path, capsys, old, new, rows):
+    options = {"batch_size": 2, "shuffle": False}
+    with pytest.raises(Crash):
+        train(Listener(), SOURCES[old](5), tmp_path, [CrashAfter(4)], **options)
+    with pytest.raises(ValueError, match="other"):
+        train(Listener(), SOURCES[new](rows), tmp_path, **options)
+
+    options["allow_new_data"] = True
+    for steps in (0, 2):
+        with pytest.raises(Crash):
+            train(
+                Listener(), SOURCES[new](rows), tmp_path, [CrashAfter(steps)], verbose=2, **options
+            )
+        assert "Epoch 2 starts on new data" in capsys.readouterr().out
+    outcome, _ = train(model := Listener(), SOURCES[new](rows), tmp_path, **options)
+    assert model.numbers() == [*range(5), 0, 1, *range(rows), *range(rows)]
+    assert outcome["epochs"] == [0, 1, 2]
+
+
+@pytest.mark.parametrize("make", [Augmented, bucket_iterator])
+def test_new_data_is_read_from_its_first_batch(tmp_path, make):
+    train(Listener(), np.array([-1]), tmp_path / "run", epochs=1)
+    train(model := Listener(), make(), tmp_path / "run", epochs=2, allow_new_data=True)
+    train(fresh := Listener(), make(), tmp_path / "fresh", epochs=1)
+    assert model.numbers() == [-1, *fresh.numbers()]
+
+
+def test_new_data_keeps_the_weights_and_the_optimizer(tmp_path):
+    options = {"batch_size": 4, "shuffle": False}
+    unbroken = make_model()
+    train(unbroken, X[:6], tmp_path / "run", y=Y[:6], epochs=1, **options)
+    train(unbroken, X, tmp_path / "elsewhere", y=Y, epochs=1, **options)
+    train(model := make_model(), X, tmp_path / "run", y=Y, epochs=2, allow_new_data=True, **options)
+    assert values_of(model) == values_of(unbroken)

@@ -1,0 +1,99 @@
+"""Batches from arrays, tensors and pandas objects."""
+
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tf_databuf import _tf_private
+from tf_databuf._native import load_ops
+from tf_databuf.pipelines import fingerprint
+from tf_databuf.training.feed import as_tensors, global_seed
+from tf_databuf.training.numbered_feed import NumberedFeed
+
+_DEFAULT_BATCH_SIZE = 32
+
+
+class ArrayFeed(NumberedFeed):
+    """Gathers each batch's rows, ahead of the step. The order is that of a snapshot's shuffle.
+
+    Args:
+        arrays: `x`, `y` and `sample_weight`, as for `model.fit`. So are the others.
+    """
+
+    may_be_shared = True
+
+    def __init__(
+        self,
+        arrays: tuple[Any, Any, Any],
+        *,
+        class_weight: Any,
+        batch_size: int | None,
+        steps_per_epoch: int | None,
+        shuffle: bool,
+        first_pass: int,
+    ) -> None:
+        super().__init__(first_pass)
+        self._seed = global_seed()
+        packed = keras.tree.lists_to_tuples(_tf_private.packed_arrays(*arrays, class_weight))
+        with tf.device("CPU"):
+            self._arrays = as_tensors(packed)
+        # A run may go on with other class weights.
+        self._data = self._arrays[:2] if class_weight is not None else self._arrays
+        first = next(each for each in tf.nest.flatten(self._data) if each is not None)
+        self._rows = int(first.shape[0])
+        if not self._rows:
+            raise ValueError("tdb.fit: the arrays have no rows.")
+        fitting = -(-self._rows // steps_per_epoch) if steps_per_epoch else _DEFAULT_BATCH_SIZE
+        self._batch_size, self._shuffle = min(batch_size or fitting, self._rows), shuffle
+        self.length = -(-self._rows // self._batch_size)
+
+    def example(self, needs_values: bool) -> Any:
+        return self._gather(0, tf.range(self._batch_size, dtype=tf.int64))
+
+    def description(self) -> dict[str, Any]:
+        return {
+            "type": "set of arrays",
+            "rows": self._rows,
+            "contents": self._digest,
+            "batch_size": self._batch_size,
+            "shuffle": self._shuffle,
+            "seed": self._seed,
+        }
+
+    def adopt(self, saved: dict[str, Any]) -> str | None:
+        self._seed = saved.get("seed", self._seed)  # A run keeps the one that it began with.
+        return super().adopt(saved)
+
+    @functools.cached_property
+    def _digest(self) -> str:
+        return fingerprint.of_tensors(self._data)
+
+    def _read(self, number: int, first: int) -> Iterator[Any]:
+        steps = tf.data.Dataset.range(first * self._batch_size, self._rows, self._batch_size)
+        batch_at = tf.autograph.experimental.do_not_convert(
+            lambda start: self._gather(number, self._positions(start))
+        )
+        options = tf.data.Options()
+        options.autotune.enabled = False
+        options.experimental_optimization.apply_default_optimizations = False
+        self.iterator = iter(steps.map(batch_at).prefetch(2).with_options(options))
+        return self.iterator
+
+    def _positions(self, start: tf.Tensor) -> tf.Tensor:
+        return tf.range(start, tf.minimum(start + self._batch_size, self._rows))
+
+    def _gather(self, number: int, rows: tf.Tensor) -> Any:
+        if self._shuffle:
+            rows = load_ops().databuf_permute(rows, self._rows, self._seed, number)
+        if self._rows % self._batch_size == 0:  # A stateful RNN has to know it.
+            rows = tf.ensure_shape(rows, [self._batch_size])
+
+        def of(array: Any) -> Any:
+            if _tf_private.is_sparse_array(array):
+                return _tf_private.rows_of_sparse_array(array, rows)
+            return None if array is None or tf.nest.is_nested(array) else tf.gather(array, rows)
+
+        return keras.tree.traverse(of, self._arrays)

@@ -1,0 +1,93 @@
+"""Several calls of `fit` that share a folder, with the model compiled anew between them.
+
+Each phase is a run of its own, and those after the first have a subfolder. A script that is started
+again makes the same calls, so each finds its phase, and a finished one only restores its result.
+"""
+
+import contextlib
+import dataclasses
+import os
+from collections.abc import Iterator
+
+import keras
+
+from tf_databuf import _tf_private
+from tf_databuf.training import earlier_calls, storage
+from tf_databuf.training.variables import optimizers_of
+
+
+@dataclasses.dataclass
+class _Call:
+    """What a call of `fit` began with, and what it left."""
+
+    optimizers: list[str]
+    trainable: list[bool]
+    epochs: int
+    compilation: object
+    trainable_after: list[bool] | None = None  # The run may build the model, or freeze a part.
+    has_moments: bool = True
+    is_finished: bool = False
+
+
+class Phases:
+    """Tells which phase a call belongs to, from the earlier calls with this model and folder.
+
+    Attributes:
+        folder: that of this call's phase.
+    """
+
+    def __init__(self, model: keras.Model, directory: str, epochs: int) -> None:
+        self._model, self._directory = model, directory
+        self._call = _Call(
+            optimizers=[type(each).__name__ for each in optimizers_of(model).values()],
+            trainable=_trainable(model),
+            epochs=epochs,
+            compilation=_tf_private.compilation_of(model),
+        )
+        calls: list[_Call] = earlier_calls.recall(model, directory, "phases") or []
+        self._before = calls[: self._index(calls)]
+        self.folder = _folder_of(directory, len(self._before) + 1)
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        earlier_calls.note(self._model, self._directory, "phases", [*self._before, self._call])
+        try:
+            yield
+        finally:
+            self._call.trainable_after = _trainable(self._model)
+        optimizers = optimizers_of(self._model).values()
+        self._call.has_moments = any(v.ndim for each in optimizers for v in each.variables)
+        self._call.is_finished = True
+
+    def _index(self, calls: list[_Call]) -> int:
+        if not calls:
+            return 0
+        now, last = self._call, calls[-1]
+        if now.compilation is last.compilation or _is_alike(now, last):
+            return len(calls) - 1
+        if not last.is_finished:  # The script may have started over, in this process.
+            return next((i for i, each in enumerate(calls) if _is_alike(now, each)), len(calls) - 1)
+        # Plain SGD fits its checkpoint whatever is frozen, so more epochs go on with that run.
+        goes_on = not last.has_moments and now.optimizers == last.optimizers
+        return len(calls) - (goes_on and now.epochs > last.epochs)
+
+
+def newest_folder(directory: str) -> str:
+    """That of the last phase that has begun to save."""
+    names, number = storage.names_in(directory), 1
+    while os.path.basename(_folder_of(directory, number + 1)) in {n.rstrip("/") for n in names}:
+        number += 1
+    return _folder_of(directory, number)
+
+
+def _folder_of(directory: str, number: int) -> str:
+    return directory if number == 1 else os.path.join(directory, f"phase-{number}")
+
+
+def _is_alike(now: _Call, earlier: _Call) -> bool:
+    trains_the_same = now.trainable in (earlier.trainable, earlier.trainable_after)
+    return trains_the_same and now.optimizers == earlier.optimizers
+
+
+def _trainable(model: keras.Model) -> list[bool]:
+    return [weight.trainable for weight in model.weights]
