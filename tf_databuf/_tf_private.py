@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import inspect
 import random
 import sys
 import weakref
@@ -233,12 +234,20 @@ def arguments_of(dataset: tf.data.Dataset) -> dict[str, Any]:
     return arguments
 
 
+def map_in_turn(dataset: tf.data.Dataset, function: Callable[..., Any]) -> tf.data.Dataset:
+    """A map that tf.data does not make parallel, where it is new enough to be told so."""
+    can_be_told = "synchronous" in inspect.signature(dataset.map).parameters
+    return dataset.map(function, **({"synchronous": True} if can_be_told else {}))
+
+
 def applied_again(
     dataset: tf.data.Dataset, kind: str, inputs: list[tf.data.Dataset]
 ) -> tf.data.Dataset | None:
     """The last transformation of `dataset`, on other inputs. None unless it is a common one."""
     first, threads = inputs[0], getattr(dataset, "_num_parallel_calls", None)
     match kind:
+        case "Map" if getattr(dataset, "_force_synchronous", False):
+            return map_in_turn(first, dataset._map_func._func)
         case "Map" | "ParallelMap":
             return first.map(
                 dataset._map_func._func, threads, True if threads is not None else None

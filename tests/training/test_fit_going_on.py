@@ -18,7 +18,7 @@ from tests.training.runs import (
 )
 from tests.training.test_fit_inputs import Augmented
 from tests.training.test_fit_sources import bucket_iterator
-from tf_databuf.training.phases import newest_folder
+from tf_databuf.training.phases import folders_in
 
 
 def moments():
@@ -43,7 +43,7 @@ def test_three_phases_in_one_folder_end_as_in_three_wherever_they_crash(tmp_path
     for executions, newest in [(3, "run/phase-2"), (2, "run/phase-3")]:
         with pytest.raises(Crash):
             script(shared, CrashAfter(executions))
-        assert newest_folder(str(shared[0])) == str(tmp_path / newest)
+        assert folders_in(str(shared[0]))[0] == str(tmp_path / newest)
     assert script(shared) == script(apart)
 
 

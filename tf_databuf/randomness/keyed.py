@@ -30,7 +30,8 @@ class Keyed:
         self._function = function
         self.graph = function.graph.as_graph_def()
         self.draws = rewrite(self.graph, _KEY, _generators_of(function) if with_generators else {})
-        _tf_private.register_functions(self.graph, owner=self)
+        if self.draws:
+            _tf_private.register_functions(self.graph, owner=self)
         # `inline` puts other tensors in the place of the arguments.
         arguments = {each.op.name for each in function.graph.inputs}
         nodes = self.graph.node

@@ -65,8 +65,10 @@ def random_map(
             results = keyed.inline(components[:-1], key=components[-1])
             return _tf_private.from_components(traced.output_structure, results)
 
-        order = None if num_parallel_calls is None else True
-        return _KeysDataset(dataset, seed).map(call, num_parallel_calls, deterministic=order)
+        with_keys = _KeysDataset(dataset, seed)
+        if num_parallel_calls is None:  # As a random function in `map`. Threads slow a cheap one.
+            return _tf_private.map_in_turn(with_keys, call)
+        return with_keys.map(call, num_parallel_calls, deterministic=True)
 
     return apply
 

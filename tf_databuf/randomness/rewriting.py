@@ -61,7 +61,8 @@ def rewrite(graph: Graph, key: str, generators: Generators) -> bool:
     """Makes `graph` draw from the tensor `key`, in place. False if it has nothing to draw."""
     library = _Library(graph)
     has_changed = _Body(graph.node, key, generators, library, in_function=False).rewrite()
-    library.drop_unused()
+    if has_changed:
+        library.drop_unused()
     return has_changed
 
 

@@ -7,8 +7,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tf_databuf import _tf_private
-from tf_databuf._native import load_ops
+from tf_databuf import _tf_private, order
 from tf_databuf.pipelines import fingerprint
 from tf_databuf.training.feed import as_tensors, global_seed
 from tf_databuf.training.numbered_feed import NumberedFeed
@@ -51,7 +50,7 @@ class ArrayFeed(NumberedFeed):
         self.length = -(-self._rows // self._batch_size)
 
     def example(self, needs_values: bool) -> Any:
-        return self._gather(0, tf.range(self._batch_size, dtype=tf.int64))
+        return self._gather(tf.range(self._batch_size, dtype=tf.int64))
 
     def description(self) -> dict[str, Any]:
         return {
@@ -72,22 +71,24 @@ class ArrayFeed(NumberedFeed):
         return fingerprint.of_tensors(self._data)
 
     def _read(self, number: int, first: int) -> Iterator[Any]:
-        steps = tf.data.Dataset.range(first * self._batch_size, self._rows, self._batch_size)
-        batch_at = tf.autograph.experimental.do_not_convert(
-            lambda start: self._gather(number, self._positions(start))
-        )
+        size, rows = self._batch_size, self._rows
+        with tf.device("CPU"):
+            if self._shuffle:
+                shuffled = tf.constant(order.permutation(rows, self._seed, number))
+
+        @tf.autograph.experimental.do_not_convert
+        def batch_at(start: tf.Tensor) -> Any:
+            positions = tf.range(start, tf.minimum(start + size, rows))
+            return self._gather(tf.gather(shuffled, positions) if self._shuffle else positions)
+
         options = tf.data.Options()
         options.autotune.enabled = False
         options.experimental_optimization.apply_default_optimizations = False
-        self.iterator = iter(steps.map(batch_at).prefetch(2).with_options(options))
+        starts = tf.data.Dataset.range(first * size, rows, size)
+        self.iterator = iter(starts.map(batch_at).prefetch(2).with_options(options))
         return self.iterator
 
-    def _positions(self, start: tf.Tensor) -> tf.Tensor:
-        return tf.range(start, tf.minimum(start + self._batch_size, self._rows))
-
-    def _gather(self, number: int, rows: tf.Tensor) -> Any:
-        if self._shuffle:
-            rows = load_ops().databuf_permute(rows, self._rows, self._seed, number)
+    def _gather(self, rows: tf.Tensor) -> Any:
         if self._rows % self._batch_size == 0:  # A stateful RNN has to know it.
             rows = tf.ensure_shape(rows, [self._batch_size])
 

@@ -7,6 +7,7 @@ again makes the same calls, so each finds its phase, and a finished one only res
 import contextlib
 import dataclasses
 import os
+import re
 from collections.abc import Iterator
 
 import keras
@@ -14,6 +15,8 @@ import keras
 from tf_databuf import _tf_private
 from tf_databuf.training import earlier_calls, storage
 from tf_databuf.training.variables import optimizers_of
+
+_LATER_PHASE = re.compile(r"phase-(\d+)/?")
 
 
 @dataclasses.dataclass
@@ -72,12 +75,11 @@ class Phases:
         return len(calls) - (goes_on and now.epochs > last.epochs)
 
 
-def newest_folder(directory: str) -> str:
-    """That of the last phase that has begun to save."""
-    names, number = storage.names_in(directory), 1
-    while os.path.basename(_folder_of(directory, number + 1)) in {n.rstrip("/") for n in names}:
-        number += 1
-    return _folder_of(directory, number)
+def folders_in(directory: str) -> list[str]:
+    """Those of the phases that have begun to save, the last first."""
+    matches = filter(None, map(_LATER_PHASE.fullmatch, storage.names_in(directory)))
+    numbers = sorted({1, *(int(match[1]) for match in matches)}, reverse=True)
+    return [_folder_of(directory, number) for number in numbers]
 
 
 def _folder_of(directory: str, number: int) -> str:
