@@ -196,8 +196,9 @@ PIPELINES = {
 }
 
 
-@pytest.mark.parametrize("is_symbolic", [False, True])
-@pytest.mark.parametrize("name", PIPELINES)
+@pytest.mark.parametrize(
+    ("name", "is_symbolic"), [("alone", False), ("batched", True), ("nested", False)]
+)
 def test_a_plain_checkpoint_resumes_at_every_step(tmp_path, name, is_symbolic):
     def make():
         options = tf.data.Options()

@@ -28,7 +28,7 @@ class Drawing(Listener):
 
 @pytest.mark.parametrize(
     ("options", "global_seed"),
-    [({}, 1), ({"steps_per_execution": 2}, None), ({"run_eagerly": True}, 1)],
+    [({}, 1), ({"steps_per_execution": 2, "jit_compile": True}, None), ({"run_eagerly": True}, 1)],
 )
 def test_no_draw_of_training_or_validation_comes_twice(tmp_path, options, global_seed):
     tf.random.set_seed(global_seed)
@@ -39,10 +39,10 @@ def test_no_draw_of_training_or_validation_comes_twice(tmp_path, options, global
     assert len(set(model.numbers())) == len(model.numbers()) == 3 * 2 * (3 + 2)
 
 
-def test_a_shuffle_of_mapped_rows_outlives_the_kernels_that_a_new_seed_drops(tmp_path):
+def test_a_cached_shuffle_outlives_the_kernels_that_a_new_seed_drops(tmp_path):
     def run():
         reseed = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: tf.random.set_seed(1))
-        data = Range(4).map(lambda x: x + 1).shuffle(4, seed=1).batch(2)
+        data = Range(4).shuffle(4, seed=1).map(lambda x: x + 1).cache().batch(2)
         steps = train(Listener(), data, tmp_path, [reseed])[1]
         gc.collect()
         return steps

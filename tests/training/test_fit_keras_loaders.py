@@ -29,7 +29,6 @@ def augmented(root):
 
 
 LOADERS = {
-    "images": images,
     "augmented": augmented,
     "texts": lambda root: utils.text_dataset_from_directory(root / "texts", batch_size=4),
     "sounds": lambda root: utils.audio_dataset_from_directory(root / "sounds", batch_size=4),

@@ -87,7 +87,7 @@ class Vae(keras.Model):
 
 def vae(fit, _):
     model, (x, _) = Vae(), table()
-    model.compile("sgd", jit_compile=True)
+    model.compile("sgd")
     fit(model, x, batch_size=4, epochs=3, validation_data=(x[:4],))
     return model
 

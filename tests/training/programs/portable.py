@@ -54,9 +54,9 @@ def imbalanced_table(fit, _):
     normalization = layers.Normalization()
     normalization.adapt(x)
     model = keras.Sequential([keras.Input([4]), normalization, layers.Dense(1, "sigmoid")])
-    model.compile("sgd", "binary_crossentropy", metrics=[keras.metrics.Recall()])
+    model.compile("sgd", "binary_crossentropy", metrics=["accuracy"], steps_per_execution=5)
     slower = keras.callbacks.ReduceLROnPlateau("loss", patience=1, min_delta=1.0)
-    fit(model, frame, pd.Series(y), 4, 3, class_weight={0: 1.0, 1: 4.0}, callbacks=[slower])
+    fit(model, frame, pd.Series(y), 1, 3, class_weight={0: 1.0, 1: 4.0}, callbacks=[slower])
     return model
 
 
@@ -100,7 +100,7 @@ class Distiller(keras.Model):
 
 def distillation(fit, _):
     model = Distiller()
-    model.compile("sgd", "mse")
+    model.compile("sgd", "mse", jit_compile=True)
     fit(model, *table(), batch_size=4, epochs=3)
     return model
 
@@ -116,26 +116,12 @@ def mixed_precision(fit, _):
 def gradient_accumulation(fit, _):
     model = keras.Sequential([keras.Input([4]), layers.Dense(1)])
     rate = keras.optimizers.schedules.CosineDecay(0.1, 4)
-    model.compile(keras.optimizers.AdamW(rate, gradient_accumulation_steps=3), "mse")
-    fit(model, *table(), batch_size=4, epochs=3)
-    return model
-
-
-def several_steps_at_once(fit, _):
-    model = small_network(layers.GaussianNoise(0.1))
-    model.compile("sgd", "mse", steps_per_execution=5)
-    fit(model, *table(), batch_size=1, epochs=3, sample_weight=np.random.rand(ROWS))
-    return model
-
-
-def compiled_by_xla(fit, _):
-    model = small_network(layers.Dropout(0.2))
-    model.compile("sgd", "mse", jit_compile=True)
+    model.compile(keras.optimizers.SGD(rate, 0.9, gradient_accumulation_steps=3), "mse")
     fit(model, *table(), batch_size=4, epochs=3)
     return model
 
 
 PROGRAMS = [
     *(image_classifier, transfer_learning, imbalanced_table, segmentation, distillation),
-    *(mixed_precision, gradient_accumulation, several_steps_at_once, compiled_by_xla),
+    *(mixed_precision, gradient_accumulation),
 ]
