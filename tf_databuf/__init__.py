@@ -38,6 +38,7 @@ _MODULE_OF = {
     "DataLoader": "loader",
     "Dataset": "loader",
     "ArrayDataset": "loader",
+    "random_map": "randomness",
     "Checkpointer": "training",
     "fit": "training",
 }
@@ -54,6 +55,7 @@ if TYPE_CHECKING:  # For type checkers and editors, which also report a misspelt
     from tf_databuf.loader import ArrayDataset as ArrayDataset
     from tf_databuf.loader import DataLoader as DataLoader
     from tf_databuf.loader import Dataset as Dataset
+    from tf_databuf.randomness import random_map as random_map
     from tf_databuf.sequences import Barrier as Barrier
     from tf_databuf.sequences import CarryState as CarryState
     from tf_databuf.sequences import SequenceQueueingStateSaver as SequenceQueueingStateSaver

@@ -8,6 +8,7 @@
 #include "kernels/position/mixtures.h"
 #include "kernels/position/roles.h"
 #include "kernels/snapshot/function_op.h"
+#include "tensorflow/core/common_runtime/process_function_library_runtime.h"
 #include "tensorflow/core/framework/common_shape_fns.h"
 #include "tensorflow/core/framework/op.h"
 #include "tensorflow/core/framework/op_kernel.h"
@@ -68,12 +69,17 @@ REGISTER_OP("DatabufHoldsError")
 struct CountersResource : tf::ResourceBase {
   std::string DebugString() const override { return "EpochCounters"; }
 
+  // The probes' own. That of the op dies with the eager kernels, which tf.random.set_seed drops.
+  std::unique_ptr<tf::FunctionLibraryDefinition> functions;
+  std::unique_ptr<tf::ProcessFunctionLibraryRuntime> runtimes;
+
   Mutex mutex;
   std::unique_ptr<EpochCounters> counters ABSL_PT_GUARDED_BY(mutex);
 };
 
-data::IteratorContext ContextOf(tf::OpKernelContext* ctx) {
+data::IteratorContext ContextOf(tf::OpKernelContext* ctx, tf::FunctionLibraryRuntime* runtime) {
   data::IteratorContext::Params params(ctx);
+  params.flr = runtime;
   params.resource_mgr = ctx->resource_manager();
   return data::IteratorContext(std::move(params));
 }
@@ -83,7 +89,7 @@ absl::Status IsStored(tf::OpKernelContext* ctx) {
   TDB_RETURN_IF_ERROR(data::GetDatasetFromVariantTensor(ctx->input(0), &dataset));
   const auto* snapshot = dynamic_cast<const StoresInput*>(dataset);
   if (snapshot == nullptr) return absl::InvalidArgumentError("The input must be a snapshot.");
-  data::IteratorContext iteration = ContextOf(ctx);
+  data::IteratorContext iteration = ContextOf(ctx, ctx->function_library());
   ctx->set_output(0, tf::Tensor(snapshot->IsStored(&iteration)));
   return absl::OkStatus();
 }
@@ -95,8 +101,11 @@ absl::Status Create(tf::OpKernelContext* ctx) {
     TDB_RETURN_IF_ERROR(data::GetDatasetFromVariantTensor(ctx->input(i), &dataset));
     datasets.push_back(dataset);
   }
-  data::IteratorContext iteration = ContextOf(ctx);
   tf::core::RefCountPtr<CountersResource> resource(new CountersResource);
+  tf::FunctionLibraryRuntime* runtime = nullptr;
+  TDB_RETURN_IF_ERROR(ctx->function_library()->Clone(&resource->functions, &resource->runtimes,
+                                                     &runtime, /*skip_flib_def=*/true));
+  data::IteratorContext iteration = ContextOf(ctx, runtime);
   TDB_ASSIGN_OR_RETURN(resource->counters, EpochCounters::Of(&iteration, datasets));
   ctx->set_output(0, HandleOwning(ctx, resource.release()));
   return absl::OkStatus();

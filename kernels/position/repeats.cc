@@ -91,6 +91,7 @@ bool RunsInputOnce(absl::string_view stage) {
                                  "Unique",
                                  "IgnoreErrors",
                                  "AssertCardinality",
+                                 "DatabufRandomKeys",
                                  "DatabufSegment"});
 }
 

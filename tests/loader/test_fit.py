@@ -64,7 +64,7 @@ def test_workers_hear_of_the_epoch_that_a_callback_sets(tmp_path):
 
 def test_a_validation_loader_that_is_not_tracked_draws_a_warning(tmp_path):
     data, validation = (make_loader(from_generator=False, num_workers=0) for _ in range(2))
-    with pytest.warns(UserWarning, match="put the loader in track"):
+    with pytest.warns(UserWarning, match="Pass the loader itself"):
         tdb.fit(make_model(), data, tmp_path, 0, validation_data=validation.as_dataset(), verbose=0)
 
 

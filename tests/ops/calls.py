@@ -134,6 +134,10 @@ def sequence_calls():
             **{"insertion_index": [-(2**63)], "sequence": [0], "value": [7], "state_index": 0},
         ),
         "DatabufSegmentDataset": lambda: segments,
+        "DatabufRandomKeysDataset": lambda: {
+            **{"input_dataset": segments["input_dataset"], "seed": 1},
+            **{"output_types": [tf.int64, tf.uint64], "output_shapes": [[None], [1]]},
+        },
     }
 
 

@@ -27,8 +27,10 @@ def entries(path):
 def test_the_released_interface_has_only_grown():
     released, present = entries(RELEASED), entries(LISTING)
     for key, line in released.items():
-        optional_arguments = r"(, \*|, \w+=[^,]+)*\)" if line.endswith(")") else ""
-        assert re.fullmatch(re.escape(line.removesuffix(")")) + optional_arguments, present[key])
+        # New arguments stand last, or just before `**keywords`.
+        start, end = re.fullmatch(r"(.*?)((?:, \*\*\w+)?\))?", line).groups("")
+        optional_arguments = r"(, \*|, \w+=[^,]+)*" if end else ""
+        assert re.fullmatch(re.escape(start) + optional_arguments + re.escape(end), present[key])
     for (heading, name), line in present.items():
         if heading.startswith("Databuf") and (heading, heading) in released:
             assert (heading, name) in released or re.match(r"    attr .* = ", line)
