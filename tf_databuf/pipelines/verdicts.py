@@ -40,7 +40,8 @@ _DATASETS = {
         DatabufSegment DatabufSnapshot
     """),
     Verdict.COUNTS_EPOCHS: _names("""
-        Random Shuffle ShuffleAndRepeat DatabufBucketed DatabufReader DatabufStream
+        Random Shuffle ShuffleAndRepeat
+        DatabufBucketed DatabufRandomKeys DatabufReader DatabufStream
     """),
     Verdict.PYTHON: _names("Generator"),
     Verdict.INEXACT: _names("DataService LegacySnapshot Snapshot"),
