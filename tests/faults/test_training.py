@@ -13,7 +13,8 @@ from tests.training.runs import Listener
 from tests.training.test_checkpointer import Job, steps_in
 
 
-def test_saving(with_shim, tmp_path):
+@pytest.mark.parametrize("blocking", [True, False])
+def test_saving(with_shim, tmp_path, blocking):
     def check():
         warnings.simplefilter("error", RuntimeWarning)
         folder, original = tmp_path / "run", tmp_path / "original"
@@ -23,7 +24,8 @@ def test_saving(with_shim, tmp_path):
         def trial(fault):
             reset(folder, original)
             with fault.caught_under(folder):
-                job.save(2)
+                job.save(2, blocking=blocking)
+                job.checkpointer.wait()
             assert steps_in(folder) in ([[1], [2, 1], [2]] if fault.error else [[2]])
             job.save(3)
             assert steps_in(folder) == [3]

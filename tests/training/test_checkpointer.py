@@ -22,11 +22,11 @@ class Job:
         self.first, self.last = tf.Variable(-1), tf.Variable([-1.0] * 50)
         self.checkpointer = tdb.Checkpointer(folder, first=self.first, last=self.last, **options)
 
-    def save(self, *steps):
+    def save(self, *steps, blocking=True):
         for step in steps:
             self.first.assign(step)
             self.last.assign([float(step)] * 50)
-            path = self.checkpointer.save(step)
+            path = self.checkpointer.save(step, blocking=blocking)
         return path
 
     def load(self):
@@ -185,8 +185,6 @@ def test_bad_arguments_are_refused(tmp_path):
         tdb.Checkpointer(tmp_path, number=3)
     with pytest.raises(ValueError, match="not a path"):
         tdb.Checkpointer("")
-    with pytest.raises(ValueError, match="pattern"):
-        tdb.Checkpointer(tmp_path / "run[1]")
     with pytest.raises(ValueError, match="is a file"):
         tdb.Checkpointer(__file__)
     with pytest.warns(UserWarning, match='"data" is a dataset, which has no position'):
@@ -200,6 +198,8 @@ def test_bad_arguments_are_refused(tmp_path):
         checkpointer.save(-1)
     with pytest.raises(TypeError):
         checkpointer.save(1.5)
+    with pytest.raises(TypeError, match="blocking must be True or False"):
+        checkpointer.save(1, blocking="no")
     with pytest.raises(TypeError, match="metadata must fit JSON"):
         checkpointer.save(1, metadata=object())
     assert not list(tmp_path.iterdir())
@@ -259,7 +259,7 @@ def test_two_that_keep_all_can_take_turns(tmp_path):
 def test_a_load_that_a_saver_outruns_finds_the_newer_checkpoint(
     tmp_path, monkeypatch, owner, name, races
 ):
-    monkeypatch.setattr("tf_databuf.training.checkpointer._MAX_RACES", 4)
+    monkeypatch.setattr("tf_databuf.training.reading._MAX_RACES", 4)
     saver, steps, real = Job(tmp_path, max_to_keep=1), list(range(races + 1)), getattr(owner, name)
     saver.save(steps.pop(0))
 

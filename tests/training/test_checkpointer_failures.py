@@ -94,7 +94,8 @@ def test_the_new_checkpoint_is_synced_before_the_old_one_goes(tmp_path, monkeypa
 
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")
-def test_sigkill_while_the_tensors_are_written(tmp_path):
+@pytest.mark.parametrize("blocking", [True, False])
+def test_sigkill_while_the_tensors_are_written(tmp_path, blocking):
     def make():
         values = tf.Variable(tf.zeros(4 << 20, tf.int32))
         return values, tdb.Checkpointer(tmp_path, values=values)
@@ -103,10 +104,10 @@ def test_sigkill_while_the_tensors_are_written(tmp_path):
         values, checkpointer = make()
         for step in itertools.count(1):
             values.assign_add(tf.ones_like(values))
-            checkpointer.save(step)
+            checkpointer.save(step, blocking=blocking)
 
     def is_writing():
-        return any("_temp" in name and "step-1-" not in name for name in os.listdir(tmp_path))
+        return any(".tempstate" in name and "step-1-" not in name for name in os.listdir(tmp_path))
 
     with Child(save_forever) as child:
         wait_until(is_writing, "a later save is under way")

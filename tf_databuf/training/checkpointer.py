@@ -1,36 +1,28 @@
 """Numbered checkpoints of any trackable objects, safe against crashes and damage."""
 
+import functools
 import json
 import os
-import re
-import shutil
 import tempfile
-import warnings
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from tf_databuf import checks, paths
-from tf_databuf.training import manifest, storage
+from tf_databuf import _tf_private, checks, paths
+from tf_databuf.training import background, manifest, reading, storage
+from tf_databuf.training.capture import Capture
 from tf_databuf.training.manifest import SavedCheckpoint
 from tf_databuf.training.saves import Saves
+from tf_databuf.training.staging import Staging
 from tf_databuf.training.trackables import check_leaves
 from tf_databuf.training.trackables import check_objects as check_objects
-
-# How often a reader starts again because a saver has removed the checkpoint that it was reading.
-_MAX_RACES = 100
 
 
 def checked_directory(name: str, directory: paths.PathLike) -> str:
     """The resolved path of a folder for checkpoints. `name` starts a message."""
     path = paths.resolve(directory)
-    if re.search(r"[*?[\\]", path):
-        raise ValueError(
-            f"{name} is {path}, which TensorFlow would take for a pattern, and so not find its "
-            "checkpoints again. Choose a path without *, ?, [ and \\."
-        )
     if os.path.isfile(path):
         raise ValueError(f"{name} must be a folder, but {path} is a file.")
     return path
@@ -48,8 +40,8 @@ class Checkpointer:
     7
 
     A process may die at any moment of a save. The checkpoints are ordinary ones, so
-    `tf.train.latest_checkpoint` and `tf.train.Checkpoint` read them too. One process at a time may
-    save into a folder, and any number may load from it meanwhile.
+    `tf.train.latest_checkpoint` and `tf.train.Checkpoint` read them too. One thread at a time may
+    save into a folder, and any number of processes may load from it meanwhile.
 
     Args:
         directory: the folder for the checkpoints. The first save creates it.
@@ -68,37 +60,54 @@ class Checkpointer:
         self._max_to_keep = max_to_keep
         self._checkpoint = tf.train.Checkpoint(**objects)
         _ = self._checkpoint.save_counter  # Created on first use, and every save holds it.
+        self._staging = Staging()
         self._saves: Saves | None = None
         self._renames: bool | None = None
 
-    def save(self, step: int | tf.Tensor | tf.Variable, metadata: Any = None) -> str:
-        """Saves the objects, and returns the checkpoint's path once it is on the disk.
+    def save(
+        self, step: int | tf.Tensor | tf.Variable, metadata: Any = None, blocking: bool = True
+    ) -> str:
+        """Saves the objects as they are now, and returns the checkpoint's path.
+
+        It begins with `wait`, so it may raise the failure of the save before, and save nothing.
 
         Args:
             step: the number that `load` will return.
             metadata: anything JSON can hold, to be read through `checkpoints` without restoring.
+            blocking: whether to return only once the checkpoint is on the disk. Otherwise it
+                returns once the state is copied, and a thread writes it. Exit and SIGTERM wait
+                for that thread.
         """
         if not tf.executing_eagerly():
             raise RuntimeError("Checkpointer.save runs eagerly. Call it outside tf.function.")
         step = checks.integer("Checkpointer.save: step", np.asarray(step).tolist(), 0)
+        blocking = checks.boolean("Checkpointer.save: blocking", blocking)
         try:
-            json.dumps(metadata)
+            metadata = json.loads(json.dumps(metadata))  # The caller may change the original.
         except TypeError as error:
             raise TypeError(f"Checkpointer.save: metadata must fit JSON. {error}.") from None
         check_leaves("Checkpointer.save", tf.train.TrackableView.children(self._checkpoint))
 
+        self.wait()
         with storage.never_out_of_range():
             saves = self._prepare_folder()
-            name = saves.new_name(step)
-            path = saves.path(name)
-            if self._renames is None:
-                self._renames = storage.can_rename(f"{path}.trial")
-            self._write(path)
-            manifest.commit(SavedCheckpoint(path, step, metadata), renames=self._renames)
-            saves.add(name, self._max_to_keep, renames=self._renames)
-        if self._max_to_keep is None:  # Such a folder grows, and listing it would cost ever more.
-            self._saves = saves
-        return path
+            checkpoint = SavedCheckpoint(saves.path(saves.new_name(step)), step, metadata)
+            self._checkpoint.save_counter.assign_add(1)
+            capture = Capture(self._checkpoint)
+        store = functools.partial(self._store, capture, checkpoint, saves)
+        if blocking or not capture.is_whole:
+            store()
+        else:
+            capture.detach(self._staging)
+            background.start(self.directory, store)
+        return checkpoint.path
+
+    def wait(self) -> None:
+        """Returns once this process has no save in flight into the folder.
+
+        If that save has failed, this raises its error, once. The earlier checkpoints are whole.
+        """
+        background.wait(self.directory)
 
     def load(self, checkpoint: SavedCheckpoint | None = None) -> int:
         """Restores the objects and returns the step, or -1 where nothing was saved.
@@ -110,7 +119,7 @@ class Checkpointer:
             checkpoint: one of `checkpoints()`; by default the newest.
 
         Raises:
-            tf.errors.DataLossError: there are checkpoints, and all are damaged.
+            tf.errors.DataLossError: the given checkpoint is damaged, or all of them are.
             ValueError: the checkpoint is of other objects.
         """
         if not isinstance(checkpoint, SavedCheckpoint | None):
@@ -118,46 +127,19 @@ class Checkpointer:
                 f"Checkpointer.load takes one of checkpoints(), not {checkpoint!r}. Without an "
                 "argument it loads the newest."
             )
-        if checkpoint is None and not Saves.list_in(self.directory).committed:
-            return -1
-        # Objects restore one after another, and the last may be the one that refuses.
-        with (
-            storage.never_out_of_range(),
-            tempfile.TemporaryDirectory(prefix="tf_databuf-") as folder,
-        ):
-            before = self._checkpoint.write(os.path.join(folder, "before"))
-            if checkpoint is None:
-                return self._restore_newest(before)
-            self._restore(checkpoint.path, before)
-        return checkpoint.step
+        if checkpoint is None:
+            return next(reading.newest_first(self.directory, self._restore), -1)
+        background.settle(self.directory)
+        try:
+            with storage.never_out_of_range():
+                return self._restore(checkpoint.path)
+        except manifest.DamageError as damage:
+            message = f"Checkpoint {checkpoint.path} is damaged or has been removed: {damage}."
+            raise tf.errors.DataLossError(None, None, message) from damage
 
     def checkpoints(self) -> Iterator[SavedCheckpoint]:
         """The whole checkpoints, newest first. Each is verified when its turn comes."""
-        for _ in range(_MAX_RACES):
-            saves, found, outrun = Saves.list_in(self.directory), False, False
-            for path in map(saves.path, reversed(saves.committed)):
-                try:
-                    with storage.never_out_of_range():
-                        checkpoint = manifest.verify(path)
-                except manifest.DamageError as damage:
-                    if self._is_committed(path):
-                        message = f"Passing over the damaged checkpoint {path}: {damage}."
-                        warnings.warn(message, RuntimeWarning, stacklevel=3)
-                    elif outrun := not found:
-                        break
-                else:
-                    found = True
-                    yield checkpoint
-            if found or not saves.committed:
-                return
-            if not outrun:
-                raise tf.errors.DataLossError(
-                    None,
-                    None,
-                    f"Every checkpoint in {self.directory} is damaged. Put back a copy, or delete "
-                    "the folder to start again.",
-                )
-        raise self._outrun()
+        return reading.newest_first(self.directory, manifest.verify)
 
     def _prepare_folder(self) -> Saves:
         known, self._saves = self._saves, None
@@ -170,66 +152,53 @@ class Checkpointer:
         saves.remove_leftovers()
         return saves
 
-    def _write(self, path: str) -> None:
-        self._checkpoint.save_counter.assign_add(1)
-        if paths.is_url(path):
-            self._checkpoint.write(path)
+    def _store(self, capture: Capture, checkpoint: SavedCheckpoint, saves: Saves) -> None:
+        """All of a save that may run behind the training."""
+        with storage.never_out_of_range():
+            if self._renames is None:
+                self._renames = storage.can_rename(f"{checkpoint.path}.trial")
+            self._write(capture, checkpoint.path)
+            manifest.commit(checkpoint, renames=self._renames)
+            saves.add(os.path.basename(checkpoint.path), self._max_to_keep, renames=self._renames)
+        if self._max_to_keep is None:  # Such a folder grows, and listing it would cost ever more.
+            self._saves = saves
+
+    def _write(self, capture: Capture, path: str) -> None:
+        if self._renames:
+            capture.write(path)
             return
-        # TensorFlow lists the whole folder that it has written to, and renames files in it.
-        folder = f"{path}_temp" if self._renames else tempfile.mkdtemp(prefix="tf_databuf-")
-        move = tf.io.gfile.rename if self._renames else tf.io.gfile.copy
-        try:
-            self._checkpoint.write(os.path.join(folder, os.path.basename(path)))
+        # TensorFlow renames the files that it has written.
+        with tempfile.TemporaryDirectory(prefix="tf_databuf-") as folder:
+            capture.write(os.path.join(folder, os.path.basename(path)))
             for name in storage.names_in(folder):
-                move(os.path.join(folder, name), os.path.join(self.directory, name))
-        finally:
-            shutil.rmtree(folder, ignore_errors=True)  # The next save sees to what stays.
+                tf.io.gfile.copy(os.path.join(folder, name), os.path.join(self.directory, name))
 
-    def _restore_newest(self, before: str) -> int:
-        for _ in range(_MAX_RACES):
-            checkpoint = next(self.checkpoints(), None)
-            if checkpoint is None:
-                return -1
+    def _restore(self, path: str) -> int:
+        """Gives the step of the checkpoint at `path`, or else leaves the objects as they were."""
+        checkpoint = manifest.look_at(path)
+        # Objects restore one after another, and the last may be the one that refuses.
+        before = Capture(self._checkpoint)
+        with reading.opened(checkpoint) as prefix:
             try:
-                self._restore(checkpoint.path, before)
-                return checkpoint.step
-            except (ValueError, tf.errors.OpError):
-                if self._is_committed(checkpoint.path):
-                    raise
-        raise self._outrun()
-
-    def _restore(self, path: str, before: str) -> None:
-        """Restores the checkpoint at `path`, or else goes back to the one at `before`."""
-        try:
-            self._checkpoint.read(path).expect_partial().assert_existing_objects_matched()
-        except BaseException as error:
-            self._checkpoint.read(before)
-            if isinstance(error, IndexError):  # How TensorFlow's reader words an OutOfRange.
-                raise tf.errors.UnknownError(None, None, f"Cannot load {path}: {error}") from error
-            if isinstance(error, AssertionError | ValueError) or (
-                isinstance(error, tf.errors.InvalidArgumentError) and _dtypes_differ(path, before)
-            ):
-                raise ValueError(
-                    f"Checkpoint {path} is of other objects. Build them as they were when it was "
-                    f"saved, or use another folder. {error}"
-                ) from error
-            raise
-
-    def _is_committed(self, path: str) -> bool:
-        return os.path.basename(path) in Saves.list_in(self.directory).committed
-
-    def _outrun(self) -> tf.errors.OpError:
-        return tf.errors.UnavailableError(
-            None,
-            None,
-            f"{_MAX_RACES} checkpoints in {self.directory} were each removed while they were being "
-            "read. Give the Checkpointer that saves there a larger max_to_keep.",
-        )
+                status = self._checkpoint.read(prefix.name).expect_partial()
+                # A variable that is made later reads its value then.
+                _tf_private.keep_while_restoring(status, prefix)
+                status.assert_existing_objects_matched()
+            except BaseException as error:
+                before.put_back()
+                if isinstance(error, AssertionError | ValueError) or (
+                    isinstance(error, tf.errors.InvalidArgumentError)
+                    and _dtypes_differ(prefix.name, before)
+                ):
+                    raise ValueError(
+                        f"Checkpoint {path} is of other objects. Build them as they were when it "
+                        f"was saved, or use another folder. {error}"
+                    ) from error
+                raise
+        return checkpoint.step
 
 
-def _dtypes_differ(first: str, second: str) -> bool:
-    """Whether the two checkpoints have a value of the same name, and of another dtype."""
-    ones, others = (
-        tf.train.load_checkpoint(path).get_variable_to_dtype_map() for path in (first, second)
-    )
-    return any(others.get(name, dtype) != dtype for name, dtype in ones.items())
+def _dtypes_differ(prefix: str, capture: Capture) -> bool:
+    """Whether the checkpoint has a value under the name of a captured one, of another dtype."""
+    saved = tf.train.load_checkpoint(prefix).get_variable_to_dtype_map()
+    return any(saved.get(key, dtype) != dtype for key, dtype in capture.dtypes().items())

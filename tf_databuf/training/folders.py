@@ -2,12 +2,12 @@
 
 import os
 import re
+from collections.abc import Iterator, Mapping
 
 import tensorflow as tf
 
 from tf_databuf import checks
-from tf_databuf.training import storage
-from tf_databuf.training.checkpointer import Checkpointer
+from tf_databuf.training import manifest, reading, storage
 from tf_databuf.training.manifest import SavedCheckpoint
 from tf_databuf.training.workers import Workers
 
@@ -27,17 +27,39 @@ def header(*, step: int, epoch: int, is_first: bool) -> dict[str, int]:
     return {"fit_version": _FORMAT_VERSION, "moment": step + epoch, "is_first": is_first}
 
 
-def choose(directory: str, workers: Workers) -> SavedCheckpoint | None:
+def is_of_fit(checkpoint: SavedCheckpoint) -> bool:
+    return isinstance(checkpoint.metadata, dict) and "fit_version" in checkpoint.metadata
+
+
+def check_is_of_fit(checkpoint: SavedCheckpoint) -> None:
+    """Raises unless this release can read the run in it."""
+    if not is_of_fit(checkpoint):
+        raise ValueError(
+            f"Checkpoint {checkpoint.path} was not saved by tdb.fit. Use another checkpoint_dir, "
+            "or load it with tdb.Checkpointer."
+        )
+    what = f"The run in checkpoint {checkpoint.path}"
+    checks.format_version(what, checkpoint.metadata["fit_version"], _FORMAT_VERSION)
+
+
+def of_first_workers(directory: str) -> list[str]:
+    """The folder of each job's first worker. That of the job which got furthest leads."""
+    found = [folder_of(directory, 0, count) for count in sorted(_counts(directory))]
+    if len(found) > 1:
+        found.sort(key=lambda folder: -_moment(next(_checkpoints(folder, {}), None)))
+    return found
+
+
+def choose(directory: str, workers: Workers, damaged: Mapping[str, str]) -> SavedCheckpoint | None:
     """The newest checkpoint that every worker has. All of them must call this.
 
     Where a job with another number of workers got further, it is that of its first worker.
+    No tensor is read: `damaged` says, by path, what restoring has found so far.
     """
-    own = _newest_in_common(folder_of(directory, workers.index, workers.count), workers)
-    names = storage.names_in(directory)
-    counts = {1, *(int(match[1]) for match in map(_FIRST_WORKER.fullmatch, names) if match)}
+    own = _newest_in_common(folder_of(directory, workers.index, workers.count), workers, damaged)
     others = [
-        next(Checkpointer(folder_of(directory, 0, count)).checkpoints(), None)
-        for count in sorted(counts - {workers.count})
+        next(_checkpoints(folder_of(directory, 0, count), damaged), None)
+        for count in sorted(_counts(directory) - {workers.count})
     ]
     chosen = max([own, *others], key=_moment)
     if len(set(workers.exchange([_moment(chosen)]).flat)) > 1:
@@ -48,8 +70,25 @@ def choose(directory: str, workers: Workers) -> SavedCheckpoint | None:
     return chosen
 
 
-def _newest_in_common(folder: str, workers: Workers) -> SavedCheckpoint | None:
-    checkpoints = Checkpointer(folder).checkpoints()
+def _counts(directory: str) -> set[int]:
+    """The numbers of workers of the jobs that may have saved here."""
+    names = storage.names_in(directory)
+    return {1, *(int(match[1]) for match in map(_FIRST_WORKER.fullmatch, names) if match)}
+
+
+def _checkpoints(folder: str, damaged: Mapping[str, str]) -> Iterator[SavedCheckpoint]:
+    def look_at(path: str) -> SavedCheckpoint:
+        if path in damaged:
+            raise manifest.DamageError(damaged[path])
+        return manifest.look_at(path)
+
+    return reading.newest_first(folder, look_at)
+
+
+def _newest_in_common(
+    folder: str, workers: Workers, damaged: Mapping[str, str]
+) -> SavedCheckpoint | None:
+    checkpoints = _checkpoints(folder, damaged)
     if workers.count == 1:
         return next(checkpoints, None)
     mine = {_moment(checkpoint): checkpoint for checkpoint in reversed(list(checkpoints))}
@@ -72,11 +111,5 @@ def _moment(checkpoint: SavedCheckpoint | None) -> int:
     """A number that grows with every step and every epoch's end."""
     if checkpoint is None:
         return -1
-    metadata = checkpoint.metadata
-    if not isinstance(metadata, dict) or "fit_version" not in metadata:
-        raise ValueError(
-            f"Checkpoint {checkpoint.path} was not saved by tdb.fit. Use another checkpoint_dir."
-        )
-    what = f"The run in checkpoint {checkpoint.path}"
-    checks.format_version(what, metadata["fit_version"], _FORMAT_VERSION)
-    return metadata["moment"]
+    check_is_of_fit(checkpoint)
+    return checkpoint.metadata["moment"]

@@ -26,7 +26,7 @@ class DamageError(Exception):
 
 @dataclasses.dataclass(frozen=True)
 class SavedCheckpoint:
-    """A checkpoint whose files have passed their checksums.
+    """A checkpoint that has been committed.
 
     Attributes:
         path: the prefix of its files, as `tf.train.Checkpoint.read` takes it.
@@ -42,7 +42,7 @@ class SavedCheckpoint:
 def commit(checkpoint: SavedCheckpoint, *, renames: bool) -> None:
     """Makes the files that TensorFlow has written durable, and only then names them."""
     files = {}
-    for suffix in _suffixes(checkpoint.path):
+    for suffix in suffixes(checkpoint.path):
         storage.sync(checkpoint.path + suffix)
         files[suffix] = _measure(checkpoint.path + suffix)
     storage.sync(os.path.dirname(checkpoint.path))
@@ -64,16 +64,20 @@ def verify(path: str) -> SavedCheckpoint:
     Only wrong or missing bytes are damage. A file system that refuses or is out of reach raises
     its own error, because falling back would then give up good work.
     """
-    content = _read(path + SUFFIX)
-    for suffix, written in content["files"].items():
-        found = _measure(path + suffix)
-        if found["bytes"] != written["bytes"]:
-            raise DamageError(
-                f"{path + suffix} has {found['bytes']} bytes instead of {written['bytes']}"
-            )
-        if found != written:
-            raise DamageError(f"{path + suffix} fails its checksum")
-    return SavedCheckpoint(path, content["step"], content["metadata"])
+    return _check(path, reads_data=True)
+
+
+def look_at(path: str) -> SavedCheckpoint:
+    """As `verify`, but checks only the size of the data. The index has each tensor's checksum."""
+    return _check(path, reads_data=False)
+
+
+def size_and_time(path: str) -> dict[str, Any]:
+    """The bytes of the checkpoint at `path`, and when it was committed, in seconds since 1970."""
+    files = _read(path + SUFFIX)["files"].values()
+    with _missing_as_damage(path + SUFFIX):
+        time = tf.io.gfile.stat(path + SUFFIX).mtime_nsec / 1e9
+    return {"bytes": sum(file["bytes"] for file in files), "time": time}
 
 
 def refuse_newer(path: str) -> None:
@@ -82,28 +86,47 @@ def refuse_newer(path: str) -> None:
         _read(path + SUFFIX)
 
 
-def _suffixes(path: str) -> list[str]:
+def suffixes(path: str) -> list[str]:
     """Those of the files that TensorFlow has written, found without listing their folder."""
     for shards in range(1, _MAX_SHARDS + 1):
         with contextlib.suppress(tf.errors.NotFoundError):
             tf.io.gfile.stat(f"{path}.data-00000-of-{shards:05}")
             return [".index", *(f".data-{shard:05}-of-{shards:05}" for shard in range(shards))]
-    raise tf.errors.NotFoundError(None, None, f"The files of {path} went while it was saved.")
+    raise tf.errors.NotFoundError(None, None, f"The files of {path} have gone.")
 
 
-def _chunks(path: str) -> Iterator[bytes]:
-    """A file's contents. gfile takes some faults for its absence or end, so both are checked."""
+def _check(path: str, *, reads_data: bool) -> SavedCheckpoint:
+    content = _read(path + SUFFIX)
+    for suffix, written in content["files"].items():
+        with _missing_as_damage(path + suffix):
+            size = tf.io.gfile.stat(path + suffix).length
+        if size != written["bytes"]:
+            raise DamageError(f"{path + suffix} has {size} bytes instead of {written['bytes']}")
+        if (reads_data or suffix == ".index") and _measure(path + suffix) != written:
+            raise DamageError(f"{path + suffix} fails its checksum")
+    return SavedCheckpoint(path, content["step"], content["metadata"])
+
+
+@contextlib.contextmanager
+def _missing_as_damage(path: str) -> Iterator[None]:
+    """gfile takes some faults for a file's absence, so that is checked."""
     try:
-        size, read = tf.io.gfile.stat(path).length, 0
-        with tf.io.gfile.GFile(path, "rb") as file:
-            while chunk := file.read(_CHUNK_BYTES):
-                read += len(chunk)
-                yield chunk
+        yield
     except tf.errors.NotFoundError:
         folder, name = os.path.split(path)
         if name in storage.names_in(folder):
             raise
         raise DamageError(f"a file is missing ({path})") from None
+
+
+def _chunks(path: str) -> Iterator[bytes]:
+    """A file's contents. gfile takes some faults for its end, so that is checked."""
+    with _missing_as_damage(path):
+        size, read = tf.io.gfile.stat(path).length, 0
+        with tf.io.gfile.GFile(path, "rb") as file:
+            while chunk := file.read(_CHUNK_BYTES):
+                read += len(chunk)
+                yield chunk
     if read != size:
         raise tf.errors.UnavailableError(None, None, f"Read {read} of the {size} bytes of {path}.")
 

@@ -1,0 +1,83 @@
+"""A run's checkpoints, which all its workers save and restore in step."""
+
+import contextlib
+from collections.abc import Mapping
+from typing import Any
+
+import tensorflow as tf
+
+from tf_databuf.training import background, folders, manifest
+from tf_databuf.training.capture import Capture
+from tf_databuf.training.checkpointer import Checkpointer
+from tf_databuf.training.manifest import SavedCheckpoint
+from tf_databuf.training.workers import Workers
+
+
+class Archive:
+    """All workers must make the same calls, except for `close`.
+
+    Attributes:
+        folder: this worker's.
+    """
+
+    def __init__(self, directory: str, workers: Workers) -> None:
+        self.folder = folders.folder_of(directory, workers.index, workers.count)
+        self._directory, self._workers = directory, workers
+        self._damaged: dict[str, str] = {}
+        self._restored: tuple[SavedCheckpoint, Capture, int] | None = None
+
+    def hold(self, objects: Mapping[str, Any]) -> None:
+        """Says what is saved and restored."""
+        self._checkpointer = Checkpointer(self.folder, max_to_keep=folders.KEPT, **objects)
+        self._root = tf.train.Checkpoint(**objects)
+
+    def choose(self) -> SavedCheckpoint | None:
+        """The one to resume from, as far as is known without reading its tensors."""
+        return folders.choose(self._directory, self._workers, self._damaged)
+
+    def restore(self, checkpoint: SavedCheckpoint) -> bool:
+        """False if a worker has found its checkpoint damaged. Then `choose` gives an older one."""
+        try:
+            self._checkpointer.load(checkpoint)
+        except tf.errors.DataLossError as error:
+            if not isinstance(error.__cause__, manifest.DamageError):
+                raise
+            self._damaged[checkpoint.path] = str(error.__cause__)
+        if self._workers.exchange([checkpoint.path in self._damaged]).any():
+            return False
+        self._restored = checkpoint, Capture(self._root).detach(), self._count_objects()
+        return True
+
+    def restore_again(self) -> None:
+        """Undoes what has happened to the objects since `restore`. It works once."""
+        assert self._restored is not None
+        (checkpoint, capture, count), self._restored = self._restored, None
+        if capture.is_whole and count == self._count_objects():
+            capture.put_back()
+        else:  # Only the files have the values of an object that was made since.
+            self._checkpointer.load(checkpoint)
+
+    def save(self, step: int, metadata: Any) -> None:
+        """Captures the objects, and writes them behind the training."""
+        self.wait()  # So no worker is ever more than one checkpoint ahead of another.
+        self._checkpointer.save(step, metadata, blocking=False)
+
+    def wait(self) -> None:
+        """Returns once every worker's save is on the disk. One's failure is raised in all."""
+        try:
+            background.wait(self.folder)
+        except Exception:
+            self._workers.exchange([True])
+            raise
+        if (failed := self._workers.exchange([False])).any():
+            message = f"tdb.fit: worker {failed.argmax()} could not save. Its own error says why."
+            raise tf.errors.AbortedError(None, None, message)
+
+    def close(self) -> None:
+        """For a run that ends by an error. That one is raised, and a save's failure is logged."""
+        self._restored = None
+        with contextlib.suppress(Exception):
+            background.wait(self.folder)
+
+    def _count_objects(self) -> int:
+        return len(tf.train.TrackableView(self._root).descendants())
