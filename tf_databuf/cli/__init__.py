@@ -60,7 +60,7 @@ def _exit_code_for(error: Exception) -> int | None:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="tf-databuf",
-        description="Looks after tf_databuf's snapshots.",
+        description="Looks after tf_databuf's snapshots and checkpoints.",
         epilog="Exit codes: 0 success, 1 damage or another failure, 2 a wrong argument or path.",
     )
     parser.add_argument("--version", action="version", version=tf_databuf.__version__)

@@ -1,6 +1,7 @@
 """What a command gives back, and how it is put into words."""
 
 import argparse
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -8,6 +9,8 @@ FAILED = 1
 MISTAKE = 2  # As argparse exits.
 
 SECONDS_IN = {"w": 7 * 86400, "d": 86400, "h": 3600, "m": 60, "s": 1}
+
+_MAX_CHARACTERS_SHOWN = 200
 
 
 class Report(NamedTuple):
@@ -27,6 +30,18 @@ def message_of(error: Exception) -> str:
     if message.startswith("{{"):
         message = message.partition("}} ")[2]
     return message.partition(" [Op:")[0].partition("\n\t [[")[0]
+
+
+def for_json(figures: dict[str, Any]) -> dict[str, Any]:
+    """JSON has no infinities."""
+    return {
+        name: str(value) if isinstance(value, float) and not math.isfinite(value) else value
+        for name, value in figures.items()
+    }
+
+
+def shortened(text: str) -> str:
+    return text[:_MAX_CHARACTERS_SHOWN] + "..." * (len(text) > _MAX_CHARACTERS_SHOWN)
 
 
 def age(seconds: float) -> str:

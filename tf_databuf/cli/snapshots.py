@@ -3,19 +3,27 @@
 import argparse
 import dataclasses
 import json
-import math
 import re
 import time
 from collections.abc import Iterator
 from typing import Any
 
 import tf_databuf as tdb
-from tf_databuf.cli.report import FAILED, SECONDS_IN, Command, Report, age, message_of
+from tf_databuf import paths
+from tf_databuf.cli.report import (
+    FAILED,
+    SECONDS_IN,
+    Command,
+    Report,
+    age,
+    for_json,
+    message_of,
+    shortened,
+)
 from tf_databuf.printing import size, table
 from tf_databuf.snapshots.listing import Entry, list_snapshots
 
 _MAX_SOURCES_SHOWN = 10
-_MAX_METADATA_SHOWN = 200
 _NONE = "There is no snapshot of tf_databuf's in {}. `tf-databuf import` converts stock ones."
 _ANY_PATH = "the path that the pipeline was given, or one snapshot's folder in it"
 _ONE_PATH = "a snapshot's folder, or a path that holds only one"
@@ -34,7 +42,12 @@ def ls(arguments: argparse.Namespace) -> Report:
 
 
 def info(arguments: argparse.Namespace) -> Report:
-    """Show a snapshot's spec, columns, source files and first rows."""
+    """Show a snapshot's spec, columns, sources and first rows, or a run's checkpoints."""
+    if not list_snapshots(arguments.path):
+        from tf_databuf.cli import runs
+
+        if report := runs.info(paths.resolve(arguments.path)):
+            return report
     entry = _only(arguments.path)
     from tf_databuf.snapshots import upkeep
 
@@ -42,17 +55,9 @@ def info(arguments: argparse.Namespace) -> Report:
     lines = list(_info_lines(data))
     if arguments.stats:
         figures = tdb.Snapshot.open(entry.path).describe()
-        data["stats"] = {name: _for_json(column) for name, column in figures.items()}
+        data["stats"] = {name: for_json(column) for name, column in figures.items()}
         lines += ["", *figures.lines()]
     return Report(data, lines)
-
-
-def _for_json(figures: dict[str, Any]) -> dict[str, Any]:
-    """JSON has no infinities."""
-    return {
-        name: str(value) if isinstance(value, float) and not math.isfinite(value) else value
-        for name, value in figures.items()
-    }
 
 
 def head(arguments: argparse.Namespace) -> Report:
@@ -74,8 +79,7 @@ def _info_lines(data: dict[str, Any]) -> Iterator[str]:
     if data["name"] is not None:
         yield f"Name: {data['name']}"
     if data["metadata"] is not None:
-        text = json.dumps(data["metadata"], ensure_ascii=False)
-        yield f"Metadata: {text[:_MAX_METADATA_SHOWN]}{'...' * (len(text) > _MAX_METADATA_SHOWN)}"
+        yield f"Metadata: {shortened(json.dumps(data['metadata'], ensure_ascii=False))}"
     yield from (f"Element spec: {data['element_spec']}", "")
     columns = [
         (c["name"] or "-", c["dtype"], c["shape"], size(c["bytes"]), ", ".join(c["codecs"]))
@@ -174,7 +178,7 @@ def _path_argument(parser: argparse.ArgumentParser) -> None:
 
 
 def _info_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("path", metavar="PATH", help=_ONE_PATH)
+    parser.add_argument("path", metavar="PATH", help=f"{_ONE_PATH}; or a folder of checkpoints")
     parser.add_argument(
         "--rows", type=_count, default=3, metavar="N", help="rows to show (default 3)"
     )

@@ -1,0 +1,102 @@
+"""Takes a model's weights out of the checkpoints of `tdb.fit`."""
+
+import itertools
+from typing import Any
+
+import keras
+
+from tf_databuf import _tf_private, checks, paths
+from tf_databuf.training import folders, manifest, reading
+from tf_databuf.training.checkpointer import checked_directory
+from tf_databuf.training.manifest import SavedCheckpoint
+from tf_databuf.training.variables import Variables
+
+
+def load_weights(
+    model: keras.Model, checkpoint_dir: paths.PathLike, step: int | None = None
+) -> int:
+    """Gives a model the weights of a `tdb.fit` run, which may be going on in another process.
+
+    >>> import keras
+    >>> def build():
+    ...     return keras.Sequential([keras.Input([2]), keras.layers.Dense(1)])
+    >>> model = build()
+    >>> model.compile("sgd", "mse")
+    >>> data = tf.data.Dataset.from_tensor_slices((tf.ones([8, 2]), tf.ones([8]))).batch(4)
+    >>> _ = tdb.fit(model, data, checkpoint_dir="run", epochs=2, verbose=0)
+    >>> tdb.load_weights(build(), "run")
+    4
+
+    Only `model.variables` are read and set. After an error the model is as it was.
+
+    Args:
+        model: a built model with the run's layers. It need not be compiled.
+        checkpoint_dir: as it was given to `tdb.fit`.
+        step: that of one of the checkpoints; by default the newest that is whole.
+
+    Returns:
+        The checkpoint's step.
+
+    Raises:
+        FileNotFoundError: there is no checkpoint yet, or none of that step.
+        ValueError: the checkpoint is of another model.
+    """
+    if not isinstance(model, keras.Model):
+        raise TypeError(f"tdb.load_weights needs a Keras 3 model, not a {type(model).__name__}.")
+    if not model.built and not model.weights:
+        raise ValueError(
+            "tdb.load_weights: the model has no weights yet. Build it, or call it on a batch."
+        )
+    directory = checked_directory("tdb.load_weights: checkpoint_dir", checkpoint_dir)
+    if step is not None:
+        step = checks.integer("tdb.load_weights: step", step, 0)
+    others = set()
+
+    def load(path: str) -> int | None:
+        checkpoint = manifest.look_at(path)
+        if step not in (None, checkpoint.step):
+            others.add(checkpoint.step)
+            return None
+        _load(model, checkpoint)
+        return checkpoint.step
+
+    for folder in folders.of_first_workers(directory):
+        for loaded in reading.newest_first(folder, load):
+            if loaded is not None:
+                return loaded
+    lack = f"of step {step}, only of {sorted(others)}" if others else "yet"
+    raise FileNotFoundError(f"tdb.load_weights: {directory} has no checkpoint {lack}.")
+
+
+def _load(model: keras.Model, checkpoint: SavedCheckpoint) -> None:
+    """In every release, the model's variables have the first numbers among the `Variables`."""
+    folders.check_is_of_fit(checkpoint)
+    variables = list({id(variable): variable for variable in model.variables}.values())
+    if difference := _difference(checkpoint.metadata["model"], model, len(variables)):
+        raise ValueError(
+            f"tdb.load_weights: checkpoint {checkpoint.path} is of another model: {difference}. "
+            "Build the model as the run does."
+        )
+    keys = [f"variables/.ATTRIBUTES/{number}" for number in range(len(variables))]
+    tensors = reading.tensors_of(checkpoint, keys, [each.value.dtype for each in variables])
+    for variable, rows in zip(variables, tensors, strict=True):
+        variable.assign(rows[0])  # That of the first replica.
+    for layer in _tf_private.layers_in(model):
+        if isinstance(layer, keras.layers.Normalization):  # It computes with copies of its weights.
+            layer.finalize_state()
+
+
+def _difference(saved: dict[str, Any], model: keras.Model, count: int) -> str | None:
+    now = Variables(model, []).description()
+    # The count is not stored, but an optimizer's variables come next, and begin with its steps.
+    ends = saved["variable"][count : count + 1] in (["int64[]"], ["int32[]"])
+    is_all = ends or not saved["optimizer"]
+    parts = {
+        "layer": [[x for x in each["layer"] if x != "InputLayer"] for each in (saved, now)],
+        "variable": [saved["variable"][: count if is_all else count + 1], now["variable"][:count]],
+    }
+    for part, lists in parts.items():
+        for number, (old, new) in enumerate(itertools.zip_longest(*lists, fillvalue="absent")):
+            if old != new:
+                return f"its {part} {number} was {old}, and here it is {new}"
+    return None
