@@ -1,7 +1,8 @@
 """A run's checkpoints, which all its workers save and restore in step."""
 
 import contextlib
-from collections.abc import Mapping
+import functools
+from collections.abc import Callable, Container, Mapping
 from typing import Any
 
 import tensorflow as tf
@@ -24,38 +25,40 @@ class Archive:
         self.folder = folders.folder_of(directory, workers.index, workers.count)
         self._directory, self._workers = directory, workers
         self._damaged: dict[str, str] = {}
-        self._restored: tuple[SavedCheckpoint, Capture, int] | None = None
+        self._again: Callable[[], None] | None = None
 
     def hold(self, objects: Mapping[str, Any]) -> None:
         """Says what is saved and restored."""
         self._checkpointer = Checkpointer(self.folder, max_to_keep=folders.KEPT, **objects)
-        self._root = tf.train.Checkpoint(**objects)
+        self._objects = dict(objects)
 
     def choose(self) -> SavedCheckpoint | None:
         """The one to resume from, as far as is known without reading its tensors."""
         return folders.choose(self._directory, self._workers, self._damaged)
 
-    def restore(self, checkpoint: SavedCheckpoint) -> bool:
-        """False if a worker has found its checkpoint damaged. Then `choose` gives an older one."""
+    def restore(self, checkpoint: SavedCheckpoint, without: Container[str] = ()) -> bool:
+        """False if a worker has found its checkpoint damaged. Then `choose` gives an older one.
+
+        The objects that `without` names stay as they are.
+        """
+        objects = {name: each for name, each in self._objects.items() if name not in without}
+        load = functools.partial(Checkpointer(self.folder, **objects).load, checkpoint)
         try:
-            self._checkpointer.load(checkpoint)
+            load()
         except tf.errors.DataLossError as error:
             if not isinstance(error.__cause__, manifest.DamageError):
                 raise
             self._damaged[checkpoint.path] = str(error.__cause__)
         if self._workers.exchange([checkpoint.path in self._damaged]).any():
             return False
-        self._restored = checkpoint, Capture(self._root).detach(), self._count_objects()
+        self._again = _way_back(tf.train.Checkpoint(**objects), load)
         return True
 
     def restore_again(self) -> None:
         """Undoes what has happened to the objects since `restore`. It works once."""
-        assert self._restored is not None
-        (checkpoint, capture, count), self._restored = self._restored, None
-        if capture.is_whole and count == self._count_objects():
-            capture.put_back()
-        else:  # Only the files have the values of an object that was made since.
-            self._checkpointer.load(checkpoint)
+        assert self._again is not None
+        again, self._again = self._again, None
+        again()
 
     def save(self, step: int, metadata: Any) -> None:
         """Captures the objects, and writes them behind the training."""
@@ -75,9 +78,20 @@ class Archive:
 
     def close(self) -> None:
         """For a run that ends by an error. That one is raised, and a save's failure is logged."""
-        self._restored = None
+        self._again = None
         with contextlib.suppress(Exception):
             background.wait(self.folder)
 
-    def _count_objects(self) -> int:
-        return len(tf.train.TrackableView(self._root).descendants())
+
+def _way_back(root: tf.train.Checkpoint, load: Callable[[], object]) -> Callable[[], None]:
+    """To the state that `load` has just restored."""
+    view = tf.train.TrackableView(root)
+    capture, count = Capture(root).detach(), len(view.descendants())
+
+    def go_back() -> None:
+        if capture.is_whole and count == len(view.descendants()):
+            capture.put_back()
+        else:  # Only the files have the values of an object that was made since.
+            load()
+
+    return go_back
