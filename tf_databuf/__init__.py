@@ -40,6 +40,7 @@ _MODULE_OF = {
     "ArrayDataset": "loader",
     "Checkpointer": "training",
     "fit": "training",
+    "load_weights": "training",
 }
 
 __all__ = list(_MODULE_OF)
@@ -71,6 +72,7 @@ if TYPE_CHECKING:  # For type checkers and editors, which also report a misspelt
     from tf_databuf.snapshots.transformation import snapshot as snapshot
     from tf_databuf.training import Checkpointer as Checkpointer
     from tf_databuf.training import fit as fit
+    from tf_databuf.training import load_weights as load_weights
 else:
     __getattr__ = lazy_getattr(__name__, _MODULE_OF)
 

@@ -16,6 +16,8 @@ class Storage(tf.saved_model.experimental.TrackableResource):
     The methods with an underscore are the hooks that TensorFlow calls on a trackable resource.
     """
 
+    exports_copies = True  # A save that doesn't block need not copy them again.
+
     def __init__(self, attributes: dict[str, Any]) -> None:
         super().__init__(device="CPU")
         self._attributes = attributes
