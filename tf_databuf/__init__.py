@@ -44,6 +44,7 @@ _MODULE_OF = {
     "random_map": "randomness",
     "Checkpointer": "training",
     "fit": "training",
+    "load_weights": "training",
 }
 
 __all__ = list(_MODULE_OF)
@@ -79,6 +80,7 @@ if TYPE_CHECKING:  # For type checkers and editors, which also report a misspelt
     from tf_databuf.training import Checkpointer as Checkpointer
     from tf_databuf.training import fit as fit
     from tf_databuf.views.joining import concat as concat
+    from tf_databuf.training import load_weights as load_weights
 else:
     __getattr__ = lazy_getattr(__name__, _MODULE_OF)
 

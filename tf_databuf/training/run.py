@@ -12,6 +12,7 @@ from tf_databuf import _tf_private
 from tf_databuf.pipelines import hazards
 from tf_databuf.pipelines.programs import nodes_of
 from tf_databuf.training import folders, notices, reports
+from tf_databuf.training.archive import Archive
 from tf_databuf.training.callback_state import Callbacks, CallbackStates
 from tf_databuf.training.checkpointer import Checkpointer
 from tf_databuf.training.divergence import Divergence
@@ -93,12 +94,12 @@ class Run:
         self._loaded: SavedCheckpoint | None = None
         self._has_saved = self._has_new_data = False
         self._objects: dict[str, Any] = {}
-        self._folder = folders.folder_of(self.directory, self.workers.index, self.workers.count)
-        self._divergence = Divergence(self.model, self.callbacks, self.workers, self._folder)
+        self.archive = Archive(self.directory, self.workers)
+        self._divergence = Divergence(self.model, self.callbacks, self.workers, self.archive.folder)
 
     def load(self) -> SavedCheckpoint | None:
         """Restores and gives the newest checkpoint, if there is one."""
-        checkpoint = folders.choose(self.directory, self.workers)
+        checkpoint = self.archive.choose()
         if checkpoint is None:
             return None
         saved = checkpoint.metadata
@@ -127,11 +128,11 @@ class Run:
         self.build(example, saved)
         if difference := _first_difference(saved["model"], self._description):
             raise _refusal(checkpoint, "another model", difference, _FOR_PHASES)
+        if not self.archive.restore(checkpoint, without=self.feed.objects if new_data else ()):
+            return self.load()
         self.progress = Progress(**saved["progress"])
         if new_data:
-            self._start_on_new_data(checkpoint)
-        else:
-            self._checkpointer.load(checkpoint)
+            self._start_on_new_data()
         self.logs = self._values.value["logs"]
         # Format 1 saved on after the loss had stopped being finite.
         if (
@@ -166,7 +167,7 @@ class Run:
                 "it at once, compile the model with the new rate."
             )
         checkpoint, self._loaded = self._loaded, None
-        tf.train.Checkpoint(**self._objects).read(checkpoint.path).expect_partial()
+        self.archive.restore_again()
         values, self._values.value = self._values.value, None
         saved = checkpoint.metadata
         self._variables.accept_others(values.get("other_variables", {}))
@@ -220,7 +221,7 @@ class Run:
             "track": tf.train.Checkpoint(**self.track),
             **self.feed.objects,
         }
-        self._checkpointer = Checkpointer(self._folder, max_to_keep=folders.KEPT, **self._objects)
+        self.archive.hold(self._objects)
         return logs
 
     def watched(self, test_function: Callable[[Any], Any]) -> Callable[[Any], Any]:
@@ -268,7 +269,7 @@ class Run:
             "track": sorted(self.track),
             "model": self._description,
         }
-        self._checkpointer.save(progress.step, metadata)
+        self.archive.save(progress.step, metadata)
         self._values.value, self._has_saved, self._divergence.resumed_from = None, True, None
 
     def close(self) -> None:
@@ -285,16 +286,16 @@ class Run:
             raise _refusal(checkpoint, "other data", difference, _FOR_NEW_DATA)
         if self.allow_new_data and not difference and self.feed.objects:
             try:
-                Checkpointer(self._folder, **self.feed.objects).load(checkpoint)
+                Checkpointer(self.archive.folder, **self.feed.objects).load(checkpoint)
             except ValueError:
                 return "it does not take the saved position"
+            except tf.errors.DataLossError:
+                pass  # Restoring the run meets the damage too, and goes back.
         return difference
 
-    def _start_on_new_data(self, checkpoint: SavedCheckpoint) -> None:
-        """Restores all but the data, and goes back to the start of the epoch."""
+    def _start_on_new_data(self) -> None:
+        """Goes back to the start of the epoch."""
         self._has_new_data = True
-        self._objects = {k: v for k, v in self._objects.items() if k not in self.feed.objects}
-        Checkpointer(self._folder, **self._objects).load(checkpoint)
         self.progress.batch, self.progress.has_run_out = 0, False
         self.step.shapes = {}
 
