@@ -1,22 +1,15 @@
 // A dataset that gives each element of its input a key for stateless random ops.
 
-#include <algorithm>
-#include <atomic>
 #include <memory>
 #include <string>
 #include <vector>
 
-#include "kernels/core/file_system.h"
 #include "kernels/core/mutex.h"
 #include "kernels/core/random.h"
-#include "kernels/core/shared_by_name.h"
 #include "kernels/core/status.h"
-#include "kernels/position/repeats.h"
-#include "kernels/position/roles.h"
+#include "kernels/reading/counting_dataset.h"
 #include "kernels/snapshot/iterator_state.h"
-#include "kernels/snapshot/op_recipe.h"
 #include "tensorflow/core/framework/common_shape_fns.h"
-#include "tensorflow/core/framework/node_def_util.h"
 #include "tensorflow/core/framework/op.h"
 
 namespace tf_databuf {
@@ -24,8 +17,6 @@ namespace {
 
 namespace tf = ::tensorflow;
 namespace data = ::tensorflow::data;
-
-constexpr char kCounterAttr[] = "_epoch_counter";
 
 REGISTER_OP("DatabufRandomKeysDataset")
     .Input("input_dataset: variant")
@@ -40,18 +31,14 @@ REGISTER_OP("DatabufRandomKeysDataset")
 The key follows from `seed`, the epoch and the element's position. Each iterator takes the next
 epoch with its first element.)");
 
-class KeysDataset : public RecipeDataset, public CountsEpochs {
+class KeysDataset : public CountingDataset {
  public:
-  using RecipeDataset::RecipeDataset;
+  using CountingDataset::CountingDataset;
 
   absl::Status Configure(tf::OpKernelContext* ctx) {
     // The recipe keeps the input alive.
     TDB_RETURN_IF_ERROR(data::GetDatasetFromVariantTensor(ctx->input(0), &input_));
     TDB_RETURN_IF_ERROR(data::ParseScalarArgument(ctx, "seed", &seed_));
-    std::string name;
-    if (!tf::TryGetNodeAttr(ctx->op_kernel().def(), kCounterAttr, &name)) name = UniqueName();
-    counter_ = SharedByName<Counter>(name);
-    recipe_.set_private_attr(kCounterAttr, name);
     tf::DataTypeVector dtypes = input_->output_dtypes();
     dtypes.push_back(tf::DT_UINT64);
     return ExpectOutputs(dtypes);
@@ -66,13 +53,6 @@ class KeysDataset : public RecipeDataset, public CountsEpochs {
   }
   absl::Status CheckExternalState() const override { return input_->CheckExternalState(); }
 
-  int64_t next_epoch() const override { return counter_->next; }
-  void set_next_epoch(int64_t epoch) const override {
-    counter_->next = epoch;
-    counter_->awaits_restore = false;
-  }
-  std::shared_ptr<void> KeepCounter() const override { return counter_->keepers; }
-
  protected:
   std::unique_ptr<data::IteratorBase> MakeIteratorInternal(
       const std::string& prefix) const override {
@@ -80,12 +60,6 @@ class KeysDataset : public RecipeDataset, public CountsEpochs {
   }
 
  private:
-  struct Counter {
-    std::atomic<int64_t> next{0};
-    std::atomic<bool> awaits_restore{false};
-    const std::shared_ptr<void> keepers = std::make_shared<char>();  // Counts them.
-  };
-
   class Iterator : public data::DatasetIterator<KeysDataset> {
    public:
     using DatasetIterator::DatasetIterator;
@@ -93,7 +67,7 @@ class KeysDataset : public RecipeDataset, public CountsEpochs {
     bool SymbolicCheckpointCompatible() const override { return true; }
 
     absl::Status Initialize(data::IteratorContext* ctx) override {
-      if (ctx->is_restoring()) dataset()->counter_->awaits_restore = true;
+      if (ctx->is_restoring()) dataset()->AwaitRestore();
       return dataset()->input_->MakeIterator(ctx, this, prefix(), &input_);
     }
 
@@ -154,29 +128,17 @@ class KeysDataset : public RecipeDataset, public CountsEpochs {
     uint64_t position_ ABSL_GUARDED_BY(mutex_) = 0;
   };
 
-  // batch() and others save nothing of an input that has ended, so a plain checkpoint may lack the
-  // counter. The passes of a later repeat() then tell the epoch, as they do for a reader.
   int64_t TakeEpoch(const data::IteratorBase& iterator) const {
-    const bool is_lost =
-        counter_->awaits_restore.exchange(false) && counter_->keepers.use_count() == 1;
-    const PassesBefore passes = CountPassesBefore(iterator, is_lost);
-    if (is_lost && passes.at_least > 0) counter_->next = passes.at_least;
-    int64_t next = counter_->next, epoch = 0;
-    do {
-      epoch = std::max(next, passes.at_least);
-    } while (!counter_->next.compare_exchange_weak(next, epoch + 1));
-    if (is_lost && (epoch == 0 || !passes.is_exact)) {
+    return TakeEpochs(1, &iterator, [](int64_t epoch) {
       LOG(WARNING) << "The checkpoint has no epoch counter for random_map, because a later stage "
                    << "such as batch() had dropped its ended input. It goes on with epoch " << epoch
                    << ", whose draws it may have had before. Apply it after batch(), or repeat() "
                    << "the dataset.";
-    }
-    return epoch;
+    });
   }
 
   data::DatasetBase* input_ = nullptr;
   int64_t seed_ = 0;
-  std::shared_ptr<Counter> counter_;
 };
 
 REGISTER_KERNEL_BUILDER(Name("DatabufRandomKeysDataset").Device(tf::DEVICE_CPU),

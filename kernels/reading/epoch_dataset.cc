@@ -4,14 +4,10 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "kernels/core/errors.h"
-#include "kernels/core/file_system.h"
 #include "kernels/core/mutex.h"
-#include "kernels/core/shared_by_name.h"
 #include "kernels/core/status.h"
-#include "kernels/position/repeats.h"
 #include "kernels/reading/retries.h"
 #include "kernels/snapshot/iterator_state.h"
-#include "tensorflow/core/framework/node_def_util.h"
 #include "tensorflow/core/platform/logging.h"
 
 namespace tf_databuf {
@@ -19,9 +15,6 @@ namespace {
 
 namespace tf = ::tensorflow;
 namespace data = ::tensorflow::data;
-
-constexpr int64_t kMaxEpoch = int64_t{1} << 48;
-constexpr char kCounterAttr[] = "_epoch_counter";
 
 // Whether no stage after an iterator with this prefix holds elements.
 bool IsBare(absl::string_view prefix) {
@@ -93,7 +86,7 @@ class EpochDataset::Iterator : public data::DatasetIterator<EpochDataset> {
 
   absl::Status Initialize(data::IteratorContext* ctx) override {
     if (!ctx->split_providers().empty()) splits_ = ctx->split_providers()[0];
-    if (ctx->is_restoring()) dataset()->counter_->awaits_restore = true;
+    if (ctx->is_restoring()) dataset()->AwaitRestore();
     return absl::OkStatus();
   }
 
@@ -143,7 +136,7 @@ class EpochDataset::Iterator : public data::DatasetIterator<EpochDataset> {
     state.Put("epoch", epoch_);
     state.Put("epochs_done", epochs_done_);
     state.Put("position", position_);
-    state.Put("counter", dataset()->counter_->next);
+    state.Put("counter", dataset()->next_epoch());
     if (holds_split_) state.Put("holds_split", 1);
     if (splits_ != nullptr) TDB_RETURN_IF_ERROR(splits_->Save(SplitNames(), writer));
     return state.status();
@@ -180,8 +173,7 @@ class EpochDataset::Iterator : public data::DatasetIterator<EpochDataset> {
           "reader alone, or set options.experimental_symbolic_checkpoint = True."));
     }
     std::tie(epoch_, epochs_done_, position_) = std::tie(epoch, epochs_done, position);
-    dataset()->counter_->next = counter;
-    dataset()->counter_->awaits_restore = false;
+    dataset()->set_next_epoch(counter);
     holds_split_ = holds_split;
     failed_ = false;
     retries_.Reset();
@@ -209,8 +201,7 @@ class EpochDataset::Iterator : public data::DatasetIterator<EpochDataset> {
     pass_.reset();
     epoch_ += place.epochs_done - epochs_done_;
     epochs_done_ = place.epochs_done;
-    std::atomic<int64_t>& counter = dataset()->counter_->next;
-    if (dataset()->num_epochs_ < 0 && counter <= epoch_) counter = epoch_ + 1;
+    if (dataset()->num_epochs_ < 0) dataset()->Reach(epoch_);
   }
 
   absl::StatusOr<bool> NextSplit(data::IteratorContext* ctx, std::vector<tf::Tensor>* out)
@@ -290,42 +281,17 @@ absl::Status EpochDataset::ConfigureEpochs(tf::OpKernelContext* ctx, Reading rea
         "start=", start, " lies beyond the end: an epoch has ", rows, " rows, and num_epochs is ",
         num_epochs_, ". Pass more epochs, or num_epochs=None."));
   }
-  std::string counter_name;
-  if (!tf::TryGetNodeAttr(ctx->op_kernel().def(), kCounterAttr, &counter_name)) {
-    counter_name = UniqueName();
-  }
-  counter_ = SharedByName<Counter>(counter_name);
-  recipe_.set_private_attr(kCounterAttr, counter_name);
   return absl::OkStatus();
 }
 
-void EpochDataset::set_next_epoch(int64_t epoch) const {
-  counter_->next = std::min(epoch, kMaxEpoch);
-  counter_->awaits_restore = false;
-}
-
-// A stage such as batch() saves nothing of an input that has ended, so a plain checkpoint may lose
-// the counter. The count of repeat()'s passes survives, and makes up for it.
 int64_t EpochDataset::TakeFirstEpoch(const data::IteratorBase* iterator) const {
   if (first_epoch_ >= 0) return first_epoch_;
-  const int64_t epochs = std::max<int64_t>(num_epochs_, 1);
-  // It errs after zip() and concatenate(), which go on using the context of a restore.
-  const bool is_lost =
-      counter_->awaits_restore.exchange(false) && counter_->keepers.use_count() == 1;
-  const PassesBefore passes = iterator ? CountPassesBefore(*iterator, is_lost) : PassesBefore();
-  const int64_t least = std::min(passes.at_least, kMaxEpoch / epochs) * epochs;
-  // The iterator that was restored into may have read ahead.
-  if (is_lost && least > 0) counter_->next = least;
-  int64_t next = counter_->next;
-  while (!counter_->next.compare_exchange_weak(next, std::max(next, least) + epochs)) continue;
-  const int64_t first = std::max(next, least);
-  if (is_lost && (first == 0 || !passes.is_exact)) {
+  return TakeEpochs(std::max<int64_t>(num_epochs_, 1), iterator, [this](int64_t first) {
     LOG(WARNING) << "The checkpoint has no epoch counter for " << plan().Describe(0)
                  << ", because a later stage such as batch() had dropped its ended input. It "
                  << "goes on with epoch " << first << ", which it may have had before. Pass epoch= "
                  << "or num_epochs= to avoid this.";
-  }
-  return first;
+  });
 }
 
 bool EpochDataset::HasEpoch(int64_t epochs_done) const {

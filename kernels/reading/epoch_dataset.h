@@ -3,16 +3,14 @@
 #ifndef KERNELS_READING_EPOCH_DATASET_H_
 #define KERNELS_READING_EPOCH_DATASET_H_
 
-#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "kernels/position/roles.h"
+#include "kernels/reading/counting_dataset.h"
 #include "kernels/reading/reading.h"
-#include "kernels/snapshot/op_recipe.h"
 #include "tensorflow/core/framework/dataset.h"
 
 namespace tf_databuf {
@@ -20,9 +18,9 @@ namespace tf_databuf {
 // A source whose place is an epoch and a position in it. Its op needs the scalar int64 inputs
 // `epoch` (the first, or -1 to take it from the dataset's counter) and `num_epochs` (-1: no end).
 // Its kernel is a RecipeDatasetOp; a subclass's Configure() ends by calling ConfigureEpochs().
-class EpochDataset : public RecipeDataset, public CountsEpochs {
+class EpochDataset : public CountingDataset {
  public:
-  using RecipeDataset::RecipeDataset;
+  using CountingDataset::CountingDataset;
 
   const Reading& reading() const { return reading_; }
 
@@ -33,10 +31,6 @@ class EpochDataset : public RecipeDataset, public CountsEpochs {
     return absl::OkStatus();
   }
   absl::Status CheckExternalState() const override { return absl::OkStatus(); }
-
-  int64_t next_epoch() const override { return counter_->next; }
-  void set_next_epoch(int64_t epoch) const override;
-  std::shared_ptr<void> KeepCounter() const override { return counter_->keepers; }
 
  protected:
   // Takes the reading's `empty_batch` from the op. Iterators begin after `start` rows.
@@ -55,11 +49,6 @@ class EpochDataset : public RecipeDataset, public CountsEpochs {
   struct Place {
     int64_t epochs_done = 0;
     int64_t position = 0;
-  };
-  struct Counter {
-    std::atomic<int64_t> next{0};
-    std::atomic<bool> awaits_restore{false};
-    const std::shared_ptr<void> keepers = std::make_shared<char>();  // Counts them.
   };
 
   int64_t TakeFirstEpoch(const tensorflow::data::IteratorBase* iterator = nullptr) const;
@@ -80,7 +69,6 @@ class EpochDataset : public RecipeDataset, public CountsEpochs {
   Place start_;
   int64_t first_epoch_ = -1;
   int64_t num_epochs_ = 1;
-  std::shared_ptr<Counter> counter_;
 };
 
 }  // namespace tf_databuf

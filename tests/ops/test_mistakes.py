@@ -22,7 +22,8 @@ HARMLESS = [
     r"Barrier(Close|Export|Status|TakeMany|TakeWithin) handle a barrier",
     r"Buffer(Create)? dtypes .* float16",
     r"Buffer(Add|Clear|Export|Read|ReadAll|Sample|Size) buffer a buffer",
-    r"(BufferRead indices|Permute positions) (rank .*|empty|twice as long)",
+    r"(BufferRead indices|(Permute|ShareSteps) positions) (rank .*|empty|twice as long)",
+    r"StreamDataset (arrays (one more|.* twice as long|.* rank .*)|folders rank .*)",
     r"EpochCounters datasets (one more|one fewer|.* another dataset)",
     r"(AddToDigest|AppendToIntake) batch \[[13]\] rank (\+ 1|200)",  # Flat values have any shape.
     r"(BeginIntake|RowsDigest) column_types .* (float16|variant)",

@@ -47,6 +47,14 @@ def test_three_phases_in_one_folder_end_as_in_three_wherever_they_crash(tmp_path
     assert script(shared) == script(apart)
 
 
+def test_load_weights_reads_the_last_phase(tmp_path):
+    model, other = make_model(), make_model()
+    for frozen in (True, False):
+        fit_phase(model, tmp_path, frozen, moments(), 1)
+    tdb.load_weights(other, tmp_path)
+    np.testing.assert_equal(other.get_weights(), model.get_weights())
+
+
 def test_a_script_that_starts_over_in_its_process_finds_its_phases(tmp_path):
     model = make_model()
     fit_phase(model, tmp_path, True, moments(), 1)

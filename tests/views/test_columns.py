@@ -3,6 +3,7 @@
 import collections
 import datetime
 import os
+import pickle
 import signal
 from pathlib import Path
 
@@ -55,6 +56,19 @@ FUNCTIONS = {
     "text in isin": (lambda b: np.isin(b["city"], ["Köln", "Lima"]), [False, True, False, True]),
     "text against bytes": (lambda b: b["city"] != b"Oslo", [False, True, False, True]),
     "bytes against text": (lambda b: b["raw"] == "a", [True, False, True, False]),
+    "bytes in isin": (lambda b: np.isin(b["raw"], ["a"]), [True, False, True, False]),
+    "lists that are empty at first": (
+        lambda b: [["w"] * int(x // 4) for x in b["x"][:, 0]],
+        [[], [], [b"w"], [b"w"]],
+    ),
+    "lists that are empty at last": (
+        lambda b: [["w"] * int(x < 1) for x in b["x"][:, 0]],
+        [[b"w"], [], [], []],
+    ),
+    "numbers that are whole at times": (
+        lambda b: [0.5 if x == 2 else 1 for x in b["x"][:, 0]],
+        [1, 0.5, 1, 1],
+    ),
     "strings in TensorFlow": (lambda b: tf.strings.length(b["city"]), [4, 5, 4, 4]),
     "strings as they came": (lambda b: b["raw"], [b"a", b"\xff", b"a", b""]),
     "ragged lengths": (lambda b: b["ids"].row_lengths(), [1, 0, 2, 3]),
@@ -79,6 +93,45 @@ def test_functions_as_users_write_them(snap, tmp_path, name, batch_size):
 
 def test_without_ragged_a_function_gets_padded_arrays(snap):
     assert len(snap.filter(lambda batch: (batch["ids"] > 0).sum(axis=1) > 1, ragged=False)) == 2
+
+
+@pytest.mark.parametrize("rows", [1024, 1025])
+def test_a_padded_batch_has_few_rows(tmp_path, rows):
+    sizes, snap = [], tdb.materialize([np.arange(i % 3) for i in range(rows)], tmp_path)
+    snap.filter(lambda ids: sizes.append(len(ids)) or np.ones(len(ids), bool), ragged=False)
+    assert sizes == [1024, 1][: rows - 1023]
+
+
+def test_text_stays_text_and_is_another_input_than_bytes(tmp_path):
+    text = tdb.materialize({"t": ["É"]}, tmp_path)
+    raw = tdb.materialize(tf.data.Dataset.from_tensor_slices({"t": ["É"]}), tmp_path)
+
+    def lengths(snap):
+        return plain(snap.with_columns(lambda b: {"n": [*map(len, b["t"])]}, tmp_path)[:]["n"])
+
+    assert lengths(raw) == [2] and lengths(text) == [1]
+    assert lengths(tdb.concat([raw, text])) == lengths(tdb.concat([text, raw])) == [1, 1]
+    lowered = text.with_columns(lambda b: {"t": tf.strings.lower(b["t"], "utf-8")}, tmp_path)
+    assert lowered.to_arrow().to_pydict() == {"t": ["é"]}
+
+
+def test_times_come_as_times(tmp_path):
+    days = pd.date_range("2026-01-01", periods=3)
+    snap = tdb.materialize(pa.table({"at": days, "on": days.date}), tmp_path)
+    later = snap.filter(lambda b: (b["at"] > pd.Timestamp("2026-01-01")) & (b["on"] == b["at"]))
+    moved = later.with_columns(lambda b: {"at": b["at"] + np.timedelta64(1, "D")}, tmp_path)
+    assert [each.day for each in moved.to_arrow()["at"].to_pylist()] == [3, 4]
+
+
+def test_a_named_tuple_that_was_read_back_can_be_pickled(tmp_path):
+    path = tdb.materialize(collections.namedtuple("Pair", "x y")([1, 2], [3, 4]), tmp_path).path
+    assert pickle.loads(pickle.dumps(tdb.Snapshot.open(path).select([1])))[0].y == 4
+
+
+def test_a_nested_column_gets_no_twin(tmp_path):
+    snap = tdb.materialize({"s": {"a": [1]}}, tmp_path)
+    with pytest.raises(ValueError, match='Two columns would be called "s/a"'):
+        snap.with_columns(lambda batch: {"s/a": batch["s"]["a"]}, tmp_path)
 
 
 def test_only_the_named_columns_are_read_and_only_the_new_ones_written(tmp_path):

@@ -7,6 +7,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import tensorflow as tf
 
@@ -54,6 +55,21 @@ def test_the_column_where_members_disagree_is_named(tmp_path, other, message):
     first = tdb.materialize({"x": [1], "t": np.array([1], "M8[s]")}, tmp_path)
     with pytest.raises(ValueError, match=message):
         tdb.concat([first, first, tdb.materialize(other, tmp_path)])
+
+
+def test_zones_and_ordered_categories_have_to_agree(tmp_path):
+    noon, ordered = pd.to_datetime(["2026-01-01 12:00"]), {"ordered": True}
+    for first, second, message in [
+        (noon.tz_localize("Asia/Tokyo"), noon, "in a time zone in member 0"),
+        (
+            pd.Categorical(["a"], ["a", "c"], **ordered),
+            pd.Categorical(["a"], ["a", "b", "c"], **ordered),
+            "ordered",
+        ),
+    ]:
+        members = [tdb.materialize(pd.DataFrame({"x": x}), tmp_path) for x in (first, second)]
+        with pytest.raises(ValueError, match=message):
+            tdb.concat(members)
 
 
 def test_concat_takes_a_list_of_snapshots(tmp_path):

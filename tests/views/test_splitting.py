@@ -1,5 +1,7 @@
 """`split`: at random, by a column's hash, and stratified."""
 
+import pickle
+
 import numpy as np
 import pytest
 import scipy.stats
@@ -90,10 +92,13 @@ def test_a_groups_part_does_not_depend_on_how_its_number_is_stored(folder):
     assert len(found) == 1
 
 
-def test_splitting_a_part_again_by_the_same_hash_warns(folder):
-    first = table(folder, 1000).split({"a": 0.9, "b": 0.1}, by="user")["a"]
+def test_a_part_is_split_again_by_another_hash(folder):
+    fractions = {"a": 0.8, "b": 0.2}
+    first = pickle.loads(pickle.dumps(table(folder, 70_001).split(fractions, by="name")["a"]))
+    again = first.drop_columns("label").split(fractions, by="name")
+    assert abs(len(again["b"]) / len(first) - 0.2) < 0.04
     with pytest.warns(UserWarning, match="another seed"):
-        first.split({"a": 0.9, "b": 0.1}, by="user")
+        first.save(folder).split(fractions, by="name")
 
 
 def test_each_class_keeps_its_share(folder):

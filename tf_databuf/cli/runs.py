@@ -16,7 +16,7 @@ from tf_databuf.training.values import Values
 
 def info(directory: str) -> Report | None:
     """None if it has no checkpoint. Of several workers, it shows the first one's."""
-    for folder in folders.of_first_workers(directory):
+    for folder in folders.to_read(directory):
         if newest := next(reading.newest_first(folder, _state), None):
             listed = list(reading.newest_first(folder, _row))
             data = {"path": directory, **newest, "checkpoints": listed}

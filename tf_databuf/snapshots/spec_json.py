@@ -93,7 +93,9 @@ def _decode(json: dict[str, Any]) -> Any:
 
 def named_tuple(name: str, fields: list[str], values: list[Any]) -> tuple[Any, ...]:
     make: Any = collections.namedtuple
-    return make(name if name.isidentifier() else "Row", fields, rename=True)(*values)
+    kind = make(name if name.isidentifier() else "Row", fields, rename=True)
+    kind.__reduce__ = lambda row: (named_tuple, (name, fields, list(row)))  # No module has it.
+    return kind(*values)
 
 
 def _leaf(kind: str, spec: Any) -> dict[str, Any]:

@@ -40,7 +40,7 @@ class Snapshot:
     (3, 30, [30, 10])
 
     Attributes:
-        path: the snapshot's own folder, which `open` takes. None for a view.
+        path: the snapshot's own folder, which `open` takes. None for a view of other rows.
         element_spec: the spec of one row.
         identity: a short text that is equal for snapshots of the same rows in the same order, and
             for views with the same recipe over those.
@@ -58,7 +58,8 @@ class Snapshot:
         self._set(rows, stored.get("name"), json.loads(stored.get("metadata", "null")))
         self.num_parts: int = summary["parts"]
 
-    def _set(self, rows: Rows, name: str | None, metadata: Any) -> None:
+    def _set(self, rows: Rows, name: str | None, metadata: Any, splits_by: int = 0) -> None:
+        self._splits_by = splits_by  # How many splits by a hash its rows have come through.
         self._rows, self.name, self.metadata = rows, name, metadata
         self.path: Any = rows.recipe.path if isinstance(rows.recipe, recipes.Stored) else None
         self.identity = rows.recipe.identity
@@ -101,7 +102,7 @@ class Snapshot:
     def __reduce__(self) -> tuple[Any, ...]:
         if self.path:
             return open_as, (self.path, self.element_spec)
-        return _labelled, (self._rows, self.name, self.metadata)
+        return _labelled, (self._rows, self.name, self.metadata, self._splits_by)
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self.dataset())
@@ -253,8 +254,13 @@ class Snapshot:
                 and in their part when rows are appended. The sizes are then approximate.
             stratify: columns of classes, each of which keeps its share in every part.
         """
-        found = splitting.split(self._rows, parts, arguments.seed(seed), by, stratify)
-        return {name: self._with(recipe) for name, recipe in found.items()}
+        seed, splits_by = arguments.seed(seed), self._splits_by + (by is not None)
+        if by is not None and self._splits_by:  # These rows have only a part of the same hashes.
+            seed = splitting.seed_for(seed, f"split {splits_by}")
+        return {
+            name: _labelled(self._rows.but(recipe), self.name, self.metadata, splits_by)
+            for name, recipe in splitting.split(self._rows, parts, seed, by, stratify).items()
+        }
 
     def with_columns(
         self,
@@ -422,12 +428,12 @@ def rows_of(snapshot: Any, function: str) -> Rows:
 
 
 def view_of(rows: Rows, like: Snapshot) -> Snapshot:
-    return _labelled(rows, like.name, like.metadata)
+    return _labelled(rows, like.name, like.metadata, like._splits_by)
 
 
-def _labelled(rows: Rows, name: str | None, metadata: Any) -> Snapshot:
+def _labelled(rows: Rows, name: str | None, metadata: Any, splits_by: int) -> Snapshot:
     view = Snapshot.__new__(Snapshot)
-    view._set(rows, name, metadata)
+    view._set(rows, name, metadata, splits_by)
     return view
 
 

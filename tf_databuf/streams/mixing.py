@@ -80,13 +80,13 @@ class Mixture:
             num_rows,
         )
         self._packed = [source for source in sources.values() if isinstance(source, Packed)]
-        labels = [f"the source {name!r}" for name in sources]
-        for label, source in zip(labels, sources.values(), strict=True):
+        labelled = {f"the source {name!r}": source for name, source in sources.items()}
+        for label, source in labelled.items():
             names = {leaf.name for leaf in nest.flatten(leaves_of(source.element_spec))}
             if self._packed and "segment_ids" not in names:
                 raise ValueError(f"Other sources are packed, and {label} is not. Pack it too.")
-        self.element_spec = joining.common_spec([s.element_spec for s in sources.values()], labels)
-        joining.check_meanings([_rows_of(source).types for source in sources.values()], labels)
+        self.element_spec = joining.common_spec({k: v.element_spec for k, v in labelled.items()})
+        joining.common_types({label: _rows_of(source).types for label, source in labelled.items()})
         for leaf in nest.flatten(leaves_of(self.element_spec)):
             if self._packed and leaf.varies:
                 raise ValueError(

@@ -69,6 +69,21 @@ def by_column(notes: Mapping[str, str]) -> dict[str, str]:
     return found
 
 
+def subtleties(notes: Mapping[str, str]) -> dict[str, str]:
+    """By stored column, `meanings` that also tell zones and ordered categories apart."""
+    found = meanings(notes)
+    for name, note in notes.items():
+        if (sample := arrow_sample(note)) is None:
+            continue
+        kinds = pyarrow().types
+        for column, part in _columns_in(name, sample):
+            if kinds.is_timestamp(part.type) and part.type.tz:
+                found[column] += " in a time zone"
+            elif kinds.is_dictionary(part.type) and part.type.ordered:
+                found[column] = f"the ordered categories {part.dictionary.to_pylist()}"
+    return found
+
+
 def _columns_in(name: str, sample: Any) -> Iterator[tuple[str, Any]]:
     """A list of structs becomes a list for each field."""
     pa = pyarrow()

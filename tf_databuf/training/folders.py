@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 import tensorflow as tf
 
 from tf_databuf import checks
-from tf_databuf.training import manifest, reading, storage
+from tf_databuf.training import manifest, phases, reading, storage
 from tf_databuf.training.manifest import SavedCheckpoint
 from tf_databuf.training.workers import Workers
 
@@ -42,7 +42,12 @@ def check_is_of_fit(checkpoint: SavedCheckpoint) -> None:
     checks.format_version(what, checkpoint.metadata["fit_version"], _FORMAT_VERSION)
 
 
-def of_first_workers(directory: str) -> list[str]:
+def to_read(directory: str) -> list[str]:
+    """Where another process looks for a run's state, the latest first."""
+    return [folder for phase in phases.folders_in(directory) for folder in _of_first_workers(phase)]
+
+
+def _of_first_workers(directory: str) -> list[str]:
     """The folder of each job's first worker. That of the job which got furthest leads."""
     found = [folder_of(directory, 0, count) for count in sorted(_counts(directory))]
     if len(found) > 1:

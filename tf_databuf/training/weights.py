@@ -60,7 +60,7 @@ def load_weights(
         _load(model, checkpoint)
         return checkpoint.step
 
-    for folder in folders.of_first_workers(directory):
+    for folder in folders.to_read(directory):
         for loaded in reading.newest_first(folder, load):
             if loaded is not None:
                 return loaded

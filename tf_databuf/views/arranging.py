@@ -1,6 +1,7 @@
 """Views with other columns: `select_columns`, `drop_columns` and `rename_columns`."""
 
 import json
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -33,6 +34,11 @@ class Arrangement(NamedTuple):
         spec = nest.map_structure(lambda taken: taken.leaf.spec, wanted)
         spec_json.encode(spec)  # It refuses what is nested too deeply.
         moves = list(zip(nest.flatten(wanted), nest.flatten(columns.leaves_of(spec)), strict=True))
+        if repeated := [name for name, n in Counter(new.name for _, new in moves).items() if n > 1]:
+            raise ValueError(
+                f'Two columns would be called "{repeated[0]}". To replace a nested column, give '
+                "the whole of the dict that it is in."
+            )
         notes = [types.by_column(side.types) for side in sides]
         return cls(
             spec,

@@ -20,9 +20,12 @@ from tf_databuf.snapshots.transformation import Storage
 from tf_databuf.tables.fills import Fills
 from tf_databuf.tables.nests import NestSource
 from tf_databuf.tables.source import Batch, Source, SpecChanged
+from tf_databuf.tables.types import TEXT
 from tf_databuf.views import arranging, joining, recipes
 from tf_databuf.views.rows import Rows
-from tf_databuf.views.scanning import BatchFunction
+from tf_databuf.views.scanning import BatchFunction, kinds_of
+
+_ONE_DTYPE = "Have the function give arrays of one dtype and rank."
 
 
 def with_columns(
@@ -40,11 +43,13 @@ def with_columns(
             )
             folder = intake.store(source, named, {}, bar, materializing.SAVE_EVERY_SECONDS)
             added.append(rows_of(Snapshot(folder), "with_columns"))
-    labels = [f"the result for member {number}" for number in range(len(added))]
-    new = Rows(
-        added[0].recipe, joining.common_spec([each.spec for each in added], labels), added[0].types
+    new = joining.joined(
+        {f"the result for member {i}": each for i, each in enumerate(added)}, _ONE_DTYPE
     )
-    joining.check_meanings([each.types for each in added], labels)
+    # TensorFlow's ops do not say that what they give is text.
+    texts = {name for name, kind in rows.meanings.items() if kind == TEXT}
+    strings = {leaf.name for leaf in nest.flatten(new.leaves) if leaf.dtype_text == "string"}
+    new.types = dict.fromkeys(texts & strings - new.meanings.keys(), TEXT) | new.types
     wanted = arranging.taken(arranging.as_dict(rows.leaves)) | arranging.taken(new.leaves, side=1)
     both = arranging.Arrangement.of([rows, new], wanted)
     joined = [both.recipe(old, each.recipe) for old, each in zip(members, added, strict=True)]
@@ -68,7 +73,8 @@ class _Results(Source):
     def __init__(self, rows: Rows, leaves: Any, identity: str, work: _Work) -> None:
         self._rows, self._leaves, self._work = rows, leaves, work
         dtypes = [leaf.dtype_text for leaf in nest.flatten(leaves)]
-        self.digest = hashlib.sha256(json.dumps([identity, dtypes]).encode()).hexdigest()[:16]
+        given = json.dumps([identity, dtypes, kinds_of(rows, leaves)], sort_keys=True)
+        self.digest = hashlib.sha256(given.encode()).hexdigest()[:16]
         self._spec: Any = None
         self._types: dict[str, str] = {}
         self._first: tuple[range, NestSource] | None = None  # Computed to learn the spec.
@@ -101,9 +107,8 @@ class _Results(Source):
         first, self._first = self._first, None
         rest = self._results(first[0].stop if first else position)
         for step, table in itertools.chain([first] if first else [], rest):
-            self._types = table.types
-            labels = ["the results for earlier rows", f"those from row {step.start} on"]
-            before, self._spec = self._spec, joining.common_spec([self._spec, table.spec], labels)
+            self._types = self._types | table.types
+            before, self._spec = self._spec, _widened(self._spec, table.spec, step.start)
             if spec_json.encode(before) != spec_json.encode(self._spec):
                 raise SpecChanged
             yield Batch([np.array(len(step)), *self._cells(table, len(step))], step.stop)
@@ -135,9 +140,32 @@ class _Results(Source):
         return table
 
     def _cells(self, table: NestSource, rows: int) -> Iterator[Any]:
-        """Rows of one shape say so too, where the column's shape varies in other batches."""
+        """In the stored spec, which may be wider than that of this batch."""
         stored = {leaf.name: leaf for leaf in nest.flatten(leaves_of(self._spec))}
         for name, column in table.columns.items():
-            yield from column.cells(0, rows)
-            if name in stored and stored[name].varies and column.spec.shape.is_fully_defined():
-                yield np.tile(np.array(column.spec.shape, np.int64), (rows, 1))
+            cells = column.cells(0, rows)
+            if isinstance(column.spec, tf.TensorSpec):
+                dtype, shape = stored[name].spec.dtype, column.spec.shape
+                if dtype != column.spec.dtype and shape.num_elements() == 0:
+                    cells = [tf.zeros([rows, *shape], dtype)]
+                elif dtype != column.spec.dtype:
+                    cells[0] = np.asarray(cells[0], dtype.as_numpy_dtype)
+                if stored[name].varies and shape.is_fully_defined():
+                    cells.append(np.tile(np.array(shape, np.int64), (rows, 1)))
+            yield from cells
+
+
+def _widened(earlier: dict[str, Any], now: dict[str, Any], row: int) -> Any:
+    """A batch of Python's lists may happen to have only whole numbers, or no values at all."""
+    earlier, now = dict(earlier), dict(now)
+    for name in earlier.keys() & now.keys():
+        pair = earlier[name], now[name]
+        if all(isinstance(spec, tf.TensorSpec) for spec in pair) and pair[0].dtype != pair[1].dtype:
+            dtypes = [spec.dtype for spec in pair if spec.shape.num_elements() != 0] or [
+                pair[0].dtype
+            ]
+            if len(dtypes) == 1 or {*dtypes} == {tf.int64, tf.float64}:
+                dtype = dtypes[0] if len(dtypes) == 1 else tf.float64
+                earlier[name], now[name] = (tf.TensorSpec(spec.shape, dtype) for spec in pair)
+    specs = {"the results for earlier rows": earlier, f"those from row {row} on": now}
+    return joining.common_spec(specs, _ONE_DTYPE)

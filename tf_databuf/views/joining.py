@@ -1,7 +1,7 @@
 """`tdb.concat`."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import tensorflow as tf
@@ -12,6 +12,8 @@ from tf_databuf.snapshots.stored import Snapshot, rows_of, view_of
 from tf_databuf.tables import types
 from tf_databuf.views import recipes
 from tf_databuf.views.rows import Rows
+
+_REPLACE = "Replace it in one of them with with_columns."
 
 
 def concat(members: Iterable[Snapshot | paths.PathLike]) -> Snapshot:
@@ -35,59 +37,72 @@ def concat(members: Iterable[Snapshot | paths.PathLike]) -> Snapshot:
     ]
     if not snapshots:
         raise ValueError("concat needs at least one snapshot, to know the columns.")
-    all_rows = [rows_of(snapshot, "concat") for snapshot in snapshots]
-    labels = [f"member {number}" for number in range(len(all_rows))]
-    spec = common_spec([rows.spec for rows in all_rows], labels)
-    check_meanings([rows.types for rows in all_rows], labels)
-    recipe = recipes.concatenated([rows.recipe for rows in all_rows])
-    return view_of(Rows(recipe, spec, all_rows[0].types), like=snapshots[0])
+    all_rows = {f"member {i}": rows_of(snapshot, "concat") for i, snapshot in enumerate(snapshots)}
+    return view_of(joined(all_rows, _REPLACE), like=snapshots[0])
 
 
-def common_spec(specs: Sequence[Any], labels: Sequence[str]) -> Any:
-    """The narrowest that holds the rows of all, nested as the first. `labels` are for messages."""
-    common = last = specs[0]
-    for spec, label in zip(specs, labels, strict=True):
+def joined(members: Mapping[str, Rows], remedy: str) -> Rows:
+    """Keys are for messages. One of no rows has no say, since it may have guessed its dtypes."""
+    members = {label: rows for label, rows in members.items() if len(rows)} or members
+    return Rows(
+        recipes.concatenated([rows.recipe for rows in members.values()]),
+        common_spec({label: rows.spec for label, rows in members.items()}, remedy),
+        common_types({label: rows.types for label, rows in members.items()}),
+    )
+
+
+def common_spec(specs: Mapping[str, Any], remedy: str = _REPLACE) -> Any:
+    """The narrowest that holds the rows of all, nested as the first."""
+    first, common = next(iter(specs.items()))
+    last = common
+    for label, spec in specs.items():
         if spec == last:
             continue
         ours, theirs = _by_name(common), _by_name(last := spec)
         if list(ours) != list(theirs):
             if not (odd := ours.keys() ^ theirs.keys()):
-                raise ValueError(f"The columns of {labels[0]} and {label} are in another order.")
-            has, lacks = (labels[0], label) if min(odd) in ours else (label, labels[0])
+                raise ValueError(f"The columns of {first} and {label} are in another order.")
+            has, lacks = (first, label) if min(odd) in ours else (label, first)
             raise ValueError(
                 f'Column "{min(odd)}" is in {has} but not in {lacks}. Add it with with_columns, or '
                 "leave it out with drop_columns."
             )
-        widened = [_widened(ours[name], theirs[name], labels[0], label) for name in ours]
+        widened = [_widened(ours[name], theirs[name], first, label, remedy) for name in ours]
         common = nest.pack_sequence_as(common, widened)
     return common
 
 
-def check_meanings(notes: Sequence[Mapping[str, str]], labels: Sequence[str]) -> None:
-    """Integers that count days in one member must not count microseconds in another."""
-    distinct = {frozenset(each.items()): label for each, label in zip(notes, labels, strict=True)}
-    first: dict[str, tuple[str, str]] = {}
-    for each, label in distinct.items() if len(distinct) > 1 else ():
-        for name, meaning in types.meanings(dict(each)).items():
-            earlier, where = first.setdefault(name, (meaning, label))
+def common_types(notes: Mapping[str, dict[str, str]]) -> dict[str, str]:
+    """Those of the first that has any for a column. Days must not meet microseconds."""
+    distinct: dict[Any, str] = {}
+    for label, each in notes.items():
+        distinct.setdefault(frozenset(each.items()), label)
+    common = first = next(iter(notes.values()))
+    seen: dict[str, tuple[str, str]] = {}
+    for label in distinct.values() if len(distinct) > 1 else ():
+        for name, meaning in types.subtleties(notes[label]).items():
+            if name not in seen and notes[label] is not first:
+                common = types.by_column(notes[label]) | types.by_column(common)
+            earlier, where = seen.setdefault(name, (meaning, label))
             if meaning != earlier:
                 raise ValueError(
                     f'Column "{name}" holds {earlier} in {where}, but {meaning} in {label}. Store '
                     "them with one type."
                 )
+    return common
 
 
 def _by_name(spec: Any) -> dict[str, Leaf]:
     return {leaf.name: leaf for leaf in nest.flatten(leaves_of(spec))}
 
 
-def _widened(ours: Leaf, theirs: Leaf, first: str, label: str) -> tf.TypeSpec:
+def _widened(ours: Leaf, theirs: Leaf, first: str, label: str, remedy: str) -> tf.TypeSpec:
     spec = ours.spec.most_specific_common_supertype([theirs.spec])
     ranks = {getattr(getattr(leaf.spec, "shape", None), "rank", None) for leaf in (ours, theirs)}
     if spec is None or len(ranks - {None}) > 1:
         raise ValueError(
             f'Column "{ours.name}" is {_text(ours)} in {first}, but {_text(theirs)} in {label}. '
-            "Replace it in one of them with with_columns."
+            + remedy
         )
     return spec
 

@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from tf_databuf import paths
 from tf_databuf.snapshots import columns
+from tf_databuf.tables.types import meanings
 from tf_databuf.views.recipes import Recipe, Stored, Writer
 
 
@@ -43,6 +44,10 @@ class Rows:
     def select(self, names: Any) -> Any:
         """The leaves at or below these names; all for None."""
         return self.leaves if names is None else columns.select(self.leaves, names)
+
+    @property
+    def meanings(self) -> dict[str, str]:
+        return _meanings(frozenset(self.types.items()))
 
     @functools.cached_property
     def is_remote(self) -> bool:
@@ -81,3 +86,8 @@ class Rows:
             "identity": recipe.identity,
             **attributes,
         }
+
+
+@functools.lru_cache(maxsize=1)  # The members of a concat ask in turn.
+def _meanings(notes: frozenset[tuple[str, str]]) -> dict[str, str]:
+    return meanings(dict(notes))

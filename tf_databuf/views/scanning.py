@@ -14,10 +14,17 @@ from tf_databuf.tables import types
 from tf_databuf.tables.source import rows_per_batch
 from tf_databuf.views.rows import Rows
 
+PADDED_ROWS = 1024  # One long row makes all of its batch as long.
+
+
+def batch_size(rows: Rows, leaves: Any) -> int:
+    """The rows that make some megabytes."""
+    return rows_per_batch(len(rows), _bytes_in(rows, nest.flatten(leaves)))
+
 
 def steps(rows: Rows, leaves: Any, first: int = 0, size: int | None = None) -> Iterator[range]:
-    """The rows of each batch from `first` on. By default a batch has some megabytes."""
-    size = size or rows_per_batch(len(rows), _bytes_in(rows, nest.flatten(leaves)))
+    """The rows of each batch from `first` on."""
+    size = size or batch_size(rows, leaves)
     return (range(start, min(start + size, len(rows))) for start in range(first, len(rows), size))
 
 
@@ -49,28 +56,31 @@ class BatchFunction:
     batch for an attribute that arrays lack.
     """
 
-    def __init__(self, function: Callable[[Any], Any], batch_size: Any, ragged: Any) -> None:
+    def __init__(self, function: Callable[[Any], Any], size: Any, ragged: Any) -> None:
         if not callable(function):
             raise TypeError(f"Expected a function of a batch, not {function!r}.")
         self.function, self.ragged = function, boolean("ragged", ragged)
-        self._size = None if batch_size is None else integer("batch_size", batch_size, 1)
+        self._size = None if size is None else integer("batch_size", size, 1)
         self._takes_arrays: bool | None = None
 
     def over(self, rows: Rows, leaves: Any, first: int = 0) -> Iterator[tuple[range, Any]]:
         """What it gives for each batch from row `first` on."""
-        texts = _text_columns(rows, leaves)
-        for step, batch in batches(rows, leaves, first, self._size, self.ragged):
-            yield step, self._call(leaves, texts, batch)
+        size = self._size or batch_size(rows, leaves)
+        if not (self._size or self.ragged) and any(leaf.varies for leaf in nest.flatten(leaves)):
+            size = min(size, PADDED_ROWS)
+        kinds = kinds_of(rows, leaves)
+        for step, batch in batches(rows, leaves, first, size, self.ragged):
+            yield step, self._call(leaves, kinds, batch)
 
     def over_no_rows(self, rows: Rows, leaves: Any) -> Any:
         batch = batch_at(Reader.to_gather(rows, leaves, ragged=self.ragged), range(0))
-        return self._call(leaves, set(), batch)
+        return self._call(leaves, kinds_of(rows, leaves), batch)
 
-    def _call(self, leaves: Any, texts: set[str], batch: Any) -> Any:
+    def _call(self, leaves: Any, kinds: dict[str, str], batch: Any) -> Any:
         if self._takes_arrays is False:
             return self.function(batch)
         arrays = nest.map_structure_up_to(
-            leaves, lambda leaf, value: _as_array(value, leaf.name in texts), leaves, batch
+            leaves, lambda leaf, value: _as_array(value, kinds.get(leaf.name)), leaves, batch
         )
         try:
             result = self.function(arrays)
@@ -83,36 +93,51 @@ class BatchFunction:
         return result
 
 
-def _text_columns(rows: Rows, leaves: Any) -> set[str]:
-    if all(getattr(leaf.spec, "dtype", None) != tf.string for leaf in nest.flatten(leaves)):
-        return set()
-    return {name for name, kind in types.meanings(rows.types).items() if kind == types.TEXT}
+def kinds_of(rows: Rows, leaves: Any) -> dict[str, str]:
+    """Of the leaves that a function gets as text or as times, which of those."""
+    names = {leaf.name for leaf in nest.flatten(leaves)}
+    return {
+        name: kind
+        for name, kind in rows.meanings.items()
+        if name in names and kind.startswith((types.TEXT, "datetime64", "timedelta64"))
+    }
 
 
-def _as_array(value: Any, is_text: bool) -> Any:
+def _as_array(value: Any, kind: str | None) -> Any:
     if not isinstance(value, tf.Tensor) or value.dtype == tf.variant:
         return value
     array = value.numpy()
     if value.dtype != tf.string:
-        return array
-    if is_text:
-        array.flat = [item.decode() for item in array.flat]
+        return array if kind is None else array.astype(kind)
+    if kind == types.TEXT:
+        array.flat = [item.decode(errors="surrogateescape") for item in array.flat]
     return array.view(Strings)
 
 
 class Strings(np.ndarray):
-    """Objects that are str or bytes. As with tensors, `==` takes either for the other."""
+    """Objects that are str or bytes. `==` and `np.isin` take either for the other."""
 
     def __eq__(self, other: object) -> Any:
-        if isinstance(other, str) and self.size and isinstance(self.flat[0], bytes):
-            other = other.encode()
-        elif isinstance(other, bytes) and self.size and isinstance(self.flat[0], str):
-            other = other.decode(errors="surrogateescape")
-        return np.asarray(self) == other
+        return np.asarray(self) == self._alike(other)
 
     def __ne__(self, other: object) -> Any:
         return ~self.__eq__(other)
 
+    def __array_function__(self, function: Any, kinds: Any, args: Any, kwargs: Any) -> Any:
+        if function is np.isin and args[0] is self and len(args) > 1:
+            wanted = np.array(
+                [self._alike(item) for item in np.array(args[1], object).flat], object
+            )
+            args = (np.asarray(self), wanted, *args[2:])
+        return super().__array_function__(function, kinds, args, kwargs)
+
     def __array_wrap__(self, array: Any, *_: Any) -> Any:
         """What is computed from strings is a plain array."""
         return np.asarray(array)
+
+    def _alike(self, other: object) -> object:
+        if isinstance(other, str) and self.size and isinstance(self.flat[0], bytes):
+            return other.encode()
+        if isinstance(other, bytes) and self.size and isinstance(self.flat[0], str):
+            return other.decode(errors="surrogateescape")
+        return other

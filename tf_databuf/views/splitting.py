@@ -145,8 +145,8 @@ def _warn_of_empty(given: Mapping[Any, Any], found: Sequence[Recipe], total: int
     for (name, size), part in zip(given.items(), found, strict=True):
         if total and size != 0 and not part.rows:
             warnings.warn(
-                f"No group falls in the part {name!r}. If these rows are a part of a split by the "
-                "same column, pass another seed.",
+                f"No group falls in the part {name!r}. If these rows were saved from a split by "
+                "the same column, pass another seed.",
                 stacklevel=4,
             )
 

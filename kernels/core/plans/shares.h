@@ -5,7 +5,7 @@
 // its children in their ratio, rounded, so it errs by at most half a row. A leaf inherits its part
 // of each ancestor's error, and ancestors' weights grow at least as the Fibonacci numbers do: that
 // is under 1.7 rows in all. Each stage of a schedule has a tree of its own, which first makes up
-// for what the stages before have left.
+// for what the stages before have left, and so pairs sources that are behind with ones ahead.
 
 #ifndef KERNELS_CORE_PLANS_SHARES_H_
 #define KERNELS_CORE_PLANS_SHARES_H_
