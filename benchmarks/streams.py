@@ -136,22 +136,32 @@ def speed(folder: Path) -> None:
 
 
 def first_batch(
-    path: str, copies: int, plan: Callable[[tdb.Snapshot], tf.data.Dataset]
+    path: str, copies: int, plan: Callable[..., tf.data.Dataset], saved: Path
 ) -> list[str]:
-    """Seconds, and the most memory outside the page cache for each document."""
+    """Seconds, and the most memory outside the page cache for each document.
+
+    It goes on from the position in `saved`, if an earlier call has left one there.
+    """
     snap, process, done = tdb.Snapshot.open(path), psutil.Process(), threading.Event()
     next(iter(plan(snap.select(range(10_000)))))
-    held = []
+    held, checkpoint = [], tf.train.Checkpoint()
 
     def watch() -> None:
         while not held or not done.wait(0.01):
             held.append(process.memory_info().rss - process.memory_info().shared)
 
+    def open_and_read() -> None:
+        checkpoint.iterator = iter(plan(tdb.concat([snap] * copies)))
+        if saved.exists():
+            checkpoint.read(str(saved / "position")).assert_consumed()
+        next(checkpoint.iterator)
+
     watcher = threading.Thread(target=watch)
     watcher.start()
-    time = seconds(lambda: next(iter(plan(tdb.concat([snap] * copies)))))
+    time = seconds(open_and_read)
     done.set()
     watcher.join()
+    checkpoint.write(str(saved / "position"))
     return [
         f"{copies * len(snap):,}",
         f"{time:.1f} s",
@@ -191,17 +201,20 @@ def seeking(folder: Path) -> None:
         "1 to 7 tokens each, stored": (short.path, 1),
         "copies of the workload": (snap.path, DOCUMENTS // len(snap)),
     }
-    lines = [
-        [f"`split={plan is cut}`", over, *in_new_process(first_batch, *source, plan)]
-        for plan in (cut, whole)
-        for over, source in sources.items()
-    ]
+    lines = []
+    for plan, (over, source) in itertools.product((cut, whole), sources.items()):
+        saved = folder / f"{plan.__name__} {source[1]}"
+        for way in ("", ", restored")[: 1 + (source[1] == 1)]:
+            figures = in_new_process(first_batch, *source, plan, saved)
+            lines.append([f"`split={plan is cut}`{way}", over, *figures])
     print_table("From opening to the batch at row 10^12", HEADER, lines)
 
 
 def buckets(folder: Path) -> None:
     snap = tokens(folder)
-    figures = in_new_process(first_batch, snap.path, 2**31 // len(snap) + 1, bucketed)
+    figures = in_new_process(
+        first_batch, snap.path, 2**31 // len(snap) + 1, bucketed, folder / "saved"
+    )
     print_table(
         "Buckets in windows, past 2^31 rows",
         HEADER,

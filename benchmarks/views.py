@@ -103,7 +103,7 @@ def make(folder: Path) -> list[list[str]]:
         },
         "Split 90 to 10": {
             "ours": lambda: snap.split(PARTS),
-            "Datasets": lambda: hf.train_test_split(0.1, seed=0, **in_memory),
+            "Datasets": lambda: hf.train_test_split(0.1, seed=0, load_from_cache_file=False),
         },
         "Add a stored column": {
             "ours": lambda: snap.with_columns(
