@@ -1,50 +1,58 @@
 #include "kernels/buffer/buffer_resource.h"
 
+#include <cmath>
+#include <map>
+#include <optional>
 #include <utility>
 
-#include "absl/strings/str_join.h"
 #include "kernels/core/buffer/prioritized_buffer.h"
 #include "kernels/core/buffer/trajectory_buffer.h"
-#include "kernels/core/status.h"
+#include "kernels/core/interruption.h"
+#include "kernels/core/mutex.h"
 
-namespace tf_databuf {
+namespace tf_databuf::buffers {
 namespace {
-
-namespace tf = ::tensorflow;
 
 // Both keep every product of sizes far from overflow.
 constexpr int64_t kMaxCapacity = int64_t{1} << 48;
 constexpr int64_t kMaxValuesPerRow = int64_t{1} << 32;
+// An environment takes a few words before it has any step.
+constexpr int64_t kMaxEnvs = int64_t{1} << 24;
 
 std::unique_ptr<Buffer> MakeBuffer(const BufferOptions& options) {
   std::vector<ColumnWidth> widths;
   for (size_t c = 0; c < options.dtypes.size(); ++c) {
-    const bool is_string = options.dtypes[c] == tf::DT_STRING;
-    const size_t values = options.shapes[c].num_elements();
-    widths.push_back(
-        {is_string ? values : values * tf::DataTypeSize(options.dtypes[c]), is_string});
+    widths.push_back({static_cast<size_t>(options.shapes[c].num_elements()),
+                      options.dtypes[c] == tf::DT_STRING,
+                      static_cast<size_t>(tf::DataTypeSize(options.dtypes[c]))});
   }
-  Ring ring(std::move(widths), options.capacity);
+  Ring ring(std::move(widths), options.capacity / options.num_envs, options.num_envs);
+  const uint64_t seed = options.seed;
   if (options.kind == "PrioritizedBuffer") {
-    return std::make_unique<PrioritizedBuffer>(std::move(ring), options.seed, options.alpha);
+    return std::make_unique<PrioritizedBuffer>(std::move(ring), seed, options.alpha, options.limit);
   }
   if (options.kind == "TrajectoryBuffer") {
-    return std::make_unique<TrajectoryBuffer>(std::move(ring), options.seed, options.num_envs);
+    const auto alpha = options.prioritized ? std::optional<double>(options.alpha) : std::nullopt;
+    return std::make_unique<TrajectoryBuffer>(std::move(ring), seed, alpha, options.limit);
   }
-  return std::make_unique<Buffer>(std::move(ring), options.seed);
+  return std::make_unique<Buffer>(std::move(ring), seed, options.limit);
 }
 
 }  // namespace
 
-std::string ShapeText(const tf::TensorShape& shape) {
-  return absl::StrCat("(", absl::StrJoin(shape.dim_sizes(), ", "), shape.dims() == 1 ? ",)" : ")");
-}
-
-absl::Status BufferOptions::ReadSpec(tf::OpKernelConstruction* ctx) {
+absl::Status BufferOptions::ReadAttributes(tf::OpKernelConstruction* ctx) {
   TDB_RETURN_IF_ERROR(ctx->GetAttr("kind", &kind));
   TDB_RETURN_IF_ERROR(ctx->GetAttr("names", &names));
   TDB_RETURN_IF_ERROR(ctx->GetAttr("dtypes", &dtypes));
-  return ctx->GetAttr("shapes", &shapes);
+  TDB_RETURN_IF_ERROR(ctx->GetAttr("shapes", &shapes));
+  TDB_RETURN_IF_ERROR(ctx->GetAttr("prioritized", &prioritized));
+  TDB_RETURN_IF_ERROR(ctx->GetAttr("shared_name", &shared_name));
+  TDB_RETURN_IF_ERROR(ctx->GetAttr("watch_interrupts", &watch_interrupts));
+  float samples_per_insert = 0, tolerance = 0;
+  TDB_RETURN_IF_ERROR(ctx->GetAttr("samples_per_insert", &samples_per_insert));
+  TDB_RETURN_IF_ERROR(ctx->GetAttr("tolerance", &tolerance));
+  limit = {0, samples_per_insert, tolerance};
+  return ctx->GetAttr("min_size", &limit.min_size);
 }
 
 absl::Status BufferOptions::Check() const {
@@ -71,29 +79,72 @@ absl::Status BufferOptions::Check() const {
     return invalid("the capacity is ", capacity,
                    " rows, but must be positive, at most 2^48 and a multiple of num_envs.");
   }
-  if (!(alpha >= 0 && alpha <= PrioritizedBuffer::kMaxAlpha)) {
-    return invalid("alpha is ", alpha, ", but must be from 0 to ", PrioritizedBuffer::kMaxAlpha,
-                   ".");
+  if (const int64_t most = kind == "TrajectoryBuffer" ? kMaxEnvs : 1; num_envs > most) {
+    return invalid("num_envs is ", num_envs, ", but must be at most ", most, ".");
+  }
+  if (!(alpha >= 0 && alpha <= Priorities::kMaxAlpha)) {
+    return invalid("alpha is ", alpha, ", but must be from 0 to ", Priorities::kMaxAlpha, ".");
+  }
+  if (limit.min_size > capacity) {
+    return invalid("min_size is ", limit.min_size, ", which a capacity of ", capacity,
+                   " rows never reaches.");
+  }
+  if (!(limit.samples_per_insert >= 0 && limit.tolerance >= 0 &&
+        std::isfinite(limit.samples_per_insert + limit.tolerance))) {
+    return invalid("samples_per_insert and tolerance must be finite and not negative.");
   }
   return absl::OkStatus();
 }
 
-BufferResource::BufferResource(BufferOptions options)
-    : options_(std::move(options)), buffer_(MakeBuffer(options_)) {}
-
-std::string BufferResource::DebugString() const {
-  std::string text = absl::StrCat(options_.kind, " of {");
-  for (size_t c = 0; c < options_.names.size(); ++c) {
-    absl::StrAppend(&text, c > 0 ? ", \"" : "\"", options_.names[c],
-                    "\": ", tf::DataTypeString(options_.dtypes[c]), " ",
-                    ShapeText(options_.shapes[c]));
+std::string BufferOptions::SpecText() const {
+  std::string text = absl::StrCat(kind, " of {");
+  for (size_t c = 0; c < names.size(); ++c) {
+    absl::StrAppend(&text, c > 0 ? ", \"" : "\"", names[c], "\": ", tf::DataTypeString(dtypes[c]),
+                    " ", ShapeText(shapes[c]));
   }
   absl::StrAppend(&text, "}");
-  if (options_.num_envs > 1) absl::StrAppend(&text, " for ", options_.num_envs, " environments");
+  if (num_envs > 1) absl::StrAppend(&text, " for ", num_envs, " environments");
   return text;
 }
 
-absl::StatusOr<BufferResource::Batch> BufferResource::InputBatch(tf::OpKernelContext* ctx,
+std::string BufferOptions::Text() const {
+  std::string text = absl::StrCat(SpecText(), " with capacity ", capacity);
+  if (prioritized || kind == "PrioritizedBuffer") absl::StrAppend(&text, ", alpha ", alpha);
+  if (limit.limits()) {
+    absl::StrAppend(&text, ", min_size ", limit.min_size, ", samples_per_insert ",
+                    limit.samples_per_insert, ", tolerance ", limit.tolerance);
+  }
+  return text;
+}
+
+BufferResource::BufferResource(BufferOptions options)
+    : options_(std::move(options)), buffer_(MakeBuffer(options_)), gate_(*buffer_) {}
+
+absl::StatusOr<BufferResource*> BufferResource::Open(const BufferOptions& options) {
+  TDB_RETURN_IF_ERROR(options.Check());
+  if (options.watch_interrupts) WatchInterrupts();
+  if (options.shared_name.empty()) return new BufferResource(options);
+
+  // Not a device's resource manager: a server's devices are not those of its own process's ops.
+  static Mutex& mutex = *new Mutex;
+  static auto& shared = *new std::map<std::string, BufferResource*>;
+  MutexLock lock(mutex);
+  BufferResource*& resource = shared[options.shared_name];
+  if (resource == nullptr) resource = new BufferResource(options);
+  if (resource->options_.Text() != options.Text()) {
+    return Invalid("The buffer named \"", options.shared_name, "\" is a ", resource->options_.Text(),
+                   ", not a ", options.Text(), ". Give the same arguments, or another name.");
+  }
+  resource->Ref();
+  return resource;
+}
+
+absl::Status BufferResource::Named(const absl::Status& status) const {
+  if (status.ok()) return status;
+  return {status.code(), absl::StrCat(options_.kind, ": ", status.message())};
+}
+
+absl::StatusOr<BufferResource::Batch> BufferResource::InputBatch(Context* ctx,
                                                                  int first) const {
   const int fields = options_.names.size();
   if (fields > 1 && ctx->num_inputs() - first == 1) return Unpack(ctx->input(first));
@@ -141,19 +192,20 @@ absl::StatusOr<BufferResource::Batch> BufferResource::Unpack(const tf::Tensor& p
 }
 
 absl::StatusOr<std::vector<void*>> BufferResource::AllocateColumns(
-    tf::OpKernelContext* ctx, const tf::TensorShape& rows) const {
+    Context* ctx, const tf::TensorShape& rows, int first, absl::Span<const int64_t> stacks) const {
   std::vector<void*> columns(options_.shapes.size());
   for (size_t c = 0; c < columns.size(); ++c) {
     tf::TensorShape shape = rows;
     TDB_RETURN_IF_ERROR(shape.AppendShapeWithStatus(options_.shapes[c]));
+    if (!stacks.empty() && stacks[c] > 0) TDB_RETURN_IF_ERROR(shape.AddDimWithStatus(stacks[c]));
     if (shape.num_elements() > kMaxCapacity) {  // Or its size in bytes could overflow.
       return absl::ResourceExhaustedError(absl::StrCat("no memory for shape ", ShapeText(shape)));
     }
     tf::Tensor* column = nullptr;
-    TDB_RETURN_IF_ERROR(ctx->allocate_output(c, shape, &column));
+    TDB_RETURN_IF_ERROR(ctx->allocate_output(first + c, shape, &column));
     columns[c] = column->data();
   }
   return columns;
 }
 
-}  // namespace tf_databuf
+}  // namespace tf_databuf::buffers

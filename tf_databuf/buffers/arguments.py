@@ -60,6 +60,12 @@ def real(value: Any, name: str) -> Any:
     return tf.stop_gradient(tf.cast(value, tf.float64))
 
 
+def constants(outputs: Sequence[tf.Tensor]) -> Sequence[tf.Tensor]:
+    """An op's outputs, through which no gradient flows."""
+    # Unlike `tf.no_gradient`, this travels with a SavedModel.
+    return outputs if tf.executing_eagerly() else list(map(tf.stop_gradient, outputs))
+
+
 def packed(arrays: list[np.ndarray]) -> list[Any]:
     """A batch's columns as inputs. Small ones go as one vector of bytes, which costs less."""
     if len(arrays) > 1 and sum([array.nbytes for array in arrays]) <= _MAX_PACKED_BYTES:

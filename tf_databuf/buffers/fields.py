@@ -73,12 +73,16 @@ class Fields:
 
     def batch_of(self, columns: Sequence[tf.Tensor]) -> Nest:
         """An op's outputs in the spec's structure."""
-        if not tf.executing_eagerly():
-            # Unlike `tf.no_gradient`, this travels with a SavedModel.
-            columns = [tf.stop_gradient(column) for column in columns]
+        columns = arguments.constants(columns)
         if self._column_of:
             return {key: columns[i] for key, i in self._column_of.items()}
         return tf.nest.pack_sequence_as(self.spec, columns)
+
+    def position_of(self, name: Any, argument: str) -> int:
+        """The column of the field that an argument names."""
+        if name not in self.names:
+            raise ValueError(f"{argument} names {name!r}, but data_spec has {self.names}.")
+        return self.names.index(name)
 
     def _leaves(self, batch: Nest, caller: str) -> list[Any]:
         if self._column_of and type(batch) is dict and batch.keys() == self._column_of.keys():

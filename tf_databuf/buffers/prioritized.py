@@ -4,10 +4,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_databuf._native import load_ops
 from tf_databuf.buffers import arguments
 from tf_databuf.buffers.fields import Nest
-from tf_databuf.buffers.ring import Ring, endless_dataset
+from tf_databuf.buffers.rate_limit import RateLimit
+from tf_databuf.buffers.ring import DEFAULT_TIMEOUT, Ring, endless_dataset
 from tf_databuf.checks import integer, real
 
 
@@ -29,6 +29,10 @@ class PrioritizedBuffer(Ring):
         alpha: from 0, which samples uniformly, to 4.
         seed: as for `DataBuffer`.
         name: the module's name.
+        shared_name: as for `DataBuffer`.
+        server: as for `DataBuffer`.
+        rate_limit: as for `DataBuffer`.
+        timeout: as for `DataBuffer`.
     """
 
     def __init__(
@@ -38,9 +42,14 @@ class PrioritizedBuffer(Ring):
         alpha: float = 0.6,
         seed: int | None = None,
         name: str | None = None,
+        *,
+        shared_name: str | None = None,
+        server: str | None = None,
+        rate_limit: RateLimit | None = None,
+        timeout: float = DEFAULT_TIMEOUT,
     ) -> None:
-        alpha = real("alpha", alpha)
-        super().__init__("PrioritizedBuffer", data_spec, capacity, seed, name, alpha=alpha)
+        alpha, sharing = real("alpha", alpha), (shared_name, server, rate_limit, timeout)
+        super().__init__("PrioritizedBuffer", data_spec, capacity, seed, name, *sharing, alpha=alpha)
 
     def add_batch(self, batch: Nest, priorities: Any = None) -> None:
         """Appends rows as `DataBuffer.add_batch` does.
@@ -51,10 +60,9 @@ class PrioritizedBuffer(Ring):
         """
         columns = self._fields.columns_of(batch, "PrioritizedBuffer.add_batch")
         if priorities is None:
-            load_ops().databuf_buffer_add(self._handle, columns)
+            self._add("add", columns)
         else:
-            priorities = arguments.priorities(priorities)
-            load_ops().databuf_buffer_add_with_priorities(self._handle, priorities, columns)
+            self._add("add_with_priorities", arguments.priorities(priorities), columns)
 
     def sample(
         self, n: int | tf.Tensor, beta: float | tf.Tensor
@@ -68,12 +76,9 @@ class PrioritizedBuffer(Ring):
         Raises:
             tf.errors.FailedPreconditionError: no row has a priority above 0.
         """
-        op = load_ops().databuf_buffer_sample_by_priority
         inputs = arguments.count(n, "n"), arguments.real(beta, "beta")
-        columns, ids, weights = self._read(op, *inputs)
-        if not tf.executing_eagerly():
-            weights = tf.stop_gradient(weights)
-        return self._fields.batch_of(columns), ids, weights
+        columns, ids, weights = self._draw("sample_by_priority", *inputs)
+        return self._fields.batch_of(columns), ids, arguments.constants([weights])[0]
 
     def update_priorities(self, ids: Any, priorities: Any) -> None:
         """Sets the priorities of sampled rows.
@@ -85,9 +90,7 @@ class PrioritizedBuffer(Ring):
             tf.errors.InvalidArgumentError: a priority is NaN, infinite or negative, or an id was
                 never given out. No priority is changed then.
         """
-        load_ops().databuf_buffer_update_priorities(
-            self._handle, arguments.indices(ids, "ids"), arguments.priorities(priorities)
-        )
+        self._update_priorities(ids, priorities)
 
     def as_dataset(self, batch_size: int, beta: float | tf.Variable) -> tf.data.Dataset:
         """`sample(batch_size, beta)` without end. To anneal `beta`, pass a variable."""

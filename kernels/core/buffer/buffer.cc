@@ -1,86 +1,137 @@
 #include "kernels/core/buffer/buffer.h"
 
 #include <algorithm>
-#include <numeric>
+#include <cmath>
 
 #include "kernels/core/status.h"
 
 namespace tf_databuf {
 namespace {
 
-constexpr int64_t kMaxId = int64_t{1} << 62;
+// How much ReadFrozen copies before it lets other calls in.
+constexpr int64_t kBytesPerLock = 256 << 10;
 
 }  // namespace
 
-int64_t Buffer::size() const {
+Buffer::Balance Buffer::balance() const {
   MutexLock lock(mutex_);
-  return ring_.size();
+  return {ring_.size(), credit_};
 }
 
 absl::Status Buffer::Add(InputColumns columns, int64_t rows) {
   MutexLock lock(mutex_);
-  return ring_.Append(columns, rows);
+  return Append(columns, rows);
+}
+
+absl::Status Buffer::Update(absl::Span<const int64_t> ids, absl::Span<const double> priorities) {
+  return absl::InvalidArgumentError("this buffer has no priorities.");
 }
 
 void Buffer::Clear() {
   MutexLock lock(mutex_);
   ring_.Clear();
+  credit_ = 0;
   ClearMarks();
 }
 
 absl::Status Buffer::Read(absl::Span<const int64_t> indices, OutputColumns columns) const {
+  std::vector<RingRow> rows(indices.size());
   MutexLock lock(mutex_);
-  for (int64_t index : indices) {
-    if (index < 0 || index >= ring_.size()) {
+  for (size_t i = 0; i < indices.size(); ++i) {
+    if (indices[i] < 0 || indices[i] >= ring_.size()) {
       // Not OutOfRange, which tf.data would take for the end of its input.
       return absl::InvalidArgumentError(absl::StrCat(
-          "\"indices\" has ", index, ", but the rows held are [0, ", ring_.size(), ")."));
+          "\"indices\" has ", indices[i], ", but the rows held are [0, ", ring_.size(), ")."));
     }
+    rows[i] = lanes().RowAt(indices[i]);
   }
-  ring_.Gather(indices, columns);
+  Gather(rows, columns);
   return absl::OkStatus();
 }
 
 absl::Status Buffer::ReadAll(Allocator<std::vector<void*>> allocate) const {
   MutexLock lock(mutex_);
   TDB_ASSIGN_OR_RETURN(const std::vector<void*> columns, allocate(ring_.size()));
-  std::vector<int64_t> indices(ring_.size());
-  std::iota(indices.begin(), indices.end(), 0);
-  ring_.Gather(indices, columns);
+  const RingLanes& held = lanes();
+  std::vector<int64_t> all;
+  all.reserve(held.size());
+  ForEachRow(held.all(), [&](RingRow row) { all.push_back(held.SlotOf(row)); });
+  slots().Gather(all, columns);
   return absl::OkStatus();
 }
 
-absl::Status Buffer::Sample(int64_t rows, OutputColumns columns) {
-  std::vector<int64_t> indices(rows);
+absl::Status Buffer::Sample(int64_t count, OutputColumns columns) {
+  std::vector<RingRow> rows(count);
   MutexLock lock(mutex_);
   TDB_RETURN_IF_ERROR(CheckNotEmpty());
-  const uint64_t key = SampleKey();
-  for (int64_t i = 0; i < rows; ++i) indices[i] = Below(Derive(key, i), ring_.size());
-  FinishSample(indices, columns);
+  const uint64_t key = DrawKey();
+  for (int64_t i = 0; i < count; ++i) rows[i] = lanes().RowAt(Below(Derive(key, i), ring_.size()));
+  Gather(rows, columns);
+  FinishDraw(count);
   return absl::OkStatus();
 }
 
-absl::StatusOr<BufferState> Buffer::Export(Allocator<Destination> allocate) const {
+absl::StatusOr<BufferState> Buffer::Export(Allocator<OutputRecords> allocate) const {
   MutexLock lock(mutex_);
-  TDB_ASSIGN_OR_RETURN(const Destination destination, allocate(ring_.size()));
-  ring_.Export(destination.records, destination.strings);
-  return BufferState{ring_.position(), seed_, samples_drawn_, ExportMarks()};
+  TDB_ASSIGN_OR_RETURN(const OutputRecords to, allocate(ring_.size()));
+  const Ring& ring = ring_;
+  int64_t index = 0;
+  ForEachRow(ring.lanes().all(),
+             [&](RingRow row) { ring.slots().Export(ring.lanes().SlotOf(row), to, index++); });
+  return State();
 }
 
-absl::Status Buffer::Import(const BufferState& state, const char* records,
-                            const tensorflow::tstring* strings) {
-  const auto [size, next_id, oldest_slot] = state.position;
-  if (next_id < size || next_id > kMaxId || oldest_slot < 0 ||
-      oldest_slot >= std::max<int64_t>(size, 1) || !AreValidMarks(state.marks, size)) {
-    return absl::DataLossError("the checkpoint's state does not fit its rows.");
+absl::Status Buffer::Import(const BufferState& state, InputRecords from, int64_t rows) {
+  {
+    MutexLock lock(mutex_);
+    if (!lanes().CanRestore(state.lanes) || state.rows() != rows) return MisfitStateError();
   }
-  MutexLock lock(mutex_);
-  TDB_RETURN_IF_ERROR(ring_.Import(state.position, records, strings));
-  seed_ = state.seed;
-  samples_drawn_ = state.samples_drawn;
-  ClearMarks();
-  ImportMarks(state.marks);
+  TDB_ASSIGN_OR_RETURN(Ring ring, BlankFor(state));
+  int64_t index = 0;
+  ForEachRow(state.lanes, [&](RingRow row) { ring.Import(row, from, index++); });
+  Adopt(state, std::move(ring));
   return absl::OkStatus();
+}
+
+Buffer::Frozen Buffer::Freeze() {
+  MutexLock lock(mutex_);
+  return {State(), ring_.Freeze(), imports_};
+}
+
+absl::Status Buffer::ReadFrozen(Moment& moment, absl::Span<const RowRun> runs,
+                                OutputRecords to) const {
+  const int64_t row_bytes = record_bytes_ + strings_per_row_ * sizeof(tensorflow::tstring);
+  const int64_t rows_per_lock = 1 + kBytesPerLock / std::max<int64_t>(row_bytes, 1);
+  int64_t row = 0;
+  for (RowRun run : runs) {
+    while (run.first < run.end) {
+      const int64_t rows = std::min(run.end - run.first, rows_per_lock);
+      MutexLock lock(mutex_);
+      TDB_RETURN_IF_ERROR(moment.Read({run.lane, run.first, run.first + rows}, to, row));
+      run.first += rows;
+      row += rows;
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Ring> Buffer::BlankFor(const BufferState& state) const {
+  MutexLock lock(mutex_);
+  if (!lanes().CanRestore(state.lanes) || !std::isfinite(state.credit) || !HasValidMarks(state)) {
+    return MisfitStateError();
+  }
+  return ring_.Blank(state.lanes);
+}
+
+int64_t Buffer::Adopt(const BufferState& state, Ring ring) {
+  MutexLock lock(mutex_);
+  std::swap(ring_, ring);  // The old rows are freed outside the lock.
+  seed_ = state.seed;
+  draws_ = state.draws;
+  credit_ = limit_.samples_per_insert > 0 ? state.credit : 0;
+  ClearMarks();
+  ImportMarks(state);
+  return ++imports_;
 }
 
 absl::Status Buffer::CheckNotEmpty() const {
@@ -88,9 +139,35 @@ absl::Status Buffer::CheckNotEmpty() const {
   return absl::FailedPreconditionError("cannot sample from an empty buffer. Add rows first.");
 }
 
-void Buffer::FinishSample(absl::Span<const int64_t> indices, OutputColumns columns) {
-  ring_.Gather(indices, columns);
-  ++samples_drawn_;
+absl::Status Buffer::Append(InputColumns columns, int64_t rows) {
+  const double earned = limit_.Earned(ring_.size(), rows);
+  TDB_RETURN_IF_ERROR(ring_.Append(columns, rows));
+  credit_ += earned;
+  return absl::OkStatus();
+}
+
+absl::Status Buffer::AppendTo(absl::Span<const int64_t> lanes, InputColumns columns) {
+  const double earned = limit_.Earned(ring_.size(), lanes.size());
+  TDB_RETURN_IF_ERROR(ring_.AppendTo(lanes, columns));
+  credit_ += earned;
+  return absl::OkStatus();
+}
+
+void Buffer::FinishDraw(int64_t samples) {
+  ++draws_;
+  credit_ -= limit_.Cost(samples);
+}
+
+void Buffer::Gather(absl::Span<const RingRow> rows, OutputColumns columns) const {
+  std::vector<int64_t> theirs(rows.size());
+  for (size_t i = 0; i < rows.size(); ++i) theirs[i] = lanes().SlotOf(rows[i]);
+  slots().Gather(theirs, columns);
+}
+
+BufferState Buffer::State() const {
+  BufferState state{lanes().all(), seed_, draws_, credit_};
+  ExportMarks(state);
+  return state;
 }
 
 }  // namespace tf_databuf

@@ -4,52 +4,60 @@
 #define KERNELS_CORE_BUFFER_BUFFER_H_
 
 #include <cstdint>
+#include <memory>
 #include <utility>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
+#include "kernels/core/buffer/rate_limit.h"
 #include "kernels/core/buffer/ring.h"
+#include "kernels/core/buffer/state.h"
 #include "kernels/core/mutex.h"
 #include "kernels/core/random.h"
 
 namespace tf_databuf {
 
-// What a checkpoint holds besides the rows.
-struct BufferState {
-  Ring::Position position;
-  uint64_t seed = 0;
-  uint64_t samples_drawn = 0;
-  std::vector<double> marks;  // What a subclass knows of the rows, such as their priorities.
-};
-
 // Thread-safe: each call is atomic, and one that fails changes nothing, not even the random stream.
 // Output columns must have room for the rows asked for.
 class Buffer {
  public:
-  // Where Export puts the rows.
-  struct Destination {
-    char* records;
-    tensorflow::tstring* strings;
-  };
-
   // Is told the number of rows while the buffer is locked, and provides the memory for them.
   template <typename T>
   using Allocator = absl::FunctionRef<absl::StatusOr<T>(int64_t rows)>;
 
-  Buffer(Ring ring, uint64_t seed)
+  // The two sides of a rate limit.
+  struct Balance {
+    int64_t size;
+    double credit;
+  };
+
+  struct Frozen {
+    BufferState state;
+    std::shared_ptr<Moment> rows;
+    // A row's id names the same values in all moments with the same number of imports.
+    int64_t imports;
+  };
+
+  // The buffer keeps the accounts of `limit`. A Gate holds calls back by them.
+  Buffer(Ring ring, uint64_t seed, RateLimit limit = {})
       : ring_(std::move(ring)),
-        record_bytes_(ring_.record_bytes()),
-        strings_per_row_(ring_.strings_per_row()),
+        record_bytes_(ring_.slots().record_bytes()),
+        strings_per_row_(ring_.slots().strings_per_row()),
+        limit_(limit),
         seed_(seed) {}
   virtual ~Buffer() = default;
 
   int64_t record_bytes() const { return record_bytes_; }
   int64_t strings_per_row() const { return strings_per_row_; }
-  int64_t size() const;
+  const RateLimit& limit() const { return limit_; }
+  Balance balance() const;
+  int64_t size() const { return balance().size; }
 
   virtual absl::Status Add(InputColumns columns, int64_t rows);
+  // See Priorities::Update. Fails in a buffer without priorities.
+  virtual absl::Status Update(absl::Span<const int64_t> ids, absl::Span<const double> priorities);
   void Clear();
 
   absl::Status Read(absl::Span<const int64_t> indices, OutputColumns columns) const;
@@ -58,40 +66,59 @@ class Buffer {
   // Uniformly, with replacement.
   absl::Status Sample(int64_t rows, OutputColumns columns);
 
-  absl::StatusOr<BufferState> Export(Allocator<Destination> allocate) const;
+  // Saving and restoring at one go, with all rows by index. `from` holds `rows` rows.
+  absl::StatusOr<BufferState> Export(Allocator<OutputRecords> allocate) const;
+  absl::Status Import(const BufferState& state, InputRecords from, int64_t rows);
 
-  // `records` and `strings` hold `state.position.size` rows; all else is checked.
-  absl::Status Import(const BufferState& state, const char* records,
-                      const tensorflow::tstring* strings);
+  // Saving piece by piece, while other calls go on. `to` has room for `runs`, which the moment had.
+  Frozen Freeze();
+  absl::Status ReadFrozen(Moment& moment, absl::Span<const RowRun> runs, OutputRecords to) const;
+
+  // Restoring piece by piece: the caller fills in the blank ring for a state, which may be
+  // anything, and has the buffer adopt both. That gives the number of imports.
+  absl::StatusOr<Ring> BlankFor(const BufferState& state) const;
+  int64_t Adopt(const BufferState& state, Ring ring);
 
  protected:
   absl::Status CheckNotEmpty() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
-  // The random stream of the next sample, which ends with FinishSample.
-  uint64_t SampleKey() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
-    return Derive(seed_, samples_drawn_);
-  }
-  void FinishSample(absl::Span<const int64_t> indices, OutputColumns columns)
+  // To a ring of one lane, and to any.
+  absl::Status Append(InputColumns columns, int64_t rows) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status AppendTo(absl::Span<const int64_t> lanes, InputColumns columns)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
+  // The random stream of the next draw, which ends with FinishDraw.
+  uint64_t DrawKey() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { return Derive(seed_, draws_); }
+  void FinishDraw(int64_t samples) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+
+  void Gather(absl::Span<const RingRow> rows, OutputColumns columns) const
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+
+  const RingLanes& lanes() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { return ring_.lanes(); }
+  const Slots& slots() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { return ring_.slots(); }
+
   mutable Mutex mutex_;
-  Ring ring_ ABSL_GUARDED_BY(mutex_);
 
  private:
+  // The marks are what a subclass knows of the rows, such as their priorities.
   virtual void ClearMarks() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {}
-  virtual std::vector<double> ExportMarks() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
-    return {};
+  virtual void ExportMarks(BufferState& state) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {}
+  virtual bool HasValidMarks(const BufferState& state) const {
+    return state.priorities.empty() && state.ends.empty();
   }
-  virtual bool AreValidMarks(absl::Span<const double> marks, int64_t rows) const {
-    return marks.empty();
-  }
-  // Follows ClearMarks. The ring holds the newest of the rows that `marks` describes.
-  virtual void ImportMarks(absl::Span<const double> marks) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {}
+  // Follows ClearMarks. The ring holds the newest of the state's rows.
+  virtual void ImportMarks(const BufferState& state) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {}
 
+  BufferState State() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+
+  Ring ring_ ABSL_GUARDED_BY(mutex_);
   const int64_t record_bytes_;
   const int64_t strings_per_row_;
+  const RateLimit limit_;
   uint64_t seed_ ABSL_GUARDED_BY(mutex_);
-  uint64_t samples_drawn_ ABSL_GUARDED_BY(mutex_) = 0;
+  uint64_t draws_ ABSL_GUARDED_BY(mutex_) = 0;
+  double credit_ ABSL_GUARDED_BY(mutex_) = 0;
+  int64_t imports_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace tf_databuf

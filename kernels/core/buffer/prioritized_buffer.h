@@ -1,57 +1,47 @@
-// Proportional prioritized replay (Schaul et al., 2016).
+// Single rows, drawn by priority.
 
 #ifndef KERNELS_CORE_BUFFER_PRIORITIZED_BUFFER_H_
 #define KERNELS_CORE_BUFFER_PRIORITIZED_BUFFER_H_
 
 #include <cstdint>
 #include <utility>
-#include <vector>
 
 #include "kernels/core/buffer/buffer.h"
+#include "kernels/core/buffer/priorities.h"
 #include "kernels/core/buffer/sum_tree.h"
 
 namespace tf_databuf {
 
-// A row's mass is priority^alpha, and zero for priority zero.
 class PrioritizedBuffer : public Buffer {
  public:
-  // Below these, no sum of masses overflows.
-  static constexpr double kMaxAlpha = 4;
-  static constexpr double kMaxPriority = 1e60;
+  // The ring has one lane.
+  PrioritizedBuffer(Ring ring, uint64_t seed, double alpha, RateLimit limit = {})
+      : Buffer(std::move(ring), seed, limit), priorities_(alpha) {}
 
-  PrioritizedBuffer(Ring ring, uint64_t seed, double alpha)
-      : Buffer(std::move(ring), seed), alpha_(alpha) {}
-
-  // Gives the rows the highest priority so far, and at least 1.
+  // Gives the rows the highest priority so far.
   absl::Status Add(InputColumns columns, int64_t rows) override;
 
   // Adds as many rows as there are priorities.
   absl::Status AddWithPriorities(InputColumns columns, absl::Span<const double> priorities);
 
-  // Draws `ids.size()` rows independently. A weight is (least mass held / the row's mass)^beta.
-  absl::Status SampleByPriority(double beta, OutputColumns columns, absl::Span<int64_t> ids,
-                                absl::Span<float> weights);
+  absl::Status SampleByPriority(OutputColumns columns, const Drawn& drawn);
 
-  // Takes as many priorities as ids, and skips rows that are gone. Of equal ids the last counts.
-  absl::Status Update(absl::Span<const int64_t> ids, absl::Span<const double> priorities);
+  absl::Status Update(absl::Span<const int64_t> ids, absl::Span<const double> priorities) override;
 
  private:
-  // Takes slots, each with its priority in place of the mass.
-  void SetPriorities(std::vector<SumTree::Leaf> leaves) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // The last of `priorities` belongs to the newest row.
   void SetNewest(absl::Span<const double> priorities) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Both bring the masses up to date with the priorities.
+  void WeighNewest(int64_t count) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void Weigh(absl::Span<const RingRow> rows) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
-  // The marks are the highest priority so far, then each row's.
   void ClearMarks() override ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  std::vector<double> ExportMarks() const override ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  bool AreValidMarks(absl::Span<const double> marks, int64_t rows) const override;
-  void ImportMarks(absl::Span<const double> marks) override ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void ExportMarks(BufferState& state) const override ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  bool HasValidMarks(const BufferState& state) const override;
+  void ImportMarks(const BufferState& state) override ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
-  const double alpha_;
-  double highest_ ABSL_GUARDED_BY(mutex_) = 1;
-  // Both by slot. Checkpoints hold priorities, not masses, so that they restore under any alpha.
-  std::vector<double> priorities_ ABSL_GUARDED_BY(mutex_);
-  SumTree masses_ ABSL_GUARDED_BY(mutex_);
+  Priorities priorities_ ABSL_GUARDED_BY(mutex_);
+  SumTree masses_ ABSL_GUARDED_BY(mutex_);  // By slot.
 };
 
 }  // namespace tf_databuf

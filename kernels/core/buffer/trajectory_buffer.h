@@ -1,58 +1,122 @@
-// Steps of several environments, sampled as windows that lie within one episode.
+// Steps of several environments, drawn as transitions or windows that lie within one episode.
 
 #ifndef KERNELS_CORE_BUFFER_TRAJECTORY_BUFFER_H_
 #define KERNELS_CORE_BUFFER_TRAJECTORY_BUFFER_H_
 
 #include <cstdint>
-#include <utility>
+#include <optional>
+#include <string>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
+#include "kernels/core/buffer/anchors.h"
 #include "kernels/core/buffer/buffer.h"
+#include "kernels/core/buffer/episodes.h"
+#include "kernels/core/buffer/priorities.h"
 
 namespace tf_databuf {
 
-// The row at index `step * num_envs + env` is that environment's step, counted from the oldest.
+// What goes with the rows of some steps: one value for each, where there are any.
+struct StepMarks {
+  std::vector<uint8_t> is_last;
+  std::optional<std::vector<uint8_t>> is_terminal;  // By default, every last step is.
+  std::optional<std::vector<int64_t>> env_ids;      // By default, each environment has a step.
+  std::optional<std::vector<double>> priorities;    // By default, the highest so far.
+};
+
+// `length` consecutive steps of an episode, or with padding fewer at the episode's edge.
+struct WindowForm {
+  enum Padding { kNone, kAtStart, kAtEnd };
+
+  // The anchor is the first step, or with padding at the start the last.
+  Reach reach() const;
+
+  int64_t length;  // Positive.
+  Padding padding = kNone;
+};
+
+// A step, and the one `n_step` later or else its episode's last.
+struct TransitionForm {
+  Reach reach() const;
+
+  int64_t n_step;               // Positive.
+  std::vector<int64_t> stacks;  // For each column, how many frames to stack; 0 leaves it as it is.
+};
+
+// How the rewards between a transition's two steps add up.
+struct Discounting {
+  double discount;
+  size_t column;                      // Not of strings.
+  double (*read)(const char* value);  // Of one of its values.
+};
+
+struct TransitionOutputs {
+  OutputColumns step;
+  OutputColumns next_step;
+  void* rewards;  // For each transition, as many as a row has.
+  void* discounts;
+  bool as_doubles;  // These two, or else as floats.
+};
+
+// Each environment has a lane of the ring. Draws are with replacement: by priority where there is
+// an alpha, and else uniformly, with weights of 1. A draw has the id and priority of its anchor.
 class TrajectoryBuffer : public Buffer {
  public:
-  // The ring's capacity is a multiple of `num_envs`.
-  TrajectoryBuffer(Ring ring, uint64_t seed, int64_t num_envs)
-      : Buffer(std::move(ring), seed), num_envs_(num_envs) {}
-
-  // Fails: rows come through AddStep.
-  absl::Status Add(InputColumns columns, int64_t rows) override;
-
-  // Adds a row for each flag. A flag other than zero ends its environment's episode.
-  absl::Status AddStep(InputColumns columns, absl::Span<const double> is_last);
-
-  // Takes time in proportion to the rows held. `length` is positive, here and below.
-  int64_t CountWindows(int64_t length) const;
-
-  // Draws `count` windows uniformly with replacement, and writes them one after the other.
-  absl::Status SampleWindows(int64_t count, int64_t length, OutputColumns columns);
-
- private:
-  struct Step {
-    uint64_t run : 63;  // The steps of its episode up to and including it, overwritten ones too.
-    uint64_t is_last : 1;
+  // Where ReadEpisodes puts a value for each row.
+  struct EpisodeOutputs {
+    std::vector<void*> columns;
+    int64_t* env_ids;
+    bool *is_first, *is_last, *is_terminal;
   };
 
-  // A window is named by the index of its last row. None below this has all its rows held.
-  int64_t FirstEnd(int64_t length) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  bool EndsWindow(int64_t index, int64_t length) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
-    return steps_[ring_.SlotOf(index)].run >= static_cast<uint64_t>(length);
-  }
-  absl::StatusOr<std::vector<int64_t>> DrawEnds(size_t count, int64_t length) const
+  TrajectoryBuffer(Ring ring, uint64_t seed, std::optional<double> alpha = std::nullopt,
+                   RateLimit limit = {});
+
+  // Fails: rows come through AddSteps.
+  absl::Status Add(InputColumns columns, int64_t rows) override;
+
+  // The steps of an environment that comes several times follow each other.
+  absl::Status AddSteps(InputColumns columns, StepMarks marks);
+
+  // Ends the open episodes at their newest steps, as a time limit would. By default, all.
+  absl::Status EndEpisodes(std::optional<std::vector<int64_t>> env_ids);
+
+  absl::Status Update(absl::Span<const int64_t> ids, absl::Span<const double> priorities) override;
+
+  // Takes time in proportion to the rows held.
+  int64_t CountAnchors(const Reach& reach) const;
+
+  // Writes the windows one after the other. `mask` is null, or gets a flag for each of their steps.
+  absl::Status SampleWindows(const WindowForm& form, OutputColumns columns, bool* mask,
+                             const Drawn& drawn);
+
+  absl::Status SampleTransitions(const TransitionForm& form, const Discounting& discounting,
+                                 const TransitionOutputs& outputs, const Drawn& drawn);
+
+  // All steps of the first environment, oldest first, then those of the second, and so on.
+  absl::Status ReadEpisodes(Allocator<EpisodeOutputs> allocate) const;
+
+ private:
+  // Gives the ids, or all environments' for none.
+  absl::StatusOr<std::vector<int64_t>> Environments(std::optional<std::vector<int64_t>> ids) const
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status CheckMarks(const StepMarks& marks) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
-  // The marks are each row's flag. The last of them belongs to the newest row.
-  void MarkNewest(absl::Span<const double> is_last) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // `why_none` completes the error where there is no anchor. Counts as a draw unless it fails.
+  absl::StatusOr<std::vector<RingRow>> Draw(const Reach& reach, const Drawn& drawn,
+                                            absl::FunctionRef<std::string()> why_none)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void GatherStacked(absl::Span<const RingRow> rows, absl::Span<const int64_t> stacks,
+                     OutputColumns columns) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+
   void ClearMarks() override ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  std::vector<double> ExportMarks() const override ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  bool AreValidMarks(absl::Span<const double> marks, int64_t rows) const override;
-  void ImportMarks(absl::Span<const double> marks) override ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void ExportMarks(BufferState& state) const override ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  bool HasValidMarks(const BufferState& state) const override;
+  void ImportMarks(const BufferState& state) override ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
-  const int64_t num_envs_;
-  std::vector<Step> steps_ ABSL_GUARDED_BY(mutex_);  // By slot.
+  Episodes episodes_ ABSL_GUARDED_BY(mutex_);
+  std::optional<Priorities> priorities_ ABSL_GUARDED_BY(mutex_);
+  AnchorMasses masses_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace tf_databuf
