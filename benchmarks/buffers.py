@@ -121,7 +121,7 @@ def uniform_rows() -> list[list[str]]:
             "traced variable ring": lambda: traced_add(rows),
         }
         return [
-            row(task, microseconds({**add, "cpprb": lambda: peer.add(**rows)}), "cpprb", "0.67x"),
+            row(task, microseconds({**add, "cpprb": lambda: peer.add(**rows)}), "cpprb", "1x"),
             *ring_rows(task, microseconds({**add, **rings}), "15x"),
         ]
 

@@ -337,10 +337,9 @@ REGISTER_OP("DatabufBufferImportRows")
     .Input("runs: int64")
     .Input("records: uint8")
     .Input("strings: string")
-    .Output("missing: int64")
     .SetIsStateful()
-    .SetShapeFn(tf::shape_inference::ScalarShape)
-    .Doc("Adds rows to a draft, each once, and tells how many it still lacks.");
+    .SetShapeFn(tf::shape_inference::NoOutputs)
+    .Doc("Adds rows to a draft, each once. It passes over those that the buffer will not hold.");
 
 REGISTER_OP("DatabufBufferFinishImport")
     .Input("draft: resource")

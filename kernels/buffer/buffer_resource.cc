@@ -132,8 +132,9 @@ absl::StatusOr<BufferResource*> BufferResource::Open(const BufferOptions& option
   BufferResource*& resource = shared[options.shared_name];
   if (resource == nullptr) resource = new BufferResource(options);
   if (resource->options_.Text() != options.Text()) {
-    return Invalid("The buffer named \"", options.shared_name, "\" is a ", resource->options_.Text(),
-                   ", not a ", options.Text(), ". Give the same arguments, or another name.");
+    return Invalid("The buffer named \"", options.shared_name, "\" is a ",
+                   resource->options_.Text(), ", not a ", options.Text(),
+                   ". Give the same arguments, or another name.");
   }
   resource->Ref();
   return resource;
@@ -144,8 +145,7 @@ absl::Status BufferResource::Named(const absl::Status& status) const {
   return {status.code(), absl::StrCat(options_.kind, ": ", status.message())};
 }
 
-absl::StatusOr<BufferResource::Batch> BufferResource::InputBatch(Context* ctx,
-                                                                 int first) const {
+absl::StatusOr<BufferResource::Batch> BufferResource::InputBatch(Context* ctx, int first) const {
   const int fields = options_.names.size();
   if (fields > 1 && ctx->num_inputs() - first == 1) return Unpack(ctx->input(first));
   if (ctx->num_inputs() - first != fields) {

@@ -7,10 +7,13 @@
 #include <vector>
 
 #include "kernels/buffer/buffer_kernel.h"
+#include "kernels/core/buffer/pages.h"
 #include "kernels/core/mutex.h"
 
 namespace tf_databuf::buffers {
 namespace {
+
+constexpr size_t kHugeBytes = 4 << 20;
 
 using BufferPtr = tf::core::RefCountPtr<BufferResource>;
 
@@ -43,11 +46,29 @@ struct DraftResource : tf::ResourceBase {
   std::optional<Ring> ring ABSL_GUARDED_BY(mutex);  // Until the buffer has it.
 };
 
-// The op's first two outputs.
+// Of many large tensors that come one after another, malloc would keep the memory of some twenty.
+class PagesBuffer : public tf::TensorBuffer {
+ public:
+  PagesBuffer(Pages pages, size_t size)
+      : TensorBuffer(pages.data()), pages_(std::move(pages)), size_(size) {}
+
+  size_t size() const override { return size_; }
+  TensorBuffer* root_buffer() override { return this; }
+  void FillAllocationDescription(tf::AllocationDescription*) const override {}
+
+ private:
+  const Pages pages_;
+  const size_t size_;
+};
+
+// The op's first two outputs, for rows that the buffer holds or held.
 absl::StatusOr<OutputRecords> AllocateRecords(Context* ctx, const Buffer& buffer, int64_t rows) {
-  TDB_ASSIGN_OR_RETURN(auto bytes, Allocate<char>(ctx, 0, {rows, buffer.record_bytes()}));
+  const size_t size = rows * buffer.record_bytes();
+  TDB_ASSIGN_OR_RETURN(Pages pages, Pages::Allocate(size, /*huge_pages=*/size >= kHugeBytes));
+  const tf::core::RefCountPtr<PagesBuffer> bytes(new PagesBuffer(std::move(pages), size));
+  ctx->set_output(0, tf::Tensor(tf::DT_UINT8, {rows, buffer.record_bytes()}, bytes.get()));
   TDB_ASSIGN_OR_RETURN(auto text, Allocate<tf::tstring>(ctx, 1, {rows, buffer.strings_per_row()}));
-  return OutputRecords{bytes.data(), text.data()};
+  return OutputRecords{bytes->base<char>(), text.data()};
 }
 
 // The inputs `first` and the next, and their number of rows.
@@ -119,6 +140,11 @@ absl::Status Export(Context* ctx, BufferResource& resource) {
 
 absl::Status Import(Context* ctx, BufferResource& resource) {
   const tf::Tensor& records = ctx->input(1);
+  if (records.dims() == 1 && ctx->input(2).dims() == 1) {
+    return absl::UnimplementedError(
+        "the checkpoint's rows are in chunk files, which only a buffer of this process reads, and "
+        "only eagerly. Load it with tdb.Checkpointer in the process that holds the buffer.");
+  }
   TDB_ASSIGN_OR_RETURN(const BufferState state,
                        StateIn(ctx, 3, resource, records.dims() == 2 ? records.dim_size(0) : 0));
   TDB_ASSIGN_OR_RETURN(const auto rows, RecordsIn(ctx, 1, resource.buffer()));
@@ -168,7 +194,6 @@ absl::Status ImportRows(Context* ctx, DraftResource& draft) {
       draft.missing -= draft.ring->Import(row, rows.first, position++);
     }
   }
-  ctx->set_output(0, tf::Tensor(draft.missing));
   return absl::OkStatus();
 }
 

@@ -97,8 +97,9 @@ def test_a_killed_actor_leaves_whole_calls_and_joins_again(there):
         for first in (2 * life, 3 * life):
             with Child(act, 1, first, None) as doomed:
                 wait_until(
-                    lambda first=first: doomed.done()
-                    or np.any(learner.get_all()["id"] > first + 500),
+                    lambda first=first: (
+                        doomed.done() or np.any(learner.get_all()["id"] > first + 500)
+                    ),
                     "the actor has added",
                 )
                 assert not doomed.done(), doomed.result()

@@ -148,11 +148,11 @@ def test_objects_that_do_not_fit_stay_as_they_were(tmp_path, other):
 
 def test_a_later_format_is_refused_and_not_taken_for_damage(tmp_path):
     path = Path(Job(tmp_path).save(1, 2) + ".json")
-    content = {"format_version": 2}
+    content = {"format_version": 3}
     path.write_text(json.dumps({**content, "crc32": zlib.crc32(json.dumps(content).encode())}))
     before = sorted(tmp_path.iterdir())
     for use in (Job(tmp_path).load, lambda: Job(tmp_path, max_to_keep=1).save(3)):
-        with pytest.raises(ValueError, match=r"format version 2, so a newer .* Upgrade"):
+        with pytest.raises(ValueError, match=r"format version 3, so a newer .* Upgrade"):
             use()
     assert sorted(tmp_path.iterdir()) == before
 

@@ -54,7 +54,7 @@ def real(value: Any, name: str) -> Any:
     """A number or a tensor, as a float64 input that takes no gradient."""
     if isinstance(value, int | float | np.number):
         # TensorFlow caches a tensor for each Python float for ever, and a schedule makes many.
-        return lent(np.array(value, np.float64))
+        return _given(np.array(value, np.float64))
     if value is None or isinstance(value, str | complex):
         raise TypeError(f"{name} must be a number, not {value!r}.")
     return tf.stop_gradient(tf.cast(value, tf.float64))
@@ -70,7 +70,7 @@ def packed(arrays: list[np.ndarray]) -> list[Any]:
     """A batch's columns as inputs. Small ones go as one vector of bytes, which costs less."""
     if len(arrays) > 1 and sum([array.nbytes for array in arrays]) <= _MAX_PACKED_BYTES:
         try:
-            return [lent(np.frombuffer(bytearray().join(arrays), np.uint8))]  # type: ignore[arg-type]
+            return [_given(np.frombuffer(bytearray().join(arrays), np.uint8))]  # type: ignore[arg-type]
         except TypeError:  # One is strided, or has a dtype that Python's buffers lack.
             pass
     return [lent(array) for array in arrays]
@@ -102,9 +102,14 @@ def lent(values: Any) -> Any:
     if not tf.config.experimental.get_synchronous_execution():
         # The op outlasts the call, and TensorFlow too lends an array that happens to be aligned.
         return values.copy()
-    if values.dtype in _LENDABLE_DTYPES and values.flags.carray and values.size:
-        return tf.experimental.dlpack.from_dlpack(values.__dlpack__())
-    return values
+    return _given(values) if values.dtype in _LENDABLE_DTYPES and values.flags.carray else values
+
+
+def _given(array: np.ndarray) -> Any:
+    """As `lent`, for an array that can be lent and that nobody changes while the op lasts."""
+    if array.size and tf.executing_eagerly():
+        return tf.experimental.dlpack.from_dlpack(array.__dlpack__())
+    return array
 
 
 def _with_dtype(values: Any, name: str, hint: tf.DType | None = None) -> tuple[Any, tf.DType]:

@@ -33,9 +33,7 @@ Build = Callable[[list[tf.Tensor]], Any]
 
 
 class _Call(NamedTuple):
-    session: tf.compat.v1.Session
-    feeds: list[tf.Tensor]
-    fetches: Any
+    run: Callable[[Sequence[np.ndarray]], list[Any]]
     outputs: Any
 
 
@@ -57,7 +55,6 @@ class Connection:
         self._target = server if "://" in server else f"grpc://{server}"
         self._label, self._timeout = f"{label} on {self._target}", timeout
         self._patience = min(max(timeout, _LEAST_PATIENCE_SECONDS), _MOST_PATIENCE_SECONDS)
-        self._options = tf.compat.v1.RunOptions(timeout_in_ms=math.ceil(self._patience * 1000))
         self._lock = threading.Lock()
         self._session: tf.compat.v1.Session | None = None
         self._calls: dict[Hashable, _Call] = {}
@@ -73,8 +70,7 @@ class Connection:
         call = self._calls.get(key) or self._prepare(key, build, values)
         start = time.monotonic()
         try:
-            feeds = dict(zip(call.feeds, values, strict=True))
-            return call.session.run(call.fetches, feeds, self._options) or [], call.outputs
+            return call.run(values), call.outputs
         except RuntimeError as error:
             if _tf_private.hides_interrupt(error):
                 raise KeyboardInterrupt from None
@@ -108,10 +104,12 @@ class Connection:
         with self._session.graph.as_default():
             feeds = [tf.compat.v1.placeholder(tf.as_dtype(value.dtype)) for value in values]
             outputs = build(feeds)
-            fetches = _if_small(tensors) if (tensors := tensors_in(outputs)) else outputs
+            op = _if_small(tensors) if (tensors := tensors_in(outputs)) else outputs
             # This sends the graph, and unlike the call itself it may be tried again.
             self._session.run(tf.no_op())
-        return _Call(self._session, feeds, fetches, outputs)
+        options = tf.compat.v1.RunOptions(timeout_in_ms=math.ceil(self._patience * 1000))
+        run = _tf_private.session_call(self._session, feeds, op, options.SerializeToString())
+        return _Call(run, outputs)
 
     def _error(self, kind: type[tf.errors.OpError], message: str) -> tf.errors.OpError:
         return kind(None, None, f"{self._label}: {message}")
@@ -119,14 +117,14 @@ class Connection:
 
 def _configuration() -> tf.compat.v1.ConfigProto:
     config = tf.compat.v1.ConfigProto(operation_timeout_in_ms=_SETUP_MS)
-    # No other task of a cluster matches this filter, so the server gets every op, and asks no other.
+    # No other task of a cluster matches this filter, so the server runs every op by itself.
     config.device_filters.append("/job:tf_databuf_none")
     config.graph_options.rewrite_options.disable_meta_optimizer = True
     return config
 
 
-def _if_small(tensors: list[tf.Tensor]) -> list[tf.Tensor]:
-    """The same tensors, or an error where they would not fit into an answer."""
+def _if_small(tensors: list[tf.Tensor]) -> tf.Operation:
+    """Gives the same tensors, or fails where they would not fit into an answer."""
     sizes = [
         tf.reduce_sum(tf.cast(tf.strings.length(each), tf.int64) + 8)
         if each.dtype == tf.string
@@ -135,7 +133,7 @@ def _if_small(tensors: list[tf.Tensor]) -> list[tf.Tensor]:
     ]
     check = tf.raw_ops.Assert(condition=tf.add_n(sizes) <= _MAX_MESSAGE_BYTES, data=[_TOO_LARGE])
     with tf.control_dependencies([check]):
-        return [tf.identity(each) for each in tensors]
+        return tf.identity_n(tensors)[0].op
 
 
 def _bytes_of(array: np.ndarray) -> int:
@@ -144,5 +142,4 @@ def _bytes_of(array: np.ndarray) -> int:
 
 def _cause_of(error: tf.errors.OpError) -> str:
     """The server's own words, without the session's account of its graph."""
-    original = error.__context__ if isinstance(error.__context__, tf.errors.OpError) else error
-    return re.sub(r"(?s)^From /job:\S+\n|\n(\t \[\[|Additional GRPC).*", "", original.message)
+    return re.sub(r"(?s)^From /job:\S+\n|\n(\t \[\[|Additional GRPC).*", "", error.message)

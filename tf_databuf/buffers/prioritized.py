@@ -49,7 +49,9 @@ class PrioritizedBuffer(Ring):
         timeout: float = DEFAULT_TIMEOUT,
     ) -> None:
         alpha, sharing = real("alpha", alpha), (shared_name, server, rate_limit, timeout)
-        super().__init__("PrioritizedBuffer", data_spec, capacity, seed, name, *sharing, alpha=alpha)
+        super().__init__(
+            "PrioritizedBuffer", data_spec, capacity, seed, name, *sharing, alpha=alpha
+        )
 
     def add_batch(self, batch: Nest, priorities: Any = None) -> None:
         """Appends rows as `DataBuffer.add_batch` does.

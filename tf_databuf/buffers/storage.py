@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from tf_databuf import _tf_private
 from tf_databuf._native import load_ops
+from tf_databuf.buffers import frozen
 
 _NUMBERS = {"capacity": np.int64, "seed": np.int64, "alpha": np.float32, "num_envs": np.int64}
 
@@ -38,6 +39,7 @@ class Storage(tf.saved_model.experimental.TrackableResource):
         with tf.init_scope():
             _ = self.resource_handle  # Made on first use, which must not be in a function.
         self._attributes = attributes
+        self.stored: dict[str, frozen.Stored] = {}  # By the folder of the chunks.
 
     def run(self, op: str, *inputs: Any, **attributes: Any) -> Any:
         """Runs `databuf_buffer_<op>` on this buffer."""
@@ -45,7 +47,7 @@ class Storage(tf.saved_model.experimental.TrackableResource):
 
     def __copy__(self) -> "Storage":
         """A SavedModel takes one, and gives it a new handle. `__reduce__` would copy the rows."""
-        twin = Storage.__new__(Storage)
+        twin: Any = object.__new__(Storage)
         vars(twin).update(vars(self))
         return twin
 
@@ -70,9 +72,11 @@ class Storage(tf.saved_model.experimental.TrackableResource):
             return self.run("export")._asdict()
 
     def _serialize_to_tensors(self) -> dict[str, tf.Tensor]:
-        return self._export()
+        return frozen.tensors_if_collected(self) or self._export()
 
     def _restore_from_tensors(self, restored_tensors: dict[str, tf.Tensor]) -> Any:
+        if frozen.refers_to_chunks(restored_tensors):
+            return frozen.restore(self, restored_tensors)
         with tf.device("CPU"):
             return self.run("import", **restored_tensors)
 
@@ -86,5 +90,6 @@ class Storage(tf.saved_model.experimental.TrackableResource):
 def _holding(attributes: dict[str, Any], state: dict[str, Any]) -> Storage:
     """Pickles refer to this function by its name."""
     storage = Storage(attributes)
-    storage._restore_from_tensors(state)
+    with tf.device("CPU"):
+        storage.run("import", **state)
     return storage

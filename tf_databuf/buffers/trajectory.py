@@ -70,7 +70,7 @@ class TrajectoryBuffer(Ring):
     ) -> None:
         num_envs = integer("num_envs", num_envs, 1)
         capacity = num_envs * integer("max_length", max_length, 1)
-        numbers: dict[str, float] = {"num_envs": num_envs}
+        numbers: dict[str, Any] = {"num_envs": num_envs}
         if alpha is not None:
             numbers.update(alpha=real("alpha", alpha), prioritized=True)
         sharing = shared_name, server, rate_limit, timeout

@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from tf_databuf import _tf_private
+from tf_databuf.buffers import frozen
+from tf_databuf.training.chunks import Chunks
 from tf_databuf.training.staging import Staging, copy_of
 
 
@@ -20,7 +22,8 @@ class Capture:
     """The tensors that `checkpoint.write` would store, on this machine's CPU.
 
     They may share memory with the objects until `detach`. An object whose tensors are always
-    copies says so with the attribute `exports_copies`, and is spared a second one.
+    copies says so with the attribute `exports_copies`, and is spared a second one. A large buffer
+    gives a `Frozen` in place of its rows.
 
     Attributes:
         is_whole: False if an object writes files of its own, through a registered saver.
@@ -29,7 +32,8 @@ class Capture:
     def __init__(self, checkpoint: tf.train.Checkpoint) -> None:
         self._checkpoint = checkpoint
         self._entries = []
-        saved, self.is_whole = _tf_private.saved_tensors(checkpoint)
+        with frozen.collecting() as self._buffers:
+            saved, self.is_whole = _tf_private.saved_tensors(checkpoint)
         for owner, key, slice_spec, device, tensor in saved:
             has_moved = bool(device) and "CPU" not in device
             is_shared = not (has_moved or getattr(owner, "exports_copies", False))
@@ -56,6 +60,18 @@ class Capture:
     def dtypes(self) -> dict[str, tf.DType]:
         return {entry.key: entry.tensor.dtype for entry in self._entries}
 
+    def write_rows(self, chunks: Chunks) -> None:
+        """Writes the rows of large buffers, and lets go of them. It comes before `write`."""
+        buffers, self._buffers = self._buffers, []
+        try:
+            references = {id(each.storage): chunks.add(each) for each in buffers if self.is_whole}
+        finally:
+            for each in buffers:
+                each.release()
+        for i, entry in enumerate(self._entries):
+            if id(entry.owner) in references and entry.key.endswith("/strings"):
+                self._entries[i] = entry._replace(tensor=references[id(entry.owner)])
+
     def write(self, prefix: str) -> None:
         """Writes an ordinary checkpoint, and lets go of the tensors.
 
@@ -81,5 +97,9 @@ class Capture:
                 tensors[id(owner)].setdefault(key, {})[slice_spec] = tensor
             else:
                 tensors[id(owner)][key] = tensor
+        for buffer in self._buffers:
+            buffer.put_back()
+            buffer.release()
+            del owners[id(buffer.storage)]
         for identity, owner in owners.items():
             _tf_private.restore_tensors(owner, tensors[identity])

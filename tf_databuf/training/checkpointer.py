@@ -11,8 +11,10 @@ import numpy as np
 import tensorflow as tf
 
 from tf_databuf import _tf_private, checks, paths
+from tf_databuf.buffers import frozen
 from tf_databuf.training import background, manifest, reading, storage
 from tf_databuf.training.capture import Capture
+from tf_databuf.training.chunks import Chunks
 from tf_databuf.training.manifest import SavedCheckpoint
 from tf_databuf.training.saves import Saves
 from tf_databuf.training.staging import Staging
@@ -157,8 +159,12 @@ class Checkpointer:
         with storage.never_out_of_range():
             if self._renames is None:
                 self._renames = storage.can_rename(f"{checkpoint.path}.trial")
+            saves.remove_unused_chunks()
+            chunks = Chunks(self.directory)
+            capture.write_rows(chunks)
             self._write(capture, checkpoint.path)
-            manifest.commit(checkpoint, renames=self._renames)
+            manifest.commit(checkpoint, chunks.measures(), renames=self._renames)
+            chunks.note_committed()
             saves.add(os.path.basename(checkpoint.path), self._max_to_keep, renames=self._renames)
         if self._max_to_keep is None:  # Such a folder grows, and listing it would cost ever more.
             self._saves = saves
@@ -180,7 +186,8 @@ class Checkpointer:
         before = Capture(self._checkpoint)
         with reading.opened(checkpoint) as prefix:
             try:
-                status = self._checkpoint.read(prefix.name).expect_partial()
+                with frozen.chunks_in(manifest.chunk_folder(os.path.dirname(path))):
+                    status = self._checkpoint.read(prefix.name).expect_partial()
                 # A variable that is made later reads its value then.
                 _tf_private.keep_while_restoring(status, prefix)
                 status.assert_existing_objects_matched()

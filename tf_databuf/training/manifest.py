@@ -15,8 +15,11 @@ from tf_databuf.training import storage
 
 SUFFIX = ".json"
 
-_FORMAT_VERSION = 1
-_CHUNK_BYTES = 8 << 20
+# The folder, beside the checkpoints, of the files that several of them may share.
+CHUNKS = "buffer-chunks"
+
+_FORMAT_VERSION = 2  # It adds "chunks". A checkpoint without any is written as version 1.
+_READ_BYTES = 8 << 20
 _MAX_SHARDS = 99_999
 
 
@@ -39,8 +42,20 @@ class SavedCheckpoint:
     metadata: Any
 
 
-def commit(checkpoint: SavedCheckpoint, *, renames: bool) -> None:
-    """Makes the files that TensorFlow has written durable, and only then names them."""
+def chunk_folder(directory: str) -> str:
+    return os.path.join(directory, CHUNKS)
+
+
+def commit(
+    checkpoint: SavedCheckpoint, chunks: dict[str, Any] | None = None, *, renames: bool
+) -> None:
+    """Makes the files that TensorFlow has written durable, and only then names them.
+
+    Args:
+        checkpoint: what is committed.
+        chunks: by name, the "bytes" and "crc32" of each chunk that it needs. They are durable.
+        renames: whether the folder can rename files.
+    """
     files = {}
     for suffix in suffixes(checkpoint.path):
         storage.sync(checkpoint.path + suffix)
@@ -48,9 +63,10 @@ def commit(checkpoint: SavedCheckpoint, *, renames: bool) -> None:
     storage.sync(os.path.dirname(checkpoint.path))
 
     content = {
-        "format_version": _FORMAT_VERSION,
+        "format_version": _FORMAT_VERSION if chunks else 1,
         "step": checkpoint.step,
         "files": files,
+        **({"chunks": chunks} if chunks else {}),
         "metadata": json.loads(json.dumps(checkpoint.metadata)),
     }
     text = json.dumps({**content, "crc32": _checksum(content)})
@@ -74,10 +90,15 @@ def look_at(path: str) -> SavedCheckpoint:
 
 def size_and_time(path: str) -> dict[str, Any]:
     """The bytes of the checkpoint at `path`, and when it was committed, in seconds since 1970."""
-    files = _read(path + SUFFIX)["files"].values()
+    files = _files(path, _read(path + SUFFIX)).values()
     with _missing_as_damage(path + SUFFIX):
         time = tf.io.gfile.stat(path + SUFFIX).mtime_nsec / 1e9
     return {"bytes": sum(file["bytes"] for file in files), "time": time}
+
+
+def chunk_names(path: str) -> set[str]:
+    """Those that the checkpoint at `path` needs."""
+    return set(_read(path + SUFFIX).get("chunks", ()))
 
 
 def refuse_newer(path: str) -> None:
@@ -95,15 +116,22 @@ def suffixes(path: str) -> list[str]:
     raise tf.errors.NotFoundError(None, None, f"The files of {path} have gone.")
 
 
+def _files(path: str, content: dict[str, Any]) -> dict[str, Any]:
+    """By path, what was written to each file of a checkpoint."""
+    folder = chunk_folder(os.path.dirname(path))
+    shared = {os.path.join(folder, name): each for name, each in content.get("chunks", {}).items()}
+    return {path + suffix: each for suffix, each in content["files"].items()} | shared
+
+
 def _check(path: str, *, reads_data: bool) -> SavedCheckpoint:
     content = _read(path + SUFFIX)
-    for suffix, written in content["files"].items():
-        with _missing_as_damage(path + suffix):
-            size = tf.io.gfile.stat(path + suffix).length
+    for file, written in _files(path, content).items():
+        with _missing_as_damage(file):
+            size = tf.io.gfile.stat(file).length
         if size != written["bytes"]:
-            raise DamageError(f"{path + suffix} has {size} bytes instead of {written['bytes']}")
-        if (reads_data or suffix == ".index") and _measure(path + suffix) != written:
-            raise DamageError(f"{path + suffix} fails its checksum")
+            raise DamageError(f"{file} has {size} bytes instead of {written['bytes']}")
+        if (reads_data or file == f"{path}.index") and _measure(file) != written:
+            raise DamageError(f"{file} fails its checksum")
     return SavedCheckpoint(path, content["step"], content["metadata"])
 
 
@@ -119,20 +147,20 @@ def _missing_as_damage(path: str) -> Iterator[None]:
         raise DamageError(f"a file is missing ({path})") from None
 
 
-def _chunks(path: str) -> Iterator[bytes]:
+def _contents(path: str) -> Iterator[bytes]:
     """A file's contents. gfile takes some faults for its end, so that is checked."""
     with _missing_as_damage(path):
         size, read = tf.io.gfile.stat(path).length, 0
         with tf.io.gfile.GFile(path, "rb") as file:
-            while chunk := file.read(_CHUNK_BYTES):
-                read += len(chunk)
-                yield chunk
+            while piece := file.read(_READ_BYTES):
+                read += len(piece)
+                yield piece
     if read != size:
         raise tf.errors.UnavailableError(None, None, f"Read {read} of the {size} bytes of {path}.")
 
 
 def _read(path: str) -> dict[str, Any]:
-    text = b"".join(_chunks(path))
+    text = b"".join(_contents(path))
     try:
         content = json.loads(text)
     except (ValueError, RecursionError):
@@ -150,7 +178,7 @@ def _checksum(content: dict[str, Any]) -> int:
 
 def _measure(path: str) -> dict[str, int]:
     size = crc = 0
-    for chunk in _chunks(path):
-        size += len(chunk)
-        crc = zlib.crc32(chunk, crc)
+    for piece in _contents(path):
+        size += len(piece)
+        crc = zlib.crc32(piece, crc)
     return {"bytes": size, "crc32": crc}

@@ -29,6 +29,7 @@ class Saves:
     committed: list[str]
     _files: dict[str, list[str]]  # By save, also of those that were cut off.
     _last_serial: int
+    _has_chunks: bool
     _state: str | None = None
 
     @classmethod
@@ -45,7 +46,9 @@ class Saves:
                 f"{directory} holds checkpoints that no Checkpointer has committed. Read them "
                 "with tf.train.Checkpoint, and give the Checkpointer a folder of its own."
             )
-        return cls(directory, committed, files, max(map(_serial, matches), default=0))
+        last_serial = max(map(_serial, matches), default=0)
+        has_chunks = manifest.CHUNKS in (entry.rstrip("/") for entry in entries)
+        return cls(directory, committed, files, last_serial, has_chunks)
 
     def path(self, name: str) -> str:
         return os.path.join(self.directory, name)
@@ -66,11 +69,18 @@ class Saves:
             # The manifest goes first, so that no reader takes the rest for a damaged checkpoint.
             storage.remove(self.path(old + manifest.SUFFIX))
             self._remove(old)
+        if dropped and self._has_chunks:
+            self._remove_unused_chunks()
 
     def remove_leftovers(self) -> None:
         """Removes the saves that were cut off."""
         for name in self._files.keys() - set(self.committed):
             self._remove(name)
+
+    def remove_unused_chunks(self) -> None:
+        """Removes the chunks of saves that were cut off. Only the first call can find any."""
+        if self._has_chunks and self._state is None:
+            self._remove_unused_chunks()
 
     def is_current(self) -> bool:
         """Whether the last save into the folder is still the one that was added here."""
@@ -79,6 +89,15 @@ class Saves:
                 return self._state is not None and file.read() == self._state.encode()
         except tf.errors.NotFoundError:
             return False
+
+    def _remove_unused_chunks(self) -> None:
+        try:
+            used = set().union(*(manifest.chunk_names(self.path(name)) for name in self.committed))
+        except manifest.DamageError:
+            return  # Until that save is dropped, a copy of its manifest could make it whole.
+        folder = manifest.chunk_folder(self.directory)
+        for name in set(storage.names_in(folder)) - used:
+            storage.remove(os.path.join(folder, name))
 
     def _remove(self, name: str) -> None:
         for entry in self._files.pop(name):

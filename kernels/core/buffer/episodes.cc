@@ -9,7 +9,7 @@ Episodes::Episodes(const RingLanes& lanes) {
 bool Episodes::IsAnchor(const RingLanes& lanes, RingRow row, const Reach& reach) const {
   const RingLane& lane = lanes[row.lane];
   const int64_t held_before = row.number - lane.oldest();
-  if (held_before < reach.behind && static_cast<int64_t>(At(lanes, row).before) > held_before) {
+  if (held_before<reach.behind&& static_cast<int64_t>(At(lanes, row).before)> held_before) {
     return false;
   }
   const int64_t ahead = row.number < open_from_[row.lane] ? reach.least_ahead : reach.ahead;

@@ -1,9 +1,10 @@
 // Which rows a buffer holds, and in which slots.
 //
-// A buffer has a lane for each environment, or else one, and keeps the newest `length` rows of each.
-// A row is named in three ways:
+// A buffer has a lane for each environment, or else one, and keeps the newest `length` rows of
+// each. A row is named in three ways:
 //
-// - By its lane and its number, which counts all rows that the lane ever got. Its id is both in one.
+// - By its lane and its number, which counts all rows that the lane ever got. Its id is both in
+// one.
 // - By its slot. The lanes' slots alternate, so lanes that keep step use the slots [0, size).
 // - By its index: first come the oldest rows of all lanes, then the second oldest, and so on.
 

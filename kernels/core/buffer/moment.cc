@@ -8,7 +8,8 @@ namespace tf_databuf {
 Moment::Moment(RingLanes lanes, std::shared_ptr<const Slots> slots)
     : lanes_(std::move(lanes)),
       slots_(std::move(slots)),
-      bytes_(lanes_.size() * (slots_->record_bytes() + sizeof(int64_t) * slots_->strings_per_row()) +
+      bytes_(lanes_.size() *
+                 (slots_->record_bytes() + sizeof(int64_t) * slots_->strings_per_row()) +
              slots_->string_bytes()) {
   for (const RingLane& lane : lanes_.all()) first_wanted_.push_back(lane.oldest());
 }

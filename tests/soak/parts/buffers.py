@@ -52,4 +52,25 @@ class Trajectory(Run):
             yield self.buffer.get_windows(4, min(step + 1, 5)), self.buffer.count_windows(3)
 
 
-RUNS = [Uniform, Prioritized, Trajectory]
+class Transitions(Run):
+    """Environments at their own pace, in a buffer that is large enough to be saved in chunks."""
+
+    def build(self):
+        spec = {**SPEC, "reward": tf.TensorSpec([]), "frame": tf.TensorSpec([24_000], tf.uint8)}
+        self.buffer = tdb.TrajectoryBuffer(spec, 4, CAPACITY // 4, seed=1, alpha=0.6)
+        return {"buffer": self.buffer}
+
+    def outputs(self, start):
+        for step in itertools.count(start):
+            numbers, batch = 8 * step + np.arange(8), rows(step)
+            frames = np.repeat(numbers.astype(np.uint8)[:, None], 24_000, axis=1)
+            batch |= {"reward": batch["obs"][:, 0], "frame": frames}
+            self.buffer.add_step(batch, numbers % 26 == 25, numbers % 52 == 25, numbers % 7 % 4)
+            if step % 97 == 96:
+                self.buffer.end_episodes()
+            drawn = self.buffer.get_transitions(4, min(step + 1, 3), stack={"obs": 4}, beta=0.5)
+            self.buffer.update_priorities(drawn.ids, drawn.reward + 0.01)
+            yield drawn.step["obs"], drawn.next_step["frame"][:, ::6000], *drawn[2:]
+
+
+RUNS = [Uniform, Prioritized, Trajectory, Transitions]

@@ -132,14 +132,15 @@ TEST(AMomentKeepsItsRowsWhileTheRingGoesRound) {
   writer.join();
 }
 
+// Only the code changes threads: the sanitizer cannot see Abseil count a message's references.
 absl::Status Pass(Gate& gate, Gate::Side side, int milliseconds,
                   std::function<absl::Status()> work) {
-  const auto outcome = std::make_shared<std::promise<absl::Status>>();
+  const auto outcome = std::make_shared<std::promise<absl::StatusCode>>();
   const auto passage = std::make_shared<Gate::Passage>();
   passage->work = std::move(work);
-  passage->finish = [outcome](absl::Status status) { outcome->set_value(status); };
+  passage->finish = [outcome](absl::Status status) { outcome->set_value(status.code()); };
   gate.Enter(side, std::chrono::milliseconds(milliseconds), passage);
-  return outcome->get_future().get();
+  return {outcome->get_future().get(), ""};
 }
 
 TEST(AGateKeepsTheRatioAndEndsItsWaits) {
