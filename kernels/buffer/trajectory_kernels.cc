@@ -8,6 +8,7 @@
 
 #include "kernels/buffer/buffer_kernel.h"
 #include "kernels/core/buffer/trajectory_buffer.h"
+#include "kernels/snapshot/environment.h"
 #include "tensorflow/core/framework/register_types.h"
 
 namespace tf_databuf::buffers {
@@ -177,8 +178,12 @@ class DrawTransitionsKernel : public BufferKernel {
 
     const Discounting discounting{discount, static_cast<size_t>(reward_column_),
                                   ReaderOf(options.dtypes[reward_column_])};
-    const TransitionOutputs outputs{step, next, rewards->data(), discounts->data(),
-                                    rewards->dtype() == tf::DT_DOUBLE};
+    const TransitionOutputs outputs{step,
+                                    next,
+                                    rewards->data(),
+                                    discounts->data(),
+                                    rewards->dtype() == tf::DT_DOUBLE,
+                                    &SharedExecutor()};
     return buffer->SampleTransitions({n_step, stacks_}, discounting, outputs, drawn);
   }
 

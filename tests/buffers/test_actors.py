@@ -15,7 +15,7 @@ from tests.buffers import episodes
 from tests.buffers.rows import SPEC, ids_of, rows
 from tests.buffers.test_copies import KINDS, advance
 from tests.buffers.test_rate_limit import ROW, interrupted
-from tests.processes import DEADLINE_SECONDS, Child, in_new_process, wait_until
+from tests.processes import DEADLINE_SECONDS, Child, forked, in_new_process, wait_until
 from tests.resuming import plain
 
 
@@ -26,7 +26,8 @@ def free_address():
 
 def start_server(address):
     tdb.load_ops()
-    return tf.distribute.Server({"replay": [address]})
+    # A task of its cluster that is down must not matter.
+    return tf.distribute.Server({"absent": [free_address()], "replay": [address]}, "replay")
 
 
 def serve(address):
@@ -171,6 +172,7 @@ def test_an_error_comes_from_the_call_that_caused_it(there):
     assert plain(buffer.get_all()) == [2]
     with pytest.raises(ValueError, match=r"with capacity 9, alpha 0.6, not a .* capacity 8"):
         tdb.PrioritizedBuffer(ROW, 8, **there)
+    assert "FailedPrecondition" in forked(lambda: buffer.add_batch(np.int64([3])))
     with pytest.raises(ValueError, match="needs a shared_name"):
         tdb.DataBuffer(ROW, 8, server=there["server"])
 

@@ -221,6 +221,18 @@ def test_frames_of_any_width_are_stacked(dtype, depth):
     assert (drawn.reward.dtype, plain(drawn.reward)) == (tf.float32, [[8, -16]])
 
 
+@pytest.mark.parametrize("n", [0, 1, 6, 7, 33])  # From 7 on, threads share the work.
+def test_atari_frames_are_stacked(n):
+    spec = {"obs": tf.TensorSpec([84, 84], tf.uint8), "reward": tf.TensorSpec([], tf.int32)}
+    frames = np.random.default_rng(0).integers(256, size=(700, 84, 84), dtype=np.uint8)
+    buffer = tdb.TrajectoryBuffer(spec, 1, 650)
+    buffer.add_step({"obs": frames, "reward": range(700)}, [False] * 700, env_ids=[0] * 700)
+    drawn = buffer.get_transitions(n, n_step=3, stack={"obs": 4})
+    for step in drawn[:2]:
+        latest = step["reward"].numpy()[:, None] + np.arange(-3, 1)
+        assert np.array_equal(step["obs"], frames[latest].transpose(0, 2, 3, 1))
+
+
 def test_functions_and_datasets_know_the_shapes_and_draw_the_same():
     buffer, beta = uneven_pair(0.5).buffer, tf.Variable(0.4)
     options = {"n_step": 2, "stack": {"obs": 3}, "beta": beta}

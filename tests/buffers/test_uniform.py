@@ -363,22 +363,23 @@ def test_a_saved_model_keeps_its_buffer_between_the_runs_of_a_session(saved_mode
         assert [plain(session.run(fetches)) for _ in range(2)] == next_draws
 
 
-def test_an_array_may_be_reused_at_once_under_asynchronous_execution():
-    def aligned(dtype):  # TensorFlow copies no such array.
-        memory = np.zeros(128, dtype)
+@pytest.mark.parametrize("width", [1, 2000])
+def test_an_array_may_be_reused_at_once_under_asynchronous_execution(width):
+    def aligned(dtype, count=1):  # TensorFlow copies no such array.
+        memory = np.zeros(128 + count, dtype)
         start = -memory.ctypes.data % 64 // memory.itemsize
-        return memory[start : start + 1]
+        return memory[start : start + count]
 
     def add_from_the_same_arrays():
-        spec, row, is_last = tf.TensorSpec([]), aligned(np.float32), aligned(bool)
+        spec, row, is_last = tf.TensorSpec([width]), aligned(np.float32, width)[None], aligned(bool)
         alone, mixed = tdb.DataBuffer(spec, 300), tdb.TrajectoryBuffer((spec, spec), 1, 300)
         tf.config.experimental.set_synchronous_execution(False)
         for number in range(300):
             row[:], is_last[:] = number, number % 2
             alone.add_batch(row)
-            mixed.add_step((row, tf.zeros([1])), is_last)
-        windows = mixed.get_windows(1000, 2)[0].numpy()
-        return alone.get_all().numpy().tolist(), windows, int(mixed.count_windows(2))
+            mixed.add_step((row, tf.zeros([1, width])), is_last)
+        windows = mixed.get_windows(1000, 2)[0].numpy()[..., -1]
+        return alone.get_all().numpy()[:, -1].tolist(), windows, int(mixed.count_windows(2))
 
     rows, windows, count = in_new_process(add_from_the_same_arrays)
     assert rows == list(range(300))

@@ -1,5 +1,6 @@
 """Turns arguments into what the ops take. Their values are checked by the kernels."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ import tensorflow as tf
 from tf_databuf.checks import integer
 
 _MAX_PACKED_BYTES = 256 << 10
+_MAX_COPIED_BYTES = 4 << 10  # Copying so few takes less than asking whether that is needed.
 
 # Those that DLPack carries between all supported versions of NumPy and TensorFlow.
 _LENDABLE_DTYPES = frozenset(map(np.dtype, ["uint8", "int32", "int64", "float32", "float64"]))
@@ -16,7 +18,9 @@ _LENDABLE_DTYPES = frozenset(map(np.dtype, ["uint8", "int32", "int64", "float32"
 
 def count(value: Any, name: str, least: int = 0) -> int | tf.Tensor:
     """An integer or an integer tensor, as an int64 input."""
-    if type(value) is not int and tf.is_tensor(value) and value.dtype.is_integer:
+    if type(value) is int and least <= value < 2**63:
+        return value
+    if tf.is_tensor(value) and value.dtype.is_integer:
         return tf.cast(value, tf.int64)
     return integer(name, value, least)
 
@@ -53,11 +57,16 @@ def flags(values: Any, name: str) -> Any:
 def real(value: Any, name: str) -> Any:
     """A number or a tensor, as a float64 input that takes no gradient."""
     if isinstance(value, int | float | np.number):
-        # TensorFlow caches a tensor for each Python float for ever, and a schedule makes many.
-        return _given(np.array(value, np.float64))
+        return _scalar(value) if tf.executing_eagerly() else np.array(value, np.float64)
     if value is None or isinstance(value, str | complex):
         raise TypeError(f"{name} must be a number, not {value!r}.")
     return tf.stop_gradient(tf.cast(value, tf.float64))
+
+
+@functools.lru_cache(maxsize=8)
+def _scalar(value: float) -> tf.Tensor:
+    """TensorFlow would keep a tensor for each Python float for ever, and a schedule makes many."""
+    return _given(np.array(value, np.float64))
 
 
 def constants(outputs: Sequence[tf.Tensor]) -> Sequence[tf.Tensor]:
@@ -99,9 +108,9 @@ def lent(values: Any) -> Any:
     """
     if type(values) is not np.ndarray or not tf.executing_eagerly():
         return values
-    if not tf.config.experimental.get_synchronous_execution():
-        # The op outlasts the call, and TensorFlow too lends an array that happens to be aligned.
-        return values.copy()
+    if values.nbytes <= _MAX_COPIED_BYTES or not tf.config.experimental.get_synchronous_execution():
+        # An asynchronous op outlasts the call, and TensorFlow too lends an aligned array.
+        values = values.copy()
     return _given(values) if values.dtype in _LENDABLE_DTYPES and values.flags.carray else values
 
 

@@ -5,6 +5,7 @@ some later call and drop that one, and fetch each output by a round trip of its 
 """
 
 import math
+import os
 import re
 import threading
 import time
@@ -55,7 +56,7 @@ class Connection:
         self._target = server if "://" in server else f"grpc://{server}"
         self._label, self._timeout = f"{label} on {self._target}", timeout
         self._patience = min(max(timeout, _LEAST_PATIENCE_SECONDS), _MOST_PATIENCE_SECONDS)
-        self._lock = threading.Lock()
+        self._lock, self._process = threading.Lock(), os.getpid()
         self._session: tf.compat.v1.Session | None = None
         self._calls: dict[Hashable, _Call] = {}
 
@@ -65,6 +66,9 @@ class Connection:
         Returns:
             The values of its outputs in a list, and what `build` gave.
         """
+        if os.getpid() != self._process:
+            message = "gRPC does not work in a forked child. Start actors with the spawn method."
+            raise self._error(tf.errors.FailedPreconditionError, message)
         if sum(map(_bytes_of, values)) > _MAX_MESSAGE_BYTES:
             raise self._error(tf.errors.InvalidArgumentError, _TOO_LARGE)
         call = self._calls.get(key) or self._prepare(key, build, values)

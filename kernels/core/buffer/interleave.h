@@ -4,12 +4,15 @@
 #include <cstddef>
 
 #include "absl/types/span.h"
+#include "kernels/core/executor.h"
 
 namespace tf_databuf {
 
-// Stacks frames of `count` values along a last axis: the first value of each frame, then the second
-// of each, and so on. Nothing has to be aligned.
-void Interleave(absl::Span<const char* const> frames, size_t count, size_t value_bytes, char* to);
+// Stacks each `depth` frames of `count` > 0 values along a last axis, into the next of `to`: the
+// first value of each frame, then the second of each, and so on. Nothing has to be aligned.
+// `helpers` is null, or shares the work where there is much.
+void Interleave(absl::Span<const char* const> frames, size_t depth, size_t count,
+                size_t value_bytes, absl::Span<void* const> to, Executor* helpers);
 
 }  // namespace tf_databuf
 

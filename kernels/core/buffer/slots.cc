@@ -70,7 +70,10 @@ void Slots::Store(int64_t slot, InputColumns columns, int64_t row) {
 }
 
 void Slots::Gather(absl::Span<const int64_t> slots, OutputColumns columns) const {
-  const size_t prefetch_bytes = std::min(record_bytes_, kPrefetchBytes);
+  size_t gathered_bytes = 0;
+  for (size_t c = 0; c < columns_.size(); ++c)
+    gathered_bytes += columns[c] ? columns_[c].bytes() : 0;
+  const size_t prefetch_bytes = std::min(gathered_bytes, kPrefetchBytes);
   const auto is_row = [&](size_t row) { return row < slots.size() && slots[row] != kPadding; };
   for (size_t row = 0; row < slots.size(); ++row) {
     if (is_row(row + kPageLookupRows)) __builtin_prefetch(Record(slots[row + kPageLookupRows]));
@@ -104,22 +107,24 @@ void Slots::Gather(absl::Span<const int64_t> slots, OutputColumns columns) const
 }
 
 void Slots::GatherStacks(absl::Span<const int64_t> slots, int64_t depth, size_t column,
-                         void* to) const {
+                         absl::Span<void* const> to, Executor* helpers) const {
   const ColumnWidth& width = columns_[column];
   if (width.count == 0) return;
-  std::vector<const char*> frames(depth);
-  for (size_t first = 0; first < slots.size(); first += depth) {
-    if (width.is_string) {
-      for (int64_t k = 0; k < depth; ++k) {
-        LoadStrings(slots[first + k] * strings_per_row_ + starts_[column], width.count,
-                    static_cast<tstring*>(to) + first * width.count + k, depth);
-      }
-    } else {
-      for (int64_t k = 0; k < depth; ++k) frames[k] = Values(slots[first + k], column);
-      Interleave(frames, width.count, width.value_bytes,
-                 static_cast<char*>(to) + first * width.bytes());
-    }
+  const size_t stack_bytes = depth * (width.bytes() + width.strings() * sizeof(tstring));
+  std::vector<void*> stacks(slots.size() / depth);
+  for (size_t i = 0; i < stacks.size(); ++i) {
+    stacks[i] = static_cast<char*>(to[i % to.size()]) + i / to.size() * stack_bytes;
   }
+  if (width.is_string) {
+    for (size_t i = 0; i < slots.size(); ++i) {
+      LoadStrings(slots[i] * strings_per_row_ + starts_[column], width.count,
+                  static_cast<tstring*>(stacks[i / depth]) + i % depth, depth);
+    }
+    return;
+  }
+  std::vector<const char*> frames(slots.size());
+  for (size_t i = 0; i < slots.size(); ++i) frames[i] = Values(slots[i], column);
+  Interleave(frames, depth, width.count, width.value_bytes, stacks, helpers);
 }
 
 void Slots::Export(int64_t slot, OutputRecords to, int64_t row) const {

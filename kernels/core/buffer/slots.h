@@ -12,6 +12,7 @@
 #include "absl/status/status.h"
 #include "absl/types/span.h"
 #include "kernels/core/buffer/pages.h"
+#include "kernels/core/executor.h"
 #include "tensorflow/core/platform/tstring.h"
 
 namespace tf_databuf {
@@ -64,8 +65,10 @@ class Slots {
   // Leaves out the columns that are null.
   void Gather(absl::Span<const int64_t> slots, OutputColumns columns) const;
 
-  // Makes one row of each `depth` slots, with their values side by side along a last axis.
-  void GatherStacks(absl::Span<const int64_t> slots, int64_t depth, size_t column, void* to) const;
+  // Makes a row of each `depth` slots, with their values side by side along a last axis. The rows
+  // go to the arrays `to` in turn. `helpers` may be null.
+  void GatherStacks(absl::Span<const int64_t> slots, int64_t depth, size_t column,
+                    absl::Span<void* const> to, Executor* helpers) const;
 
   // Where a column that is not of strings starts in a slot. It has no alignment.
   const char* Values(int64_t slot, size_t column) const { return Record(slot) + starts_[column]; }

@@ -184,9 +184,8 @@ absl::Status TrajectoryBuffer::SampleTransitions(const TransitionForm& form,
                         " more steps, or all to its episode's last. Add more steps.");
   };
   MutexLock lock(mutex_);
-  TDB_ASSIGN_OR_RETURN(std::vector<RingRow> rows, Draw(form.reach(), drawn, why_none));
-  GatherStacked(rows, form.stacks, outputs.step);
-
+  TDB_ASSIGN_OR_RETURN(const auto rows, Draw(form.reach(), drawn, why_none));
+  std::vector<RingRow> next(rows.size());
   const ColumnWidth& width = slots().columns()[discounting.column];
   for (size_t i = 0; i < rows.size(); ++i) {
     const int64_t steps = episodes_.StepsAfter(lanes(), rows[i], form.n_step);
@@ -198,32 +197,39 @@ absl::Status TrajectoryBuffer::SampleTransitions(const TransitionForm& form,
       }
       SetReal(outputs.rewards, i * width.count + v, sum, outputs.as_doubles);
     }
-    rows[i] = rows[i].Plus(steps);
-    const bool is_terminal = episodes_.At(lanes(), rows[i]).is_terminal;
+    next[i] = rows[i].Plus(steps);
+    const bool is_terminal = episodes_.At(lanes(), next[i]).is_terminal;
     SetReal(outputs.discounts, i, is_terminal ? 0 : std::pow(discounting.discount, steps),
             outputs.as_doubles);
   }
-  GatherStacked(rows, form.stacks, outputs.next_step);
+  GatherPairs(rows, next, form.stacks, outputs);
   return absl::OkStatus();
 }
 
-void TrajectoryBuffer::GatherStacked(absl::Span<const RingRow> rows,
-                                     absl::Span<const int64_t> stacks,
-                                     OutputColumns columns) const {
-  std::vector<void*> plain(columns.begin(), columns.end());
-  std::vector<int64_t> frames;
-  for (size_t c = 0; c < columns.size(); ++c) {
+void TrajectoryBuffer::GatherPairs(absl::Span<const RingRow> steps,
+                                   absl::Span<const RingRow> next_steps,
+                                   absl::Span<const int64_t> stacks,
+                                   const TransitionOutputs& outputs) const {
+  std::vector<void*> step(outputs.step.begin(), outputs.step.end());
+  std::vector<void*> next_step(outputs.next_step.begin(), outputs.next_step.end());
+  for (size_t c = 0; c < stacks.size(); ++c) {
     if (stacks[c] == 0) continue;
-    frames.clear();
-    for (RingRow row : rows) {
-      const int64_t before = episodes_.At(lanes(), row).before;
-      for (int64_t back = stacks[c] - 1; back >= 0; --back) {
-        frames.push_back(lanes().SlotOf(row.Plus(-std::min(back, before))));
+    std::vector<int64_t> frames;
+    frames.reserve(2 * steps.size() * stacks[c]);
+    // A transition's two stacks come together, because they may share frames.
+    for (size_t i = 0; i < steps.size(); ++i) {
+      for (RingRow row : {steps[i], next_steps[i]}) {
+        const int64_t before = episodes_.At(lanes(), row).before;
+        for (int64_t back = stacks[c] - 1; back >= 0; --back) {
+          frames.push_back(lanes().SlotOf(row.Plus(-std::min(back, before))));
+        }
       }
     }
-    slots().GatherStacks(frames, stacks[c], c, std::exchange(plain[c], nullptr));
+    slots().GatherStacks(frames, stacks[c], c, {step[c], next_step[c]}, outputs.helpers);
+    step[c] = next_step[c] = nullptr;
   }
-  Gather(rows, plain);
+  Gather(steps, step);
+  Gather(next_steps, next_step);
 }
 
 absl::Status TrajectoryBuffer::ReadEpisodes(Allocator<EpisodeOutputs> allocate) const {

@@ -55,7 +55,8 @@ struct TransitionOutputs {
   OutputColumns next_step;
   void* rewards;  // For each transition, as many as a row has.
   void* discounts;
-  bool as_doubles;  // These two, or else as floats.
+  bool as_doubles;              // These two, or else as floats.
+  Executor* helpers = nullptr;  // For writing large stacks.
 };
 
 // Each environment has a lane of the ring. Draws are with replacement: by priority where there is
@@ -106,8 +107,9 @@ class TrajectoryBuffer : public Buffer {
   absl::StatusOr<std::vector<RingRow>> Draw(const Reach& reach, const Drawn& drawn,
                                             absl::FunctionRef<std::string()> why_none)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  void GatherStacked(absl::Span<const RingRow> rows, absl::Span<const int64_t> stacks,
-                     OutputColumns columns) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void GatherPairs(absl::Span<const RingRow> steps, absl::Span<const RingRow> next_steps,
+                   absl::Span<const int64_t> stacks, const TransitionOutputs& outputs) const
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   void ClearMarks() override ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void ExportMarks(BufferState& state) const override ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
