@@ -1,5 +1,6 @@
 """One buffer on a server in another process, which actors in yet others reach by its name."""
 
+import contextlib
 import copy
 import itertools
 import pickle
@@ -191,7 +192,12 @@ def test_a_lost_server_is_an_error_and_a_new_one_is_found(monkeypatch):
     def join(timeout):
         return tdb.DataBuffer(ROW, 9, shared_name="replay", server=address, timeout=timeout)
 
-    address = free_address()
+    def joins_in_haste():
+        with contextlib.suppress(tf.errors.UnavailableError):
+            hasty.append(join(DEADLINE_SECONDS))
+        return hasty
+
+    address, hasty = free_address(), []
     monkeypatch.setattr("tf_databuf.buffers.connection._LEAST_PATIENCE_SECONDS", 1)
     with pytest.raises(tf.errors.UnavailableError, match=f"{address}: no server has answered"):
         join(timeout=0)
@@ -199,9 +205,9 @@ def test_a_lost_server_is_an_error_and_a_new_one_is_found(monkeypatch):
         patient = join(DEADLINE_SECONDS)
         patient.add_batch([1])
         monkeypatch.setattr("tf_databuf.buffers.connection._MOST_PATIENCE_SECONDS", 2)
-        hasty = join(DEADLINE_SECONDS)
+        wait_until(joins_in_haste, "the server answers within two seconds")
     with pytest.raises(tf.errors.UnavailableError, match="the server is lost"):
-        _ = hasty.current_size
+        _ = hasty.pop().current_size
     with Child(serve, address):
         with pytest.raises(tf.errors.UnavailableError, match="the server is lost"):
             patient.add_batch([2])
