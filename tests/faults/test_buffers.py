@@ -28,7 +28,8 @@ def test_saving_and_loading_chunks(with_shim, tmp_path):
                 assert saver.load() == 0
                 buffer.add_batch(kilobytes(6, 4))
                 saver.save(4)
-            assert (step := saver.load()) == 4 or fault.error
+            step = saver.load()
+            assert step == 4 or fault.error
             assert np.array_equal(buffer.get_all(), kilobytes(step, 6))
             saver.save(step)
             assert len(chunks(folder)) <= 3
