@@ -5,7 +5,7 @@ BASE_PYTHON = python3
 PYTHON = .venv/bin/python
 WORKERS = 2
 
-benchmarks = snapshots tables snapshot_cold snapshot_shares keys buffers sequences buckets loader fit scale
+benchmarks = snapshots tables snapshot_cold snapshot_shares keys buffers replay replay_actors replay_saves sequences buckets loader fit checkpoints scale
 extras = $(if $(filter file,$(origin PYTHON)),$(addprefix .venv/extra-,$(1)))
 scripts = $(shell $(PYTHON) -c "import sysconfig; print(sysconfig.get_path('scripts'))")
 cxx_files = $(shell find kernels tests -name '*.cc' -o -name '*.h')

@@ -28,6 +28,7 @@ _MODULE_OF = {
     "DataBuffer": "buffers",
     "PrioritizedBuffer": "buffers",
     "TrajectoryBuffer": "buffers",
+    "RateLimit": "buffers",
     "Barrier": "sequences",
     "SequenceQueueingStateSaver": "sequences",
     "batch_sequences_with_states": "sequences",
@@ -40,6 +41,7 @@ _MODULE_OF = {
     "ArrayDataset": "loader",
     "Checkpointer": "training",
     "fit": "training",
+    "load_weights": "training",
 }
 
 __all__ = list(_MODULE_OF)
@@ -50,6 +52,7 @@ if TYPE_CHECKING:  # For type checkers and editors, which also report a misspelt
     from tf_databuf.buckets import bucketed as bucketed
     from tf_databuf.buffers import DataBuffer as DataBuffer
     from tf_databuf.buffers import PrioritizedBuffer as PrioritizedBuffer
+    from tf_databuf.buffers import RateLimit as RateLimit
     from tf_databuf.buffers import TrajectoryBuffer as TrajectoryBuffer
     from tf_databuf.loader import ArrayDataset as ArrayDataset
     from tf_databuf.loader import DataLoader as DataLoader
@@ -71,6 +74,7 @@ if TYPE_CHECKING:  # For type checkers and editors, which also report a misspelt
     from tf_databuf.snapshots.transformation import snapshot as snapshot
     from tf_databuf.training import Checkpointer as Checkpointer
     from tf_databuf.training import fit as fit
+    from tf_databuf.training import load_weights as load_weights
 else:
     __getattr__ = lazy_getattr(__name__, _MODULE_OF)
 

@@ -140,6 +140,55 @@ class _SavedText(tf.train.experimental.PythonState):
         self._text = string_value
 
 
+# Checkpoints.
+
+
+def saved_tensors(checkpoint: tf.train.Checkpoint) -> tuple[list[tuple[Any, ...]], bool]:
+    """What `write` would store, and False if a registered saver would store more.
+
+    Each item has a tensor's owner for `restore_tensors`, its key, its slice, the device that it
+    comes from, and the tensor.
+    """
+    from tensorflow.python.training.saving.saveable_object import SaveSpec
+
+    by_owner, _, registered_savers, _ = checkpoint._saver._gather_serialized_tensors()
+    found = []
+    for owner, tensors in by_owner.items():
+        for key, slices in tensors.items():
+            for slice_spec, value in (slices if isinstance(slices, dict) else {"": slices}).items():
+                with tf.device(value.device):
+                    tensor = value.tensor if isinstance(value, SaveSpec) else value
+                if tensor is not None:  # That is a variable without a value.
+                    found.append((owner, key, slice_spec.strip(), str(value.device), tensor))
+    return found, not registered_savers
+
+
+def restore_tensors(owner: Any, tensors: dict[str, Any]) -> None:
+    """Hands an owner of `saved_tensors` its tensors, by key; those in slices by slice as well."""
+    named = {key.partition(".ATTRIBUTES/")[2]: value for key, value in tensors.items()}
+    # An object with the older hooks comes in a converter.
+    itself = owner.obj if type(owner).__name__ == "SaveableCompatibilityConverter" else owner
+    if isinstance(itself, tf.train.experimental.PythonState):
+        itself.deserialize(named["py_state"].numpy())
+    elif owner is not None:  # The graph of the objects has no owner.
+        owner._restore_from_tensors(named)
+
+
+def keep_while_restoring(status: Any, value: object) -> None:
+    """Keeps `value` alive while the `read` that gave `status` may still restore a new variable."""
+    status._checkpoint.kept_by_tf_databuf = value
+
+
+def array_over(tensor: tf.Tensor) -> Any:
+    """A CPU tensor's own memory, which `numpy()` would copy."""
+    return tensor._numpy()
+
+
+def finish_pending_ops() -> None:
+    """Where eager ops run asynchronously, waits for them and raises their errors."""
+    context.async_wait()
+
+
 # Datasets and iterators.
 
 
@@ -405,6 +454,28 @@ def audit_files(opened: str, listed: str, globbed: str) -> None:
     precede(native, "GetMatchingFiles", functools.partial(sys.audit, globbed))
     precede(gen_io_ops, "read_file", read)
     precede(readers, "_create_or_validate_filenames_dataset", read)
+
+
+def session_call(
+    session: tf.compat.v1.Session, feeds: list[tf.Tensor], op: tf.Operation, options: bytes
+) -> Callable[[Iterable[Any]], list[Any]]:
+    """Runs `op`, which the session knows, on an array for each feed, and gives its outputs.
+
+    `Session.run` spends as long in Python as a call to a server takes.
+    """
+    from tensorflow.python.client import pywrap_tf_session
+
+    inputs, outputs = ([each._as_tf_output() for each in side] for side in (feeds, op.outputs))
+
+    def call(arrays: Iterable[Any]) -> list[Any]:
+        fed = dict(zip(inputs, arrays, strict=True))
+        buffer = pywrap_tf_session.TF_NewBufferFromString(options)
+        try:
+            return session._call_tf_sessionrun(buffer, fed, outputs, [op._c_op], None)
+        finally:
+            pywrap_tf_session.TF_DeleteBuffer(buffer)
+
+    return call
 
 
 def hides_interrupt(error: BaseException) -> bool:

@@ -25,7 +25,8 @@ def test_demo_resumes_mid_epoch_on_a_users_folder(tmp_path, capsys):
     assert "17 images of 2 classes" in output
     assert "5 epochs of 9 steps" in output
     assert "steps 1 to 24, killed with SIGKILL" in output
-    assert 19 < int(re.search(r"resumed +steps (\d+) to 45", output)[1]) <= 25
+    # The kill may come before the save of step 20 is on the disk, but not that of step 18.
+    assert 18 < int(re.search(r"resumed +steps (\d+) to 45", output)[1]) <= 25
     assert "bit for bit" in output
     with Image.open(tmp_path / "loss.png") as plot:
         assert plot.format == "PNG"

@@ -33,8 +33,9 @@ def columns():
 def buffer(kind="DataBuffer"):
     ops = tdb.load_ops()
     if kind == "TrajectoryBuffer":
-        handle = ops.DatabufBuffer(kind=kind, num_envs=2, **BUFFER)
-        ops.DatabufBufferAddStep(buffer=handle, is_last=[False, True], columns=columns())
+        handle = ops.DatabufBuffer(kind=kind, num_envs=2, prioritized=True, **BUFFER)
+        for _ in range(2):
+            ops.DatabufBufferAddStep(buffer=handle, is_last=[False, True], columns=columns())
     else:
         handle = ops.DatabufBuffer(kind=kind, **BUFFER)
         ops.DatabufBufferAdd(buffer=handle, columns=columns())
@@ -75,7 +76,18 @@ def buffer_calls():
     def uniform(**arguments):
         return lambda: {"buffer": buffer(), **arguments}
 
-    state = tdb.load_ops().DatabufBufferExport(buffer=buffer("PrioritizedBuffer"))._asdict()
+    ops = tdb.load_ops()
+    state = ops.DatabufBufferExport(buffer=buffer("PrioritizedBuffer"))._asdict()
+    saved = {name: state[name] for name in ("spec", "header", "marks")}
+    rows = {"runs": np.int64([[0, 0, 2]]), "records": state["records"], "strings": state["strings"]}
+    transitions = {"n": 2, "n_step": 1, "discount": 0.5, "beta": 1.0, "Real": tf.float32}
+
+    def draft(is_filled):
+        handle = ops.DatabufBufferBeginImport(buffer=buffer("PrioritizedBuffer"), **saved)
+        if is_filled:
+            ops.DatabufBufferImportRows(draft=handle, **rows)
+        return handle
+
     return {
         "DatabufBuffer": lambda: {"kind": "PrioritizedBuffer", **BUFFER},
         "DatabufBufferCreate": lambda: {
@@ -94,6 +106,26 @@ def buffer_calls():
         "DatabufBufferAddStep": trajectories(is_last=[True, False], columns=columns()),
         "DatabufBufferCountWindows": trajectories(length=1),
         "DatabufBufferSampleWindows": trajectories(n=2, length=1, **FIELDS),
+        "DatabufBufferAddSteps": trajectories(
+            **{"is_last": [True, False], "is_terminal": [[True, False]], "env_ids": [[1, 1]]},
+            **{"priorities": [[1.0, 2.0]], "columns": columns()},
+        ),
+        "DatabufBufferEndEpisodes": trajectories(env_ids=[[0]]),
+        "DatabufBufferDrawWindows": trajectories(n=2, length=3, beta=1.0, pad="end", **FIELDS),
+        "DatabufBufferCountTransitions": trajectories(n_step=1, depth=2),
+        "DatabufBufferDrawTransitions": trajectories(
+            **transitions, stacks=[0, 2], reward_column=0, **FIELDS
+        ),
+        "DatabufBufferReadEpisodes": trajectories(**FIELDS),
+        "DatabufBufferCancelWaits": uniform(cancelled=True),
+        "DatabufBufferFreeze": uniform(),
+        "DatabufBufferReadFrozen": lambda: {
+            "moment": ops.DatabufBufferFreeze(buffer=buffer()).moment,
+            "runs": rows["runs"],
+        },
+        "DatabufBufferBeginImport": prioritized(**saved),
+        "DatabufBufferImportRows": lambda: {"draft": draft(is_filled=False), **rows},
+        "DatabufBufferFinishImport": lambda: {"draft": draft(is_filled=True)},
         "DatabufBufferExport": uniform(),
         "DatabufBufferImport": prioritized(**state),
     }

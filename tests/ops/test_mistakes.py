@@ -21,7 +21,10 @@ HARMLESS = [
     r"Barrier component_types .*",
     r"Barrier(Close|Export|Status|TakeMany|TakeWithin) handle a barrier",
     r"Buffer(Create)? dtypes .* float16",
-    r"Buffer(Add|Clear|Export|Read|ReadAll|Sample|Size) buffer a buffer",
+    r"Buffer(Add|CancelWaits|Clear|Export|Freeze|Read|ReadAll|Sample|Size) buffer a buffer",
+    r"Buffer(AddSteps|EndEpisodes) (is_terminal|env_ids|priorities) one fewer",
+    r"BufferEndEpisodes env_ids \[0\] (empty|twice as long)",
+    r"BufferReadFrozen runs empty",
     r"(BufferRead indices|Permute positions) (rank .*|empty|twice as long)",
     r"EpochCounters datasets (one more|one fewer|.* another dataset)",
     r"(AddToDigest|AppendToIntake) batch \[[13]\] rank (\+ 1|200)",  # Flat values have any shape.

@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 import tf_databuf as tdb
+from tf_databuf.training import background
 
 Range = tf.data.Dataset.range
 
@@ -155,6 +156,7 @@ def signal_before_step(step, *numbers):
 
     def send(batch, logs):
         if next(steps) == step:
+            background.settle()  # So that a test knows which checkpoints a kill leaves.
             for number in numbers:
                 os.kill(os.getpid(), number)
 
@@ -173,6 +175,7 @@ class Copier(keras.callbacks.Callback):
         self.folder, self.copies, self._newest = folder, [], None
 
     def copy(self, *_, **__):
+        background.settle()
         newest = tf.train.latest_checkpoint(self.folder)
         if newest != self._newest:
             self._newest = newest

@@ -2,5 +2,6 @@
 
 from tf_databuf.training.checkpointer import Checkpointer
 from tf_databuf.training.keras_fit import fit
+from tf_databuf.training.weights import load_weights
 
-__all__ = ["Checkpointer", "fit"]
+__all__ = ["Checkpointer", "fit", "load_weights"]

@@ -87,6 +87,8 @@ class Driver(keras.callbacks.CallbackList):
                 )
             except _NotTheEndError as carrier:
                 (error,) = carrier.args
+            finally:
+                self._run.archive.close()  # Before a signal that is held back can act.
             raise error
 
     def on_train_begin(self, logs: Logs | None = None) -> None:
@@ -161,6 +163,7 @@ class Driver(keras.callbacks.CallbackList):
         self._finish_averages()
 
     def on_train_end(self, logs: Logs | None = None) -> None:
+        self._run.archive.wait()
         history = self._run.model.history.history
         super().on_train_end(logs or {name: values[-1] for name, values in history.items()})
 
@@ -290,6 +293,6 @@ class Driver(keras.callbacks.CallbackList):
         self._saved_step, self._saved_time = self._run.progress.step, time.monotonic()
         self._signals.pending = self._signals.pending or self._agreed[1]
         self._agreed = (False, 0)
-        # No worker may leave before all have saved.
         if signal := self._run.workers.exchange([self._signals.pending]).max():
+            self._run.archive.wait()  # No worker may leave before all have saved.
             self._signals.deliver(int(signal))

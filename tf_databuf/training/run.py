@@ -12,8 +12,8 @@ from tf_databuf import _tf_private
 from tf_databuf.pipelines import hazards
 from tf_databuf.pipelines.programs import nodes_of
 from tf_databuf.training import folders, notices, reports
+from tf_databuf.training.archive import Archive
 from tf_databuf.training.callback_state import Callbacks, CallbackStates
-from tf_databuf.training.checkpointer import Checkpointer
 from tf_databuf.training.divergence import Divergence
 from tf_databuf.training.feed import END, Feed
 from tf_databuf.training.global_generators import GlobalGenerators
@@ -86,12 +86,12 @@ class Run:
         self._loaded: SavedCheckpoint | None = None
         self._has_saved = False
         self._objects: dict[str, Any] = {}
-        self._folder = folders.folder_of(self.directory, self.workers.index, self.workers.count)
-        self._divergence = Divergence(self.model, self.callbacks, self.workers, self._folder)
+        self.archive = Archive(self.directory, self.workers)
+        self._divergence = Divergence(self.model, self.callbacks, self.workers, self.archive.folder)
 
     def load(self) -> SavedCheckpoint | None:
         """Restores and gives the newest checkpoint, if there is one."""
-        checkpoint = folders.choose(self.directory, self.workers)
+        checkpoint = self.archive.choose()
         if checkpoint is None:
             return None
         saved = checkpoint.metadata
@@ -120,7 +120,8 @@ class Run:
         self.build(example, saved)
         if difference := _first_difference(saved["model"], self._description):
             raise _refusal(checkpoint, "another model", difference)
-        self._checkpointer.load(checkpoint)
+        if not self.archive.restore(checkpoint):
+            return self.load()
         self.progress = Progress(**saved["progress"])
         self.logs = self._values.value["logs"]
         # Format 1 saved on after the loss had stopped being finite.
@@ -154,7 +155,7 @@ class Run:
                 "it at once, compile the model with the new rate."
             )
         checkpoint, self._loaded = self._loaded, None
-        tf.train.Checkpoint(**self._objects).read(checkpoint.path).expect_partial()
+        self.archive.restore_again()
         values, self._values.value = self._values.value, None
         saved = checkpoint.metadata
         self._variables.accept_others(values.get("other_variables", {}))
@@ -207,7 +208,7 @@ class Run:
             "track": tf.train.Checkpoint(**self.track),
             **self.feed.objects,
         }
-        self._checkpointer = Checkpointer(self._folder, max_to_keep=folders.KEPT, **self._objects)
+        self.archive.hold(self._objects)
         return logs
 
     def watched(self, test_function: Callable[[Any], Any]) -> Callable[[Any], Any]:
@@ -255,7 +256,7 @@ class Run:
             "track": sorted(self.track),
             "model": self._description,
         }
-        self._checkpointer.save(progress.step, metadata)
+        self.archive.save(progress.step, metadata)
         self._values.value, self._has_saved, self._divergence.resumed_from = None, True, None
 
     def close(self) -> None:
