@@ -31,6 +31,7 @@ _MODULE_OF = {
     "DataBuffer": "buffers",
     "PrioritizedBuffer": "buffers",
     "TrajectoryBuffer": "buffers",
+    "RateLimit": "buffers",
     "Barrier": "sequences",
     "SequenceQueueingStateSaver": "sequences",
     "batch_sequences_with_states": "sequences",
@@ -55,6 +56,7 @@ if TYPE_CHECKING:  # For type checkers and editors, which also report a misspelt
     from tf_databuf.buckets import bucketed as bucketed
     from tf_databuf.buffers import DataBuffer as DataBuffer
     from tf_databuf.buffers import PrioritizedBuffer as PrioritizedBuffer
+    from tf_databuf.buffers import RateLimit as RateLimit
     from tf_databuf.buffers import TrajectoryBuffer as TrajectoryBuffer
     from tf_databuf.loader import ArrayDataset as ArrayDataset
     from tf_databuf.loader import DataLoader as DataLoader

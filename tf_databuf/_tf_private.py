@@ -547,6 +547,28 @@ def audit_files(opened: str, listed: str, globbed: str) -> None:
     precede(readers, "_create_or_validate_filenames_dataset", read)
 
 
+def session_call(
+    session: tf.compat.v1.Session, feeds: list[tf.Tensor], op: tf.Operation, options: bytes
+) -> Callable[[Iterable[Any]], list[Any]]:
+    """Runs `op`, which the session knows, on an array for each feed, and gives its outputs.
+
+    `Session.run` spends as long in Python as a call to a server takes.
+    """
+    from tensorflow.python.client import pywrap_tf_session
+
+    inputs, outputs = ([each._as_tf_output() for each in side] for side in (feeds, op.outputs))
+
+    def call(arrays: Iterable[Any]) -> list[Any]:
+        fed = dict(zip(inputs, arrays, strict=True))
+        buffer = pywrap_tf_session.TF_NewBufferFromString(options)
+        try:
+            return session._call_tf_sessionrun(buffer, fed, outputs, [op._c_op], None)
+        finally:
+            pywrap_tf_session.TF_DeleteBuffer(buffer)
+
+    return call
+
+
 def hides_interrupt(error: BaseException) -> bool:
     """An op that fails while a Ctrl-C is pending raises a RuntimeError, with nothing but a text."""
     return type(error) is RuntimeError and "REPLACED BY KeyboardInterrupt" in str(error)

@@ -21,9 +21,12 @@ HARMLESS = [
     r"Barrier component_types .*",
     r"Barrier(Close|Export|Status|TakeMany|TakeWithin) handle a barrier",
     r"Buffer(Create)? dtypes .* float16",
-    r"Buffer(Add|Clear|Export|Read|ReadAll|Sample|Size) buffer a buffer",
     r"(BufferRead indices|(Permute|ShareSteps) positions) (rank .*|empty|twice as long)",
     r"StreamDataset (arrays (one more|.* twice as long|.* rank .*)|folders rank .*)",
+    r"Buffer(Add|CancelWaits|Clear|Export|Freeze|Read|ReadAll|Sample|Size) buffer a buffer",
+    r"Buffer(AddSteps|EndEpisodes) (is_terminal|env_ids|priorities) one fewer",
+    r"BufferEndEpisodes env_ids \[0\] (empty|twice as long)",
+    r"BufferReadFrozen runs empty",
     r"EpochCounters datasets (one more|one fewer|.* another dataset)",
     r"(AddToDigest|AppendToIntake) batch \[[13]\] rank (\+ 1|200)",  # Flat values have any shape.
     r"(BeginIntake|RowsDigest) column_types .* (float16|variant)",

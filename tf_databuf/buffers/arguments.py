@@ -1,5 +1,6 @@
 """Turns arguments into what the ops take. Their values are checked by the kernels."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ import tensorflow as tf
 from tf_databuf.checks import integer
 
 _MAX_PACKED_BYTES = 256 << 10
+_MAX_COPIED_BYTES = 4 << 10  # Copying so few takes less than asking whether that is needed.
 
 # Those that DLPack carries between all supported versions of NumPy and TensorFlow.
 _LENDABLE_DTYPES = frozenset(map(np.dtype, ["uint8", "int32", "int64", "float32", "float64"]))
@@ -16,7 +18,9 @@ _LENDABLE_DTYPES = frozenset(map(np.dtype, ["uint8", "int32", "int64", "float32"
 
 def count(value: Any, name: str, least: int = 0) -> int | tf.Tensor:
     """An integer or an integer tensor, as an int64 input."""
-    if type(value) is not int and tf.is_tensor(value) and value.dtype.is_integer:
+    if type(value) is int and least <= value < 2**63:
+        return value
+    if tf.is_tensor(value) and value.dtype.is_integer:
         return tf.cast(value, tf.int64)
     return integer(name, value, least)
 
@@ -53,18 +57,29 @@ def flags(values: Any, name: str) -> Any:
 def real(value: Any, name: str) -> Any:
     """A number or a tensor, as a float64 input that takes no gradient."""
     if isinstance(value, int | float | np.number):
-        # TensorFlow caches a tensor for each Python float for ever, and a schedule makes many.
-        return lent(np.array(value, np.float64))
+        return _scalar(value) if tf.executing_eagerly() else np.array(value, np.float64)
     if value is None or isinstance(value, str | complex):
         raise TypeError(f"{name} must be a number, not {value!r}.")
     return tf.stop_gradient(tf.cast(value, tf.float64))
+
+
+@functools.lru_cache(maxsize=8)
+def _scalar(value: float) -> tf.Tensor:
+    """TensorFlow would keep a tensor for each Python float for ever, and a schedule makes many."""
+    return _given(np.array(value, np.float64))
+
+
+def constants(outputs: Sequence[tf.Tensor]) -> Sequence[tf.Tensor]:
+    """An op's outputs, through which no gradient flows."""
+    # Unlike `tf.no_gradient`, this travels with a SavedModel.
+    return outputs if tf.executing_eagerly() else list(map(tf.stop_gradient, outputs))
 
 
 def packed(arrays: list[np.ndarray]) -> list[Any]:
     """A batch's columns as inputs. Small ones go as one vector of bytes, which costs less."""
     if len(arrays) > 1 and sum([array.nbytes for array in arrays]) <= _MAX_PACKED_BYTES:
         try:
-            return [lent(np.frombuffer(bytearray().join(arrays), np.uint8))]  # type: ignore[arg-type]
+            return [_given(np.frombuffer(bytearray().join(arrays), np.uint8))]  # type: ignore[arg-type]
         except TypeError:  # One is strided, or has a dtype that Python's buffers lack.
             pass
     return [lent(array) for array in arrays]
@@ -93,12 +108,17 @@ def lent(values: Any) -> Any:
     """
     if type(values) is not np.ndarray or not tf.executing_eagerly():
         return values
-    if not tf.config.experimental.get_synchronous_execution():
-        # The op outlasts the call, and TensorFlow too lends an array that happens to be aligned.
-        return values.copy()
-    if values.dtype in _LENDABLE_DTYPES and values.flags.carray and values.size:
-        return tf.experimental.dlpack.from_dlpack(values.__dlpack__())
-    return values
+    if values.nbytes <= _MAX_COPIED_BYTES or not tf.config.experimental.get_synchronous_execution():
+        # An asynchronous op outlasts the call, and TensorFlow too lends an aligned array.
+        values = values.copy()
+    return _given(values) if values.dtype in _LENDABLE_DTYPES and values.flags.carray else values
+
+
+def _given(array: np.ndarray) -> Any:
+    """As `lent`, for an array that can be lent and that nobody changes while the op lasts."""
+    if array.size and tf.executing_eagerly():
+        return tf.experimental.dlpack.from_dlpack(array.__dlpack__())
+    return array
 
 
 def _with_dtype(values: Any, name: str, hint: tf.DType | None = None) -> tuple[Any, tf.DType]:
