@@ -190,6 +190,21 @@ def keep_while_restoring(status: Any, value: object) -> None:
     status._checkpoint.kept_by_tf_databuf = value
 
 
+def path_being_restored() -> str | None:
+    """That of the checkpoint whose restore has led to this call. No hook of a trackable is told."""
+    frame: FrameType | None = sys._getframe()
+    while frame is not None:
+        if frame.f_globals.get("__name__", "").startswith("tensorflow.python.checkpoint."):
+            # A coordinator runs the restore, and a position stands for one object in it.
+            caller = frame.f_locals.get("self")
+            if type(caller).__name__ == "CheckpointPosition":
+                caller = caller.checkpoint  # type: ignore[union-attr]
+            if type(caller).__name__ == "_CheckpointRestoreCoordinator":
+                return caller.save_path_string  # type: ignore[union-attr]
+        frame = frame.f_back
+    return None
+
+
 def array_over(tensor: tf.Tensor) -> Any:
     """A CPU tensor's own memory, which `numpy()` would copy."""
     return tensor._numpy()

@@ -17,6 +17,7 @@ import tensorflow as tf
 import tf_databuf as tdb
 from tests.buffers import episodes
 from tests.buffers.rows import SPEC, ids_of, rows
+from tests.buffers.test_actors import free_address
 from tests.processes import DEADLINE_SECONDS, in_new_process
 from tests.resuming import plain
 from tests.training.runs import Listener, assert_resumes_from_every_save
@@ -153,9 +154,61 @@ def test_a_moved_folder_loads_into_any_capacity(tmp_path):
         saver = tdb.Checkpointer(folder, max_to_keep=1, buffer=restored)
         assert saver.load() == 1
         assert np.array_equal(restored.get_all(), kilobytes(0, 5000)[-capacity:])
-    shutil.move(folder, tmp_path / "newer")
-    with pytest.raises(tf.errors.NotFoundError, match=r"load it with tdb\.Checkpointer"):
-        tf.train.Checkpoint(buffer=restored).restore(tf.train.latest_checkpoint(tmp_path / "newer"))
+
+
+@pytest.mark.parametrize("carry", [shutil.move, shutil.copytree])
+@pytest.mark.parametrize("how", ["at once", "later", "later by Checkpointer"])
+def test_any_restore_finds_the_chunks_beside_the_checkpoint(how, carry, tmp_path):
+    agent, restored = tf.Module(), tdb.DataBuffer(KILOBYTE, 5000)
+    agent.buffer = filled(5000)
+    saver = tdb.Checkpointer(tmp_path / "old", max_to_keep=1, agent=agent)
+    saver.save(1)
+    path = tf.train.latest_checkpoint(carry(tmp_path / "old", tmp_path / "new"))
+    agent.buffer.add_batch(kilobytes(5000, 5000))
+    saver.save(2)  # Now the first folder has none of those chunks.
+
+    agent = tf.Module()
+    if how == "at once":
+        agent.buffer = restored
+    if how == "later by Checkpointer":
+        tdb.Checkpointer(tmp_path / "new", agent=agent).load()
+    else:
+        tf.train.Checkpoint(agent=agent).restore(path)
+    agent.buffer = restored
+    assert np.array_equal(restored.get_all(), kilobytes(0, 5000))
+
+
+def test_a_checkpoint_copied_without_its_chunks_needs_the_first_folder(tmp_path):
+    tdb.Checkpointer(tmp_path / "run", buffer=filled(5000)).save(1)
+    shutil.copytree(tmp_path / "run", tmp_path / "best", ignore=shutil.ignore_patterns("buffer-*"))
+    restored, path = tdb.DataBuffer(KILOBYTE, 5000), tf.train.latest_checkpoint(tmp_path / "best")
+    tf.train.Checkpoint(buffer=restored).restore(path)
+    shutil.rmtree(tmp_path / "run")
+    with pytest.raises(tf.errors.NotFoundError, match="together with the folder buffer-chunks"):
+        tf.train.Checkpoint(buffer=restored).restore(path)
+    assert np.array_equal(restored.get_all(), kilobytes(0, 5000))
+
+
+def test_a_buffer_loads_beside_a_variable_on_another_task(tmp_path):
+    def saves_and_loads():
+        server = tf.distribute.Server({"ps": [address := free_address()]})
+        tf.config.experimental_connect_to_cluster(tf.train.ClusterSpec({"ps": [address]}))
+        with tf.device("/job:ps/task:0/device:CPU:0"):
+            weight = tf.Variable(3.0)
+        with tf.device("/job:localhost"):
+            small, large = filled(10), filled(5000)
+            saver = tdb.Checkpointer(tmp_path, weight=weight, small=small, large=large)
+            saver.save(1)
+            weight.assign(0.0)
+            small.clear()
+            large.clear()
+            assert saver.load() == 1
+            assert float(weight) == 3
+            assert np.array_equal(small.get_all(), kilobytes(0, 10))
+            assert np.array_equal(large.get_all(), kilobytes(0, 5000))
+        del server
+
+    in_new_process(saves_and_loads)
 
 
 def test_a_url_holds_chunks_too(small_chunks):
@@ -203,6 +256,21 @@ def test_a_save_and_a_load_hold_no_second_copy(tmp_path):
         ) / 1e3
 
     assert max(in_new_process(growth_in_megabytes)) < 25
+
+
+def test_a_load_does_not_copy_the_rows_that_it_replaces(tmp_path):
+    def growth_in_megabytes():
+        buffer = filled(5000)
+        tdb.Checkpointer(tmp_path, buffer=buffer).save(1)
+        full = tdb.DataBuffer(KILOBYTE, 150_000)
+        for first in range(0, 150_000, 1000):
+            full.add_batch(kilobytes(first, 1000))
+        before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        tdb.Checkpointer(tmp_path, buffer=full).load()
+        assert int(full.current_size) == 5000
+        return (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1e3
+
+    assert in_new_process(growth_in_megabytes) < 50
 
 
 def two_saves(folder):

@@ -66,8 +66,8 @@ def read(folder: str, name: str) -> tuple[Chunk, np.ndarray, np.ndarray]:
             content = bytearray(file.read())  # Only writable memory can be lent to an op.
     except (FileNotFoundError, tf.errors.NotFoundError):
         message = (
-            f"A buffer's rows were saved to {path}, which is missing. If the folder of the "
-            "checkpoint has been moved, load it with tdb.Checkpointer."
+            f"Some rows of a buffer are in {path}, which is missing. Copy or move a checkpoint "
+            f"together with the folder {os.path.basename(folder)} beside it."
         )
         raise tf.errors.NotFoundError(None, None, message) from None
     if zlib.crc32(content) != _crc32_in(name):

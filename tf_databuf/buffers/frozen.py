@@ -7,13 +7,14 @@ and `strings` a vector of the chunks' folder and then their names.
 import contextlib
 import contextvars
 import functools
+import os
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from tf_databuf import _tf_private
+from tf_databuf import _tf_private, paths
 from tf_databuf._native import load_ops
 from tf_databuf.buffers import arguments, chunk_files, chunk_plan
 from tf_databuf.buffers.chunk_files import Chunk
@@ -130,14 +131,45 @@ def tensors_if_collected(storage: "Storage") -> dict[str, tf.Tensor] | None:
     return {"records": tf.zeros([0], tf.uint8), "strings": reference("", []), **frozen.state}
 
 
-def refers_to_chunks(tensors: Mapping[str, Any]) -> bool:
-    return tf.executing_eagerly() and len(tensors["strings"].shape) == 1
+def restore(storage: "Storage", tensors: Mapping[str, tf.Tensor]) -> Any:
+    """From a checkpoint's tensors, with rows or with chunks. An error changes nothing."""
+    folder, path = _folder.get(None), _tf_private.path_being_restored()
+
+    def from_rows() -> Any:
+        with tf.device("CPU"):
+            return storage.run("import", **tensors)
+
+    def from_chunks(*values: tf.Tensor) -> None:
+        _restore_chunks(storage, dict(zip(tensors, values, strict=True)), folder, path)
+
+    if tf.executing_eagerly():
+        return from_chunks(*tensors.values()) if tensors["strings"].ndim == 1 else from_rows()
+    if path is None or not tf.compat.v1.executing_eagerly_outside_functions():
+        return from_rows()  # Such a graph may be stored, so it cannot call Python.
+    # TensorFlow itself restores in a function where the objects are on several tasks.
+    return tf.cond(
+        tf.rank(tensors["strings"]) == 1,
+        lambda: tf.group(tf.py_function(from_chunks, list(tensors.values()), [])),
+        lambda: tf.group(from_rows()),
+    )
 
 
-def restore(storage: "Storage", tensors: Mapping[str, tf.Tensor]) -> None:
-    """From tensors that refer to chunks. An error leaves the buffer as it was."""
-    written_to, *names = (text.decode() for text in tensors["strings"].numpy())
-    folder, chunks = _folder.get(written_to), []
+def _find(names: list[str], written_to: str, path: str | None) -> str:
+    """The folder beside the checkpoint at `path`, unless only the first one has the chunks."""
+    if path is None:
+        return written_to
+    beside = os.path.join(os.path.dirname(paths.resolve(path)), os.path.basename(written_to))
+    for folder in (beside, written_to):
+        if all(paths.exists(os.path.join(folder, name)) for name in names):
+            return folder
+    return beside
+
+
+def _restore_chunks(
+    storage: "Storage", tensors: Mapping[str, tf.Tensor], folder: str | None, path: str | None
+) -> None:
+    written_to, *names = (os.fsdecode(text) for text in tensors["strings"].numpy())
+    folder, chunks = folder or _find(names, written_to, path), []
 
     def pieces() -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         for name in names:

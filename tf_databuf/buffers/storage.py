@@ -12,12 +12,29 @@ from tf_databuf import _tf_private
 from tf_databuf._native import load_ops
 from tf_databuf.buffers import frozen
 
+# In the order in which the ops take them.
+SAVED_DTYPES = {
+    "records": tf.uint8,
+    "strings": tf.string,
+    "spec": tf.string,
+    "header": tf.int64,
+    "marks": tf.float64,
+}
+
 _NUMBERS = {"capacity": np.int64, "seed": np.int64, "alpha": np.float32, "num_envs": np.int64}
 
 
 @functools.cache
 def op_named(name: str) -> Callable[..., Any]:
     return getattr(load_ops(), f"databuf_buffer_{name}")
+
+
+def stand_ins_if_restoring() -> dict[str, tf.Tensor] | None:
+    """A restore first asks for the tensors that it replaces, only for their names and dtypes."""
+    if not tf.executing_eagerly() or _tf_private.path_being_restored() is None:
+        return None
+    with tf.device("CPU"):
+        return {name: tf.zeros([0], dtype) for name, dtype in SAVED_DTYPES.items()}
 
 
 class Storage(tf.saved_model.experimental.TrackableResource):
@@ -72,13 +89,10 @@ class Storage(tf.saved_model.experimental.TrackableResource):
             return self.run("export")._asdict()
 
     def _serialize_to_tensors(self) -> dict[str, tf.Tensor]:
-        return frozen.tensors_if_collected(self) or self._export()
+        return stand_ins_if_restoring() or frozen.tensors_if_collected(self) or self._export()
 
     def _restore_from_tensors(self, restored_tensors: dict[str, tf.Tensor]) -> Any:
-        if frozen.refers_to_chunks(restored_tensors):
-            return frozen.restore(self, restored_tensors)
-        with tf.device("CPU"):
-            return self.run("import", **restored_tensors)
+        return frozen.restore(self, restored_tensors)
 
     def _copy_trackable_to_cpu(self, object_map: dict[Any, Any]) -> None:
         """Takes the copy that an asynchronous checkpoint writes while training goes on."""
