@@ -85,7 +85,7 @@ def measure(contender: str) -> tuple[float, float, float, float]:
             options = tf.train.CheckpointOptions(enable_async=True)
             timer = Timer(checkpoint.sync)
             saver = keras.callbacks.LambdaCallback(
-                on_train_batch_end=lambda batch, _: (
+                on_train_batch_end=lambda batch, logs: (
                     batch % 2 and checkpoint.write(f"{folder}/c", options)
                 )
             )
