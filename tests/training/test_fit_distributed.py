@@ -1,3 +1,4 @@
+import contextlib
 import shutil
 import signal
 
@@ -8,6 +9,8 @@ import tensorflow as tf
 from tests.processes import in_new_process
 from tests.training.cluster import job, results_of_job
 from tests.training.runs import (
+    Crash,
+    CrashAfter,
     Listener,
     Range,
     Recorder,
@@ -19,6 +22,7 @@ from tests.training.runs import (
     signal_before_step,
     train,
 )
+from tf_databuf.training.folders import KEPT
 
 
 def test_mirrored_strategy(tmp_path):
@@ -94,3 +98,53 @@ def test_what_two_workers_make_of_their_data(tmp_path):
         return numbers
 
     assert results_of_job(2, work) == [[0, 1, 4, 5], [2, 3, 6, 7]]
+
+
+def test_two_workers_go_on_together_where_only_one_has_saved_or_has_new_data(tmp_path):
+    train(Listener(), Range(-1, 0).batch(1), tmp_path / "grown", epochs=1)
+
+    def work(strategy, index):
+        with strategy.scope():
+            model = Listener()
+        first, heard = 10 * index, {}
+
+        def run(name, steps=None, start=first):
+            data = Range(start, start + 3).batch(1)
+            callbacks = [] if steps is None else [CrashAfter(steps)]
+            with pytest.raises(Crash) if callbacks else contextlib.nullcontext():
+                train(model, data, tmp_path / name, callbacks, epochs=2, allow_new_data=True)
+            heard[name] = model.numbers()
+
+        def die_before_the_commit(name):
+            own, kept = tmp_path / name / f"worker-{index}-of-2", tmp_path / f"{name}-{index}"
+            if own.exists():
+                shutil.copytree(own, kept)
+            run(name, steps=1)
+            if index == 1:
+                shutil.rmtree(own)
+                if kept.exists():
+                    kept.rename(own)
+            shutil.rmtree(kept, ignore_errors=True)
+
+        run("killed", steps=1)
+        for _ in range(KEPT):
+            die_before_the_commit("killed")
+        run("killed")
+
+        for _ in range(2):
+            die_before_the_commit("grown")
+        run("grown")
+
+        model.count.assign(0)
+        run("appended", steps=1)
+        run("appended", start=2 * first)
+        return heard
+
+    assert results_of_job(2, work) == [
+        {"killed": [0, 1, 2] * 2, "grown": [-1, 0, 1, 2], "appended": [0, *[0, 1, 2] * 2]},
+        {
+            "killed": [10, 11, 12] * 2,
+            "grown": [-1, 10, 11, 12],
+            "appended": [10, *[20, 21, 22] * 2],
+        },
+    ]

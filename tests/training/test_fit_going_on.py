@@ -142,3 +142,40 @@ def test_new_data_keeps_the_weights_and_the_optimizer(tmp_path):
     train(unbroken, X, tmp_path / "elsewhere", y=Y, epochs=1, **options)
     train(model := make_model(), X, tmp_path / "run", y=Y, epochs=2, allow_new_data=True, **options)
     assert values_of(model) == values_of(unbroken)
+
+
+def test_a_normalization_that_is_adapted_anew_computes_with_the_saved_statistics(tmp_path):
+    def script(folder, sample, epochs):
+        keras.utils.set_random_seed(0)
+        normalization = keras.layers.Normalization()
+        normalization.adapt(sample)
+        model = keras.Sequential([keras.Input([3]), normalization, keras.layers.Dense(1)])
+        model.compile("sgd", "mse")
+        model.evaluate(X, Y, verbose=0), model.predict(X, verbose=0)  # Their traces hold them too.
+        outcome, _ = train(model, X, tmp_path / folder, y=Y, epochs=epochs, validation_data=(X, Y))
+        return outcome, model.predict(X, verbose=0).tolist()
+
+    script("resumed", X, 1)
+    with pytest.warns(UserWarning, match="Normalization layer has changed in the script"):
+        assert script("resumed", X + 5, 2) == script("unbroken", X, 2)
+
+
+def test_a_phase_that_trains_on_before_a_saved_one_is_warned_of(tmp_path, recwarn):
+    model = make_model()
+    for frozen in (True, False):
+        fit_phase(model, tmp_path, frozen, moments(), 1)
+    fit_phase(make_model(), tmp_path, True, moments(), 1)
+    assert not [each for each in recwarn if "phase-2" in str(each.message)]
+    with pytest.warns(UserWarning, match="phase-2 .* undo"):
+        fit_phase(make_model(), tmp_path, True, moments(), 2)
+
+
+def test_a_finished_run_does_not_say_that_it_starts_on_new_data(tmp_path, capsys):
+    for rows in (2, 3):
+        train(Listener(), np.arange(rows), tmp_path, epochs=1, allow_new_data=True, verbose=2)
+    assert capsys.readouterr().out.endswith("is finished. Raise epochs or change checkpoint_dir.\n")
+
+
+def test_a_call_without_a_folder_is_told_to_name_one():
+    with pytest.raises(TypeError, match=r"checkpoint_dir=.* ndarray"):
+        tdb.fit(make_model(), X, Y, epochs=2)

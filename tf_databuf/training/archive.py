@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 from collections.abc import Callable, Container, Mapping
 from typing import Any
 
@@ -11,6 +12,7 @@ from tf_databuf.training import background, folders, manifest
 from tf_databuf.training.capture import Capture
 from tf_databuf.training.checkpointer import Checkpointer
 from tf_databuf.training.manifest import SavedCheckpoint
+from tf_databuf.training.saves import Saves
 from tf_databuf.training.workers import Workers
 
 
@@ -26,6 +28,13 @@ class Archive:
         self._directory, self._workers = directory, workers
         self._damaged: dict[str, str] = {}
         self._again: Callable[[], None] | None = None
+        self._shared: SavedCheckpoint | None = None
+        self._has_saved = False
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether the next save is the first that all these workers will have."""
+        return self._shared is None and not self._has_saved
 
     def hold(self, objects: Mapping[str, Any]) -> None:
         """Says what is saved and restored."""
@@ -34,7 +43,8 @@ class Archive:
 
     def choose(self) -> SavedCheckpoint | None:
         """The one to resume from, as far as is known without reading its tensors."""
-        return folders.choose(self._directory, self._workers, self._damaged)
+        self._shared = folders.newest_in_common(self.folder, self._workers, self._damaged)
+        return folders.choose(self._directory, self._shared, self._workers, self._damaged)
 
     def restore(self, checkpoint: SavedCheckpoint, without: Container[str] = ()) -> bool:
         """False if a worker has found its checkpoint damaged. Then `choose` gives an older one.
@@ -62,6 +72,12 @@ class Archive:
 
     def save(self, step: int, metadata: Any) -> None:
         """Captures the objects, and writes them behind the training."""
+        if self._workers.count > 1 and not self._has_saved:
+            # Those that only some have would push out the one that all have, or be taken for the
+            # twins of the others' next saves.
+            shared = os.path.basename(self._shared.path) if self._shared else None
+            Saves.list_in(self.folder).withdraw_after(shared)
+        self._has_saved = True
         self.wait()  # So no worker is ever more than one checkpoint ahead of another.
         self._checkpointer.save(step, metadata, blocking=False)
 

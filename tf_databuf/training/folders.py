@@ -55,13 +55,15 @@ def _of_first_workers(directory: str) -> list[str]:
     return found
 
 
-def choose(directory: str, workers: Workers, damaged: Mapping[str, str]) -> SavedCheckpoint | None:
-    """The newest checkpoint that every worker has. All of them must call this.
+def choose(
+    directory: str, own: SavedCheckpoint | None, workers: Workers, damaged: Mapping[str, str]
+) -> SavedCheckpoint | None:
+    """The checkpoint to resume from. All workers must call this.
 
-    Where a job with another number of workers got further, it is that of its first worker.
+    It is `own`, the `newest_in_common`, unless a job with another number of workers got further:
+    then it is that of its first worker.
     No tensor is read: `damaged` says, by path, what restoring has found so far.
     """
-    own = _newest_in_common(folder_of(directory, workers.index, workers.count), workers, damaged)
     others = [
         next(_checkpoints(folder_of(directory, 0, count), damaged), None)
         for count in sorted(_counts(directory) - {workers.count})
@@ -90,9 +92,10 @@ def _checkpoints(folder: str, damaged: Mapping[str, str]) -> Iterator[SavedCheck
     return reading.newest_first(folder, look_at)
 
 
-def _newest_in_common(
+def newest_in_common(
     folder: str, workers: Workers, damaged: Mapping[str, str]
 ) -> SavedCheckpoint | None:
+    """The newest checkpoint in this worker's folder that all have. All of them must call this."""
     checkpoints = _checkpoints(folder, damaged)
     if workers.count == 1:
         return next(checkpoints, None)

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import json
+import os
 import warnings
 import zlib
 from collections.abc import Callable, Mapping
@@ -107,6 +108,11 @@ def fit(
     """
     arguments = keras_fit_arguments
     _check_model(model)
+    if not isinstance(checkpoint_dir, str | bytes | os.PathLike):
+        raise TypeError(
+            'tdb.fit needs the folder of the run, as in checkpoint_dir="run", and has a '
+            f"{type(checkpoint_dir).__name__} in its place. Unless it is named, it follows the data."
+        )
     if arguments.pop("x", None) is not None:
         raise TypeError("tdb.fit: x is another name for data. Pass only one of them.")
     epochs = integer("tdb.fit: epochs", epochs, 0)
@@ -158,7 +164,9 @@ def fit(
         reports.report("the validation data", hazards, track, reports.ELSEWHERE)
     with contextlib.closing(run):
         if (checkpoint := run.load()) and verbose != 0:
-            print(_greeting(checkpoint.path, run.progress, epochs), *run.news, flush=True)
+            print(_greeting(checkpoint.path, run, epochs), flush=True)
+        if run.progress.epoch < epochs and not run.progress.stopped:
+            phases.warn_of_later_ones()
         driver = Driver(
             run,
             epochs=epochs,
@@ -170,12 +178,13 @@ def fit(
             return driver.fit(**arguments, shuffle=False)
 
 
-def _greeting(path: str, progress: Progress, epochs: int) -> str:
+def _greeting(path: str, run: Run, epochs: int) -> str:
+    progress = run.progress
     if progress.stopped:
         return f"tdb.fit: a callback has stopped the run in {path}. Use another checkpoint_dir."
     if progress.epoch >= epochs:
         return f"tdb.fit: the run in {path} is finished. Raise epochs or change checkpoint_dir."
-    return f"tdb.fit: resuming from {path}, after {progress.step:,} steps."
+    return " ".join([f"tdb.fit: resuming from {path}, after {progress.step:,} steps.", *run.news])
 
 
 def _check_model(model: Any) -> None:

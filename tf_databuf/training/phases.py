@@ -13,7 +13,7 @@ from collections.abc import Iterator
 import keras
 
 from tf_databuf import _tf_private
-from tf_databuf.training import earlier_calls, storage
+from tf_databuf.training import earlier_calls, notices, storage
 from tf_databuf.training.variables import optimizers_of
 
 _LATER_PHASE = re.compile(r"phase-(\d+)/?")
@@ -62,6 +62,16 @@ class Phases:
         self._call.has_moments = any(v.ndim for each in optimizers for v in each.variables)
         self._call.is_finished = True
 
+    def warn_of_later_ones(self) -> None:
+        """For a call that is about to train."""
+        begun = _numbers_in(self._directory)
+        if later := [number for number in begun if number > len(self._before) + 1]:
+            folders = ", ".join(_folder_of(self._directory, number) for number in sorted(later))
+            notices.warn(
+                f"this phase trains on, but {folders} began with its earlier result. Resuming or "
+                "loading from there would undo this training. Delete that to build on it."
+            )
+
     def _index(self, calls: list[_Call]) -> int:
         if not calls:
             return 0
@@ -77,9 +87,12 @@ class Phases:
 
 def folders_in(directory: str) -> list[str]:
     """Those of the phases that have begun to save, the last first."""
+    return [_folder_of(directory, each) for each in sorted(_numbers_in(directory), reverse=True)]
+
+
+def _numbers_in(directory: str) -> set[int]:
     matches = filter(None, map(_LATER_PHASE.fullmatch, storage.names_in(directory)))
-    numbers = sorted({1, *(int(match[1]) for match in matches)}, reverse=True)
-    return [_folder_of(directory, number) for number in numbers]
+    return {1, *(int(match[1]) for match in matches)}
 
 
 def _folder_of(directory: str, number: int) -> str:

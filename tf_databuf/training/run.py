@@ -20,6 +20,7 @@ from tf_databuf.training.feed import END, Feed
 from tf_databuf.training.global_generators import GlobalGenerators
 from tf_databuf.training.knobs import Knobs
 from tf_databuf.training.manifest import SavedCheckpoint
+from tf_databuf.training.normalizations import Statistics
 from tf_databuf.training.rates import Rates
 from tf_databuf.training.step import Step
 from tf_databuf.training.usage import Usage, Watch
@@ -86,6 +87,7 @@ class Run:
         self._initial_epoch = self.progress.epoch
         self._rates = Rates(self.model, self.directory)
         self._knobs = Knobs(self.model, self.directory)
+        self._statistics = Statistics(self.model)
         self._generators = GlobalGenerators()
         self.callback_states = CallbackStates(
             self.callbacks, self.directory, self._saved_objects, is_loud=self.exact
@@ -141,6 +143,13 @@ class Run:
             and self._divergence.withdraw(checkpoint)
         ):
             return self.load()
+        if self._statistics.catch_up():
+            notices.saved_holds(
+                "the mean or variance of a Normalization layer",
+                "For a new one, use another checkpoint_dir.",
+            )
+            self.model.make_train_function()
+            self.step.discard_traces()
         self.step.switches.resume(saved.get("switches", {}))
         self.news = self._rates.resume(saved.get("rates"))
         if new_data:
@@ -252,7 +261,7 @@ class Run:
         self.step.warn_of_stale_traces(switches)
         metadata = {
             **folders.header(
-                step=progress.step, epoch=progress.epoch, is_first=not self._has_saved
+                step=progress.step, epoch=progress.epoch, is_first=self.archive.is_empty
             ),
             "progress": dataclasses.asdict(progress),
             "initial_epoch": self._initial_epoch,
@@ -284,14 +293,27 @@ class Run:
         difference = self.feed.adopt(checkpoint.metadata["data"])
         if difference and not self.allow_new_data:
             raise _refusal(checkpoint, "other data", difference, _FOR_NEW_DATA)
-        if self.allow_new_data and not difference and self.feed.objects:
-            try:
+        if not self.allow_new_data:
+            return None
+        return self._of_any_worker(difference) or self._of_any_worker(self._try_feed(checkpoint))
+
+    def _try_feed(self, checkpoint: SavedCheckpoint) -> str | None:
+        """A feed that keeps its own position tells other data only as it is restored."""
+        try:
+            if self.feed.objects:
                 Checkpointer(self.archive.folder, **self.feed.objects).load(checkpoint)
-            except ValueError:
-                return "it does not take the saved position"
-            except tf.errors.DataLossError:
-                pass  # Restoring the run meets the damage too, and goes back.
-        return difference
+        except ValueError:
+            return "it does not take the saved position"
+        except tf.errors.DataLossError:
+            pass  # Restoring the run meets the damage too, and goes back.
+        return None
+
+    def _of_any_worker(self, difference: str | None) -> str | None:
+        """If one worker starts its epoch again, all must."""
+        differs = self.workers.exchange([bool(difference)])
+        return difference or (
+            f"worker {differs.argmax()} has other data" if differs.any() else None
+        )
 
     def _start_on_new_data(self) -> None:
         """Goes back to the start of the epoch."""

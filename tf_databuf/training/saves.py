@@ -67,6 +67,14 @@ class Saves:
             storage.remove(self.path(old + manifest.SUFFIX))
             self._remove(old)
 
+    def withdraw_after(self, name: str | None) -> None:
+        """Makes leftovers of the saves after this one, or of all."""
+        kept = self.committed.index(name) + 1 if name else 0
+        if self.committed[kept:]:
+            storage.remove(self.path(_STATE_FILE))  # Alone, it would stand for a foreign folder.
+        while self.committed[kept:]:
+            storage.remove(self.path(self.committed.pop() + manifest.SUFFIX))
+
     def remove_leftovers(self) -> None:
         """Removes the saves that were cut off."""
         for name in self._files.keys() - set(self.committed):

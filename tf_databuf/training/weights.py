@@ -5,10 +5,11 @@ from typing import Any
 
 import keras
 
-from tf_databuf import _tf_private, checks, paths
+from tf_databuf import checks, paths
 from tf_databuf.training import folders, manifest, reading
 from tf_databuf.training.checkpointer import checked_directory
 from tf_databuf.training.manifest import SavedCheckpoint
+from tf_databuf.training.normalizations import Statistics
 from tf_databuf.training.variables import Variables
 
 
@@ -79,11 +80,10 @@ def _load(model: keras.Model, checkpoint: SavedCheckpoint) -> None:
         )
     keys = [f"variables/.ATTRIBUTES/{number}" for number in range(len(variables))]
     tensors = reading.tensors_of(checkpoint, keys, [each.value.dtype for each in variables])
+    statistics = Statistics(model)
     for variable, rows in zip(variables, tensors, strict=True):
         variable.assign(rows[0])  # That of the first replica.
-    for layer in _tf_private.layers_in(model):
-        if isinstance(layer, keras.layers.Normalization):  # It computes with copies of its weights.
-            layer.finalize_state()
+    statistics.catch_up()
 
 
 def _difference(saved: dict[str, Any], model: keras.Model, count: int) -> str | None:
