@@ -258,3 +258,8 @@ def test_what_cannot_be_seeded_is_refused():
         Range(2).apply(tdb.random_map)
     with pytest.raises(TypeError, match="seed must be an integer"):
         tdb.random_map(noise, seed=None)
+
+
+def test_giving_it_to_map_is_told_to_use_apply():
+    with pytest.raises(TypeError, match=r"dataset\.apply.*not with map"):
+        tf.data.Dataset.range(3).map(tdb.random_map(lambda x: x))

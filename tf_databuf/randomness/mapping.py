@@ -47,6 +47,11 @@ def random_map(
     seed = integer("random_map: seed", seed)
 
     def apply(dataset: tf.data.Dataset) -> tf.data.Dataset:
+        if not isinstance(dataset, tf.data.Dataset):
+            raise TypeError(
+                f"random_map transforms a dataset, not a {type(dataset).__name__}. Use it as "
+                "dataset.apply(tdb.random_map(function)), not with map."
+            )
         if tf.inside_function():
             raise ValueError(
                 "random_map inside a function, such as that of interleave, would repeat its draws "
