@@ -41,6 +41,12 @@ class MappedFile {
 
   // Whether the file shrank or its disk failed under a reader, who then saw zeros.
   virtual bool faulted() const = 0;
+
+  // Whether these bytes can be read without waiting for a disk. It may err.
+  virtual bool InMemory(int64_t offset, int64_t size) const { return true; }
+
+  // Asks the disk for these bytes and no others, and does not wait for them.
+  virtual void Fetch(int64_t offset, int64_t size) const {}
 };
 
 // Held until it is destroyed or its process dies.

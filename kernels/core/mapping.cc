@@ -2,8 +2,11 @@
 
 #include <signal.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 
 namespace tf_databuf {
@@ -40,17 +43,65 @@ bool InstallHandler() {
   return sigaction(SIGBUS, &action, &previous_action) == 0;
 }
 
+// The whole pages that hold some of `bytes`.
+absl::Span<char> PagesOf(absl::string_view bytes) {
+  const size_t past_page = reinterpret_cast<uintptr_t>(bytes.data()) % getpagesize();
+  return {const_cast<char*>(bytes.data()) - past_page,
+          bytes.empty() ? 0 : past_page + bytes.size()};
+}
+
+// Touching a missing page instead would read far around it, and wait.
+void AskFor(absl::string_view bytes) {
+  // Linux cuts a request down to a size that depends on the disk, and by default is at least this.
+  // Where the first is not cut, the disk gets one read, and the others find nothing to do.
+  constexpr size_t kUncut = 128 << 10;
+  const absl::Span<char> pages = PagesOf(bytes);
+  for (size_t done = 0; done < pages.size(); done += kUncut) {
+    const size_t size = done == 0 ? pages.size() : std::min(kUncut, pages.size() - done);
+    madvise(pages.data() + done, size, MADV_WILLNEED);
+  }
+}
+
+bool AreCached(absl::string_view bytes) {
+  unsigned char cached[512];
+  const size_t page = getpagesize(), step = sizeof(cached) * page;
+  const absl::Span<char> pages = PagesOf(bytes);
+  for (size_t done = 0; done < pages.size(); done += step) {
+    const size_t size = std::min(step, pages.size() - done);
+    if (mincore(pages.data() + done, size, cached) != 0) return true;
+    const auto is_cached = [](unsigned char state) { return state & 1; };
+    if (!std::all_of(cached, cached + (size + page - 1) / page, is_cached)) return false;
+  }
+  return true;
+}
+
+// Reads one byte, and tells whether this thread had to turn to a disk for it.
+bool ComesAtOnce(const char* byte) {
+  const auto disk_reads = [] {
+    rusage usage = {};
+    getrusage(RUSAGE_THREAD, &usage);
+    return usage.ru_inblock + usage.ru_majflt;
+  };
+  const int64_t before = disk_reads();
+  AskFor({byte, 1});
+  if (disk_reads() != before) return false;
+  [[maybe_unused]] const char value = *static_cast<const volatile char*>(byte);
+  return disk_reads() == before;
+}
+
 // The last byte of the last page that is not zero, or else the first of that page.
 const volatile char* FindSentinel(absl::string_view bytes) {
   const size_t last_page = (bytes.size() - 1) / getpagesize() * getpagesize();
+  AskFor(bytes.substr(last_page));
   const size_t found = bytes.substr(last_page).find_last_not_of('\0');
   return bytes.data() + last_page + (found == bytes.npos ? 0 : found);
 }
 
 class Mapping : public MappedFile {
  public:
-  explicit Mapping(Slot& slot)
+  Mapping(Slot& slot, bool is_ours)
       : slot_(slot),
+        is_ours_(is_ours),
         bytes_(slot.start, slot.size),
         sentinel_(FindSentinel(bytes_)),
         expected_(*sentinel_) {}
@@ -66,8 +117,16 @@ class Mapping : public MappedFile {
     return slot_.faulted;
   }
 
+  // Of another user's file, mincore() may claim that all is cached.
+  bool InMemory(int64_t offset, int64_t size) const override {
+    const absl::string_view part = bytes_.substr(offset, size);
+    return is_ours_ || part.empty() ? AreCached(part) : ComesAtOnce(&part[part.size() / 2]);
+  }
+  void Fetch(int64_t offset, int64_t size) const override { AskFor(bytes_.substr(offset, size)); }
+
  private:
   Slot& slot_;
+  const bool is_ours_;
   const absl::string_view bytes_;
   const volatile char* const sentinel_;
   const char expected_;
@@ -85,7 +144,9 @@ std::unique_ptr<MappedFile> MapDescriptor(int descriptor, int64_t size) {
     if (slot.start == nullptr &&
         slot.start.compare_exchange_strong(vacant, static_cast<char*>(start))) {
       slot.size = size;
-      return std::make_unique<Mapping>(slot);
+      struct stat info;
+      return std::make_unique<Mapping>(slot,
+                                       fstat(descriptor, &info) == 0 && info.st_uid == geteuid());
     }
   }
   munmap(start, size);
