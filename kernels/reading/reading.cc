@@ -40,6 +40,7 @@ absl::Status Reading::Gather(absl::Span<const int64_t> rows, tf::Allocator* allo
                              std::vector<tf::Tensor>* out) const {
   TDB_ASSIGN_OR_RETURN(const std::unique_ptr<RowReader> reader,
                        OpenFor(*this, gatherer.columns(), Shelf::Check::kSomeFiles));
+  if (!reader->InMemory(rows, /*samples=*/1)) reader->Fetch(rows, RowReader::When::kNow);
   return AppendRows(*this, gatherer, *reader, rows, allocator, out);
 }
 
@@ -54,19 +55,15 @@ absl::StatusOr<std::unique_ptr<Pass>> Pass::Start(const Reading& reading, int64_
   if (!reading.measured.empty()) {
     TDB_ASSIGN_OR_RETURN(lengths, LengthsIn(reading.source, reading.measured));
   }
-  pass->epoch_ = reading.plan->Open(epoch, std::move(lengths));
+  pass->steps_.emplace(*reading.plan, reading.plan->Open(epoch, std::move(lengths)), *pass->rows_,
+                       pass->documents_.get());
   return pass;
 }
 
 absl::StatusOr<bool> Pass::Next(tf::Allocator* allocator, int64_t* position,
                                 std::vector<tf::Tensor>* out) {
   if (reading_.plan->StepsFrom(*position) == 0) return false;
-  step_.Clear();
-  TDB_RETURN_IF_ERROR(epoch_->Next(position, &step_));
-  for (const RowRange& rows : step_.upcoming) {
-    rows_->Prefetch(rows);
-    if (documents_ != nullptr) documents_->Prefetch(rows);
-  }
+  TDB_RETURN_IF_ERROR(steps_->Next(position, &step_));
   TDB_RETURN_IF_ERROR(AppendColumns(allocator, out));
   TDB_RETURN_IF_ERROR(AppendExtras(allocator, out));
   return true;
@@ -74,8 +71,7 @@ absl::StatusOr<bool> Pass::Next(tf::Allocator* allocator, int64_t* position,
 
 absl::Status Pass::Skip(int64_t steps, int64_t* position) {
   int64_t last = reading_.plan->Advance(*position, steps - 1);
-  step_.Clear();
-  TDB_RETURN_IF_ERROR(epoch_->Next(&last, &step_));
+  TDB_RETURN_IF_ERROR(steps_->Skip(&last, &step_));
   *position = last;
   return absl::OkStatus();
 }

@@ -10,6 +10,7 @@
 
 #include "absl/status/statusor.h"
 #include "kernels/core/plans/plan.h"
+#include "kernels/core/rows/lookahead.h"
 #include "kernels/core/rows/row_reader.h"
 #include "kernels/reading/empty_batch.h"
 #include "kernels/reading/gather.h"
@@ -72,7 +73,7 @@ class Pass {
   const Reading& reading_;
   std::unique_ptr<RowReader> rows_;
   std::unique_ptr<RowReader> documents_;  // Null unless rows are packed.
-  std::unique_ptr<Plan::Epoch> epoch_;
+  std::optional<Lookahead> steps_;
   Step step_;
   Packer::Leftovers leftovers_;
 };

@@ -19,6 +19,8 @@ namespace tf_databuf {
 // It must outlive its selections.
 class RowReader {
  public:
+  enum class When { kNow, kInBackground };
+
   // `options.columns` are numbered as in the source.
   static absl::StatusOr<std::unique_ptr<RowReader>> Open(
       std::shared_ptr<const RowSource> source, TableOptions options = {},
@@ -32,7 +34,14 @@ class RowReader {
   absl::StatusOr<Selection> Select(absl::Span<const int64_t> rows);
 
   // Starts to load, in the background, the blocks of rows that exist and will be selected soon.
-  void Prefetch(RowRange rows);
+  // False if they lie too scattered for that.
+  bool Prefetch(RowRange rows);
+
+  // Judges by a few of `rows` whether there is nothing for Fetch() to do.
+  bool InMemory(absl::Span<const int64_t> rows, int samples);
+
+  // Asks the disk for the pages of rows that will be selected soon. Errors are left for Select().
+  void Fetch(absl::Span<const int64_t> rows, When when);
 
   // The first dimension of these rows, in a column that has one. Reads no values.
   absl::Status Lengths(int column, absl::Span<const int64_t> rows, int64_t* lengths);
@@ -44,10 +53,14 @@ class RowReader {
     Table::Numbering numbering;
   };
   class Search;
+  struct StoredRow;
 
   RowReader(std::shared_ptr<const RowSource> source, TableOptions options, Shelf::Check check);
 
   absl::StatusOr<const OpenTable*> GetTable(int number);
+
+  // For each strand. Leaves out rows that cannot be found.
+  std::vector<StoredRow> Trace(absl::Span<const int64_t> rows);
 
   const std::shared_ptr<const RowSource> source_;
   const TableOptions options_;
@@ -55,6 +68,7 @@ class RowReader {
   std::vector<int> strands_;  // By column, counting only those with a column that is read.
   std::vector<int> leaders_;  // One column of each of those strands.
   std::vector<std::atomic<const OpenTable*>> tables_;  // Owned. A lock would not survive a fork.
+  const std::shared_ptr<const void> fetches_ = std::make_shared<char>();  // Each holds a reference.
 };
 
 }  // namespace tf_databuf

@@ -41,10 +41,10 @@ BlockCache::Loaded BlockCache::FindOrLoad(Key key, absl::FunctionRef<Loaded()> l
   return block;
 }
 
-void BlockCache::Forget(const void* table) {
+void BlockCache::Forget(const void* segment) {
   MutexLock lock(mutex_);
-  auto entry = entries_.lower_bound({table, 0});
-  for (; entry != entries_.end() && entry->first.first == table; entry = entries_.erase(entry)) {
+  auto entry = entries_.lower_bound({segment, 0});
+  for (; entry != entries_.end() && entry->first.first == segment; entry = entries_.erase(entry)) {
     if (entry->second.bytes > 0) newest_first_.erase(entry->second.recency);
     bytes_ -= entry->second.bytes;
   }

@@ -22,16 +22,16 @@ struct LoadedBlock {
   int64_t rows = 0;
   std::vector<Chunk> chunks;            // By Schema::chunk().
   std::list<std::string> buffers;       // What chunks point into, other than `mapping`.
-  const MappedFile* mapping = nullptr;  // Its table owns it.
-  const std::string* file = nullptr;    // For messages. Its table owns it.
+  const MappedFile* mapping = nullptr;  // Its segment owns it.
+  const std::string* file = nullptr;    // For messages. Its segment owns it.
 };
 
 // Keeps the most recently used blocks, up to a number of bytes in their buffers. A block without
-// buffers stays for good. Thread-safe; threads that miss the same block load it once.
+// buffers stays until it is forgotten. Thread-safe; threads that miss the same block load it once.
 class BlockCache {
  public:
   using Loaded = absl::StatusOr<std::shared_ptr<const LoadedBlock>>;
-  using Key = std::pair<const void*, int64_t>;  // A table, and a number that it gives the block.
+  using Key = std::pair<const void*, int64_t>;  // A segment, and the block's number in it.
 
   explicit BlockCache(int64_t capacity) : capacity_(capacity) {}
 
@@ -42,8 +42,8 @@ class BlockCache {
 
   Loaded FindOrLoad(Key key, absl::FunctionRef<Loaded()> load);
 
-  // Drops a table's blocks, none of which may be loading.
-  void Forget(const void* table);
+  // Drops a segment's blocks, none of which may be loading.
+  void Forget(const void* segment);
 
  private:
   struct Entry {

@@ -40,8 +40,7 @@ bool ChunkInfo::IsPlausibleWith(const ChunkInfo& entries) const {
          entries.size <= entries.count * static_cast<int64_t>(4 + kMaxEntryBytes);
 }
 
-absl::StatusOr<Chunk> Chunk::Open(const ChunkInfo& info, const char* stored, int64_t rows,
-                                  std::string* buffer) {
+Chunk Chunk::InPlace(const ChunkInfo& info, const char* stored, int64_t rows) {
   Chunk chunk;
   chunk.data_ = stored;
   chunk.size_ = info.size;
@@ -53,7 +52,14 @@ absl::StatusOr<Chunk> Chunk::Open(const ChunkInfo& info, const char* stored, int
     chunk.table_size_ = static_cast<int32_t>(4 * rows);
   } else if (info.codec == Codec::kDictionary) {
     chunk.table_size_ = static_cast<int32_t>(4 * info.count);
-  } else if (info.codec == Codec::kSnappy || info.codec == Codec::kZlib) {
+  }
+  return chunk;
+}
+
+absl::StatusOr<Chunk> Chunk::Open(const ChunkInfo& info, const char* stored, int64_t rows,
+                                  std::string* buffer) {
+  Chunk chunk = InPlace(info, stored, rows);
+  if (info.is_compressed_whole()) {
     buffer->resize(info.count * info.width);
     const auto uncompress = info.codec == Codec::kSnappy ? UncompressSnappy : UncompressZlib;
     if (!uncompress(absl::string_view(stored, info.size), absl::MakeSpan(*buffer))) {
@@ -86,11 +92,9 @@ void Chunk::Widen(const char* stored, int64_t count, int full_width, char* out) 
 }
 
 bool Chunk::UncompressRow(int64_t row, int64_t size, char* out) const {
-  const int64_t begin = row == 0 ? 0 : LoadUnaligned<uint32_t>(data_ + 4 * (row - 1));
-  const int64_t end = LoadUnaligned<uint32_t>(data_ + 4 * row);
-  return begin <= end && end <= size_ - table_size_ &&
-         UncompressSnappy(absl::string_view(data_ + table_size_ + begin, end - begin),
-                          absl::MakeSpan(out, size));
+  const int64_t begin = StartOfCompressed(row), end = StartOfCompressed(row + 1);
+  return begin <= end && end <= size_ &&
+         UncompressSnappy(absl::string_view(data_ + begin, end - begin), absl::MakeSpan(out, size));
 }
 
 bool Chunk::CopyRow(int64_t row, int64_t begin, int64_t count, int full_width, char* out) const {

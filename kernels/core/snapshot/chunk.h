@@ -43,6 +43,8 @@ struct ChunkInfo {
   // plausible chunk decodes to is bounded by its stored size.
   bool IsPlausible(int full_width, int64_t rows) const;
 
+  bool is_compressed_whole() const { return codec == Codec::kSnappy || codec == Codec::kZlib; }
+
   // Whether this chunk can be the codes for the dictionary in `entries`.
   bool IsPlausibleWith(const ChunkInfo& entries) const;
 };
@@ -79,9 +81,17 @@ class Chunk {
   static absl::StatusOr<Chunk> Open(const ChunkInfo& info, const char* stored, int64_t rows,
                                     std::string* buffer);
 
+  // The same for one that was not compressed as a whole. Touches no byte.
+  static Chunk InPlace(const ChunkInfo& info, const char* stored, int64_t rows);
+
   int64_t count() const { return count_; }
   bool compressed_by_row() const { return codec_ == Codec::kSnappyRows; }
   bool holds_codes() const { return codec_ == Codec::kCodes; }
+
+  // Of a chunk that is compressed by row: where in it a row starts, or the last one ends.
+  int64_t StartOfCompressed(int64_t row) const {
+    return int64_t{table_size_} + (row == 0 ? 0 : LoadUnaligned<uint32_t>(data_ + 4 * (row - 1)));
+  }
 
   // Of a chunk that holds that many codes.
   uint32_t Code(int64_t index) const {

@@ -88,6 +88,8 @@ absl::StatusOr<Index> Index::Parse(absl::string_view bytes, const Schema& schema
   index.page_bytes_ = segment.page_bytes;
   index.num_chunks_ = schema.num_chunks();
   index.chunks_.reserve(num_blocks * schema.num_chunks());
+  index.blocks_.reserve(num_blocks);
+  index.starts_.reserve(num_blocks + 1);
   index.starts_.push_back(0);
   std::vector<int64_t> filled(segment.files.size());
   std::vector<ChunkInfo> chunks(schema.num_chunks());
@@ -130,10 +132,20 @@ absl::StatusOr<Index> Index::Parse(absl::string_view bytes, const Schema& schema
   return index;
 }
 
+int64_t Index::held_bytes() const {
+  return blocks_.size() * (sizeof(Block) + sizeof(int64_t)) + chunks_.size() * sizeof(Entry);
+}
+
+bool Index::VerifiesPage(int block, int number, int64_t page, absl::string_view stored) const {
+  const Entry& expected = entry(block, number);
+  if (page == 0) return Crc32c(stored) == expected.checksum;
+  return Crc32c(stored) == LoadUnaligned<uint32_t>(&bytes_[expected.more_start + 4 * (page - 1)]);
+}
+
 bool Index::Verifies(int block, int number, absl::string_view stored) const {
   const Entry& expected = entry(block, number);
   if (static_cast<int64_t>(stored.size()) <= page_bytes_)
-    return Crc32c(stored) == expected.checksum;
+    return VerifiesPage(block, number, 0, stored);
   const std::vector<uint32_t> found = Crc32cOfPages(stored, page_bytes_);
   return found[0] == expected.checksum &&
          std::memcmp(&found[1], &bytes_[expected.more_start], 4 * (found.size() - 1)) == 0;

@@ -43,6 +43,13 @@ class Index {
   // Whether `stored`, all of a chunk's bytes, has the chunk's checksums.
   bool Verifies(int block, int number, absl::string_view stored) const;
 
+  // The same for one of its pages.
+  bool VerifiesPage(int block, int number, int64_t page, absl::string_view stored) const;
+  int64_t page_bytes() const { return page_bytes_; }
+
+  // Its memory, without the bytes that it was parsed from.
+  int64_t held_bytes() const;
+
   // The place of each block's first row, and last the number of rows.
   absl::Span<const int64_t> starts() const { return starts_; }
 

@@ -19,11 +19,6 @@ auto ReadAroundFaults(const MappedFile* mapping, Read read) {
 
 }  // namespace
 
-std::atomic<int64_t>& BytesLoaded() {
-  static std::atomic<int64_t> bytes{0};
-  return bytes;
-}
-
 SegmentReader::SegmentReader(FileSystem& files, std::string folder, const Schema& schema,
                              const Segment& segment)
     : files_(files),
@@ -95,18 +90,78 @@ BlockCache::Loaded SegmentReader::ReadBlock(const File& file, const MappedFile* 
         index_->Verifies(number, i, absl::string_view(stored, info.size))
             ? Chunk::Open(info, stored, where.rows, &uncompressed)
             : absl::DataLossError("fails its checksum");
-    if (!chunk.ok() && index_->needs_bytes() && index_faulted()) {
-      return CutShortError(folder_, segment_.path(0));
-    }
-    if (!chunk.ok()) {
-      return DamageError(folder_, absl::StrCat("block ", number, " of ", file.name, " ",
-                                               chunk.status().message(), " (offset ", offset, ")"));
-    }
+    if (!chunk.ok()) return Damaged(file, number, offset, chunk.status().message());
     if (uncompressed.empty()) block->buffers.pop_back();
     block->chunks[i] = *chunk;
     stored += info.size;
   }
   return block;
+}
+
+bool SegmentReader::HasPages(int block, const std::vector<bool>& wanted) {
+  for (int i = 0; i < schema_.num_chunks(); ++i) {
+    if (wanted[i] && index_->chunk(block, i).is_compressed_whole()) return false;
+  }
+  // The index's file is open, and tells without a call whether any can be mapped.
+  if (index_mapping_ == nullptr) return false;
+  const File* file = OpenFile(index_->block(block).file).value_or(nullptr);
+  return file != nullptr && file->mapping != nullptr && !file->mapping->faulted();
+}
+
+bool SegmentReader::InMemory(int block, const std::vector<bool>& wanted,
+                             std::optional<int64_t> row) {
+  const Index::Block& where = index_->block(block);
+  const MappedFile& mapping = *(*OpenFile(where.file))->mapping;
+  RowRange largest, neighbours{where.offset, 0};
+  for (int i = 0; i < schema_.num_chunks(); ++i) {
+    const RowRange chunk{neighbours.first + neighbours.count, index_->chunk(block, i).size};
+    if (wanted[i]) {
+      neighbours.count += chunk.count;
+      if (chunk.count > largest.count) largest = chunk;
+      continue;
+    }
+    if (!row && !mapping.InMemory(neighbours.first, neighbours.count)) return false;
+    neighbours = {chunk.first + chunk.count, 0};
+  }
+  if (!row) return mapping.InMemory(neighbours.first, neighbours.count);
+  const int64_t middle = largest.count * ((*row + 0.5) / where.rows);
+  return largest.count == 0 || mapping.InMemory(largest.first + middle, 1);
+}
+
+std::unique_ptr<PagedBlock> SegmentReader::Page(int block, const std::vector<bool>& wanted,
+                                                bool is_checked) {
+  const File& file = **OpenFile(index_->block(block).file);
+  return std::make_unique<PagedBlock>(schema_, *index_, block, wanted, *file.mapping, file.name,
+                                      is_checked);
+}
+
+absl::StatusOr<EncodedBlock> SegmentReader::Copy(int number) {
+  const Index::Block& where = index_->block(number);
+  TDB_ASSIGN_OR_RETURN(const File* file, OpenFile(where.file));
+  int64_t size = 0;
+  for (int i = 0; i < schema_.num_chunks(); ++i) size += index_->chunk(number, i).size;
+  std::list<std::string> buffers;
+  TDB_ASSIGN_OR_RETURN(const char* stored, Fetch(*file, nullptr, where.offset, size, &buffers));
+  EncodedBlock block;
+  block.rows = where.rows;
+  int64_t done = 0;
+  for (int i = 0; i < schema_.num_chunks(); done += index_->chunk(number, i++).size) {
+    const ChunkInfo& info = index_->chunk(number, i);
+    const absl::string_view bytes(stored + done, info.size);
+    if (!index_->Verifies(number, i, bytes)) {
+      return Damaged(*file, number, where.offset + done, "fails its checksum");
+    }
+    block.chunks.push_back({info, std::string(bytes), Crc32cOfPages(bytes, kPageBytes)});
+  }
+  return block;
+}
+
+int64_t SegmentReader::held_bytes() const {
+  // A mapping stands for its first page tables, and a process can have only so many.
+  constexpr int64_t kMappingBytes = 64 << 10, kOwnBytes = 1 << 10;
+  return kOwnBytes + index_->held_bytes() + sizeof(void*) * segment_.files.size() +
+         (index_buffers_.empty() ? 0 : segment_.index_size) +
+         (index_mapping_ == nullptr ? 0 : kMappingBytes);
 }
 
 absl::Status SegmentReader::CheckSizes() const {
@@ -160,12 +215,22 @@ absl::StatusOr<const char*> SegmentReader::Fetch(const File& file, const MappedF
                                                  int64_t offset, int64_t size,
                                                  std::list<std::string>* buffers) {
   BytesLoaded() += size;
-  if (mapping != nullptr) return mapping->bytes().data() + offset;
+  if (mapping != nullptr) {
+    if (size > 0 && !mapping->InMemory(offset + size / 2, 1)) mapping->Fetch(offset, size);
+    return mapping->bytes().data() + offset;
+  }
   std::string& buffer = buffers->emplace_back(size, '\0');
   const absl::Status status =
       files_.Read(JoinPath(folder_, file.name), offset, absl::MakeSpan(buffer));
   if (!status.ok()) return Explain(status, file.name);
   return buffer.data();
+}
+
+absl::Status SegmentReader::Damaged(const File& file, int block, int64_t offset,
+                                    absl::string_view how) const {
+  if (index_->needs_bytes() && index_faulted()) return CutShortError(folder_, segment_.path(0));
+  return DamageError(folder_, absl::StrCat("block ", block, " of ", file.name, " ", how,
+                                           " (offset ", offset, ")"));
 }
 
 absl::Status SegmentReader::Explain(const absl::Status& status, const std::string& name) const {

@@ -3,7 +3,6 @@
 #ifndef KERNELS_CORE_SNAPSHOT_SEGMENT_READER_H_
 #define KERNELS_CORE_SNAPSHOT_SEGMENT_READER_H_
 
-#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -16,6 +15,7 @@
 #include "kernels/core/snapshot/block_cache.h"
 #include "kernels/core/snapshot/index.h"
 #include "kernels/core/snapshot/metadata.h"
+#include "kernels/core/snapshot/paged_block.h"
 
 namespace tf_databuf {
 
@@ -33,6 +33,22 @@ class SegmentReader {
 
   // Loads the chunks whose entries in `wanted` are true.
   BlockCache::Loaded Load(int block, const std::vector<bool>& wanted);
+
+  // Whether those chunks are mapped, and can be read in place, page by page.
+  bool HasPages(int block, const std::vector<bool>& wanted);
+
+  // For such a block: whether those chunks are in memory, or with a `row` the page of the largest
+  // where about that row is. Reads nothing.
+  bool InMemory(int block, const std::vector<bool>& wanted, std::optional<int64_t> row = {});
+
+  // For such a block. `wanted` must outlive the result.
+  std::unique_ptr<PagedBlock> Page(int block, const std::vector<bool>& wanted, bool is_checked);
+
+  // A block as it is stored, once it has passed its checksums.
+  absl::StatusOr<EncodedBlock> Copy(int block);
+
+  // About how much memory it takes.
+  int64_t held_bytes() const;
 
   // DataLoss unless every file is there with its size.
   absl::Status CheckSizes() const;
@@ -64,6 +80,7 @@ class SegmentReader {
   absl::StatusOr<const char*> Fetch(const File& file, const MappedFile* mapping, int64_t offset,
                                     int64_t size, std::list<std::string>* buffers);
 
+  absl::Status Damaged(const File& file, int block, int64_t offset, absl::string_view how) const;
   absl::Status Explain(const absl::Status& status, const std::string& name) const;
 
   FileSystem& files_;
@@ -78,9 +95,6 @@ class SegmentReader {
   std::vector<const File*> mapped_ ABSL_GUARDED_BY(mutex_);
   size_t next_to_check_ ABSL_GUARDED_BY(mutex_) = 0;
 };
-
-// The bytes of blocks and indexes that this process has loaded from snapshots.
-std::atomic<int64_t>& BytesLoaded();
 
 }  // namespace tf_databuf
 

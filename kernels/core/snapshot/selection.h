@@ -96,7 +96,8 @@ class Selection {
            int64_t position) {
     runs_.back().push_back({&map, &block, first, count, position});
   }
-  void Keep(std::shared_ptr<const LoadedBlock> block) { kept_.push_back(std::move(block)); }
+  // Whatever its blocks need in order to last.
+  void Keep(std::shared_ptr<const void> owner) { kept_.push_back(std::move(owner)); }
 
   int64_t size() const { return size_; }
   int64_t num_runs(int column) const { return runs_of(column).size(); }
@@ -153,7 +154,7 @@ class Selection {
   absl::Span<const int> strands_;
   int64_t size_;
   std::vector<std::vector<Run>> runs_;  // By strand.
-  std::vector<std::shared_ptr<const LoadedBlock>> kept_;
+  std::vector<std::shared_ptr<const void>> kept_;
 };
 
 // What a string counts for in CopyInParallel().
