@@ -14,7 +14,6 @@ import tf_databuf as tdb
 from tests.processes import in_new_process
 from tests.resuming import plain
 from tests.snapshots.on_disk import data_files
-from tf_databuf.snapshots import materializing
 
 
 def test_shapes_widen_whatever_the_order(tmp_path):
@@ -138,11 +137,11 @@ def version_of(snap):
     return json.loads(Path(snap.path, "snapshot.metadata").read_text())["version"]
 
 
-def test_save_rewrites_many_small_files_and_version_1(tmp_path, monkeypatch):
-    monkeypatch.setattr(materializing, "SAVE_EVERY_SECONDS", 0)
-    loader = tdb.DataLoader(tdb.ArrayDataset(np.arange(40)), batch_size=1)
-    scattered = tdb.materialize(loader, tmp_path / "scattered")
-    monkeypatch.undo()
+def test_save_rewrites_many_small_files_and_version_1(tmp_path):
+    for part in range(40):
+        scattered = tdb.materialize(
+            [part], tmp_path / "scattered", key="k", part=part, num_parts=40
+        )
     assert scattered.save(tmp_path / "compact").identity == scattered.identity
     assert (
         len(data_files(tmp_path / "scattered")) == 40 and len(data_files(tmp_path / "compact")) == 1

@@ -136,7 +136,19 @@ absl::StatusOr<std::string> Draft::Save() {
 
 absl::Status Draft::Commit() {
   TDB_RETURN_IF_ERROR(Flush());
+  if (options_.policy.removes_strays(site_.files)) MergeSmallSegments();
   return Finish();
+}
+
+// The rows are complete without it, so a disk that has no room for the copies fails no commit.
+void Draft::MergeSmallSegments() {
+  if (!options_.policy.CheckStillWanted(site_).ok()) return;
+  absl::StatusOr<std::vector<Segment>> merged =
+      writer_->Merged(site_.files, site_.folder, metadata_.schema);
+  Contents& contents = metadata_.contents;
+  if (!merged.ok() || merged->size() == contents.segments.size()) return;
+  contents.segments = *std::move(merged);
+  contents.features.insert(kPagesFeature);  // The old segments may all have been of version 1.
 }
 
 absl::Status Draft::CommitIn(const std::string& folder) {

@@ -69,6 +69,7 @@ class Draft {
 
   void StartWriter();
   absl::Status Flush();
+  void MergeSmallSegments();
   absl::Status Finish();
   absl::Status CheckFiles() const;
   absl::Status Explain(const absl::Status& status) const;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "kernels/core/snapshot/merging.h"
 #include "kernels/core/status.h"
 
 namespace tf_databuf {
@@ -14,6 +15,15 @@ constexpr int64_t kMaxOpenIndexBytes = 64 << 20;
 // Where rows name their shard, these bound the memory for unfinished blocks and for the order.
 constexpr int64_t kMaxBufferedBytes = 64 << 20;
 constexpr size_t kMaxOrderedRows = 4 << 20;
+
+// A segment of this size is not worth copying. Only a slow writer has many smaller ones.
+constexpr int64_t kMaxMergedBytes = 32 << 20;
+
+int64_t BytesOf(const Segment& segment) {
+  int64_t bytes = 0;
+  for (const SegmentFile& file : segment.files) bytes += file.size;
+  return bytes;
+}
 
 }  // namespace
 
@@ -67,6 +77,49 @@ absl::StatusOr<Contents> Writer::Flush() {
   return contents;
 }
 
+int64_t Writer::SegmentBytesAfter(int64_t bytes) const {
+  if (layout_.shard_per_row) return kMaxSegmentBytes;
+  return layout_.segment_bytes.value_or(
+      std::clamp(bytes / (4 * num_dealt_shards_), kMinSegmentBytes, kMaxSegmentBytes));
+}
+
+// How many of the first are small, and fit in one segment by the rules that end any other.
+size_t Writer::CountMergeable(absl::Span<const Segment> segments, int64_t bytes_before) const {
+  const int64_t target = SegmentBytesAfter(bytes_before);
+  const int64_t max_rows = layout_.shard_per_row ? kMaxOrderedRows : layout_.segment_rows;
+  size_t count = 0;
+  for (int64_t bytes = 0, rows = 0, index_bytes = 0; count < segments.size(); ++count) {
+    const Segment& next = segments[count];
+    if (bytes >= target || index_bytes >= kMaxOpenIndexBytes || next.rows > max_rows - rows ||
+        BytesOf(next) >= std::min(target / 2, kMaxMergedBytes)) {
+      break;
+    }
+    bytes += BytesOf(next);
+    rows += next.rows;
+    index_bytes += next.index_size;
+  }
+  return count;
+}
+
+absl::StatusOr<std::vector<Segment>> Writer::Merged(FileSystem& files, const std::string& folder,
+                                                    const Schema& schema) {
+  const std::vector<Segment> old = segments_.sealed();
+  std::vector<Segment> merged;
+  int64_t bytes = 0;
+  for (absl::Span<const Segment> left = old; !left.empty(); bytes += BytesOf(merged.back())) {
+    const size_t count = std::max<size_t>(CountMergeable(left, bytes), 1);
+    if (count > 1) {
+      const int shard = layout_.shard_per_row ? -1 : merged.size() % num_dealt_shards_;
+      TDB_RETURN_IF_ERROR(
+          MergeSegments(files, folder, schema, left.first(count), shard, segments_));
+    }
+    merged.push_back(count > 1 ? segments_.sealed().back() : left[0]);
+    left.remove_prefix(count);
+  }
+  if (merged.size() < old.size()) TDB_RETURN_IF_ERROR(segments_.Sync());
+  return merged;
+}
+
 absl::Status Writer::PushInTurn() {
   if (block_.rows() == 0) return absl::OkStatus();
   return queue_.Push(std::exchange(block_, block_.Successor()),
@@ -75,8 +128,7 @@ absl::Status Writer::PushInTurn() {
 
 absl::Status Writer::StoreInTurn(const EncodedBlock& block) {
   TDB_RETURN_IF_ERROR(segments_.Add(block, NextShard()));
-  const int64_t target = layout_.segment_bytes.value_or(std::clamp(
-      segments_.sealed_bytes() / (4 * num_dealt_shards_), kMinSegmentBytes, kMaxSegmentBytes));
+  const int64_t target = SegmentBytesAfter(segments_.sealed_bytes());
   const bool full = segments_.bytes() >= target || segments_.rows() >= layout_.segment_rows ||
                     segments_.index_bytes() >= kMaxOpenIndexBytes;
   return full ? segments_.Seal() : absl::OkStatus();

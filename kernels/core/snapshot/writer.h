@@ -50,6 +50,11 @@ class Writer {
   // Ends the segment, and gives all that has been written, which is now durable.
   absl::StatusOr<Contents> Flush();
 
+  // After the last Flush(): the same rows, with neighbouring segments that flushes have cut short
+  // copied into larger ones. Their old files stay, for the saves that name them.
+  absl::StatusOr<std::vector<Segment>> Merged(FileSystem& files, const std::string& folder,
+                                              const Schema& schema);
+
   int64_t rows() const { return contents_.rows; }
 
   // Whether Flush() would cut no block short. Always so where rows name their shard.
@@ -63,6 +68,8 @@ class Writer {
   };
 
   int NextShard() const { return segments_.sealed().size() % num_dealt_shards_; }
+  int64_t SegmentBytesAfter(int64_t bytes) const;
+  size_t CountMergeable(absl::Span<const Segment> segments, int64_t bytes_before) const;
   int64_t RoomIn(const BlockBuilder& block) const;
   absl::Status PushInTurn();
   absl::Status StoreInTurn(const EncodedBlock& block);

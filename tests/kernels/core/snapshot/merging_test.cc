@@ -1,0 +1,74 @@
+// The number of files follows the data's size, however often a writer saves.
+
+#include <tuple>
+
+#include "kernels/core/snapshot/standard_policy.h"
+#include "tests/kernels/core/snapshot/memory_file_system.h"
+#include "tests/kernels/core/snapshot/sample_rows.h"
+#include "tests/kernels/testing.h"
+
+namespace tf_databuf {
+namespace {
+
+int64_t CountDataFiles(FileSystem& files, const std::string& run) {
+  int64_t count = 0;
+  for (const std::string& shard : VALUE_OF(files.List(run))) {
+    count += VALUE_OF(files.List(JoinPath(run, shard))).size();
+  }
+  return count;
+}
+
+TEST(SavesLeaveNoFilesBehindAndAnyOfThemCanBeResumed) {
+  constexpr int kRows = 60;
+  for (const auto& [shards, expected_rows, expected_files] :
+       {std::tuple(1, -1, 1), {3, kRows, 3}, {0, -1, 3}}) {
+    for (const int resumed : {0, 7, 14}) {
+      MemoryFileSystem files;
+      InlineExecutor executor;
+      const StandardPolicy policy(shards);
+      const DraftOptions options{files, executor, policy, "/s", {}, expected_rows};
+      std::unique_ptr<Draft> draft = VALUE_OF(BeginSample(options));
+      std::vector<std::string> saves;
+      const auto write_slowly = [&] {
+        while (draft->rows() < kRows) {
+          EXPECT_OK(AppendSample(*draft, draft->rows() + 4));
+          saves.push_back(VALUE_OF(draft->Save()));
+        }
+      };
+      write_slowly();
+      draft = VALUE_OF(Draft::Resume(options, saves[resumed]));
+      write_slowly();
+      EXPECT_OK(draft->Commit());
+      EXPECT_EQ(VALUE_OF(CheckSample(files, "/s")), kRows);
+      EXPECT_EQ(CountDataFiles(files, draft->site().run_path()), expected_files);
+    }
+  }
+}
+
+TEST(OnlySmallSegmentsAreCopied) {
+  const Schema schema = *Schema::Create({{"x", "uint8", 1, std::vector<int64_t>{kBlockBytes}}});
+  const std::string bytes(kBlockBytes, 'x');
+  Batch batch(schema);
+  batch.cells(0) = {bytes, {}, {kBlockBytes}};
+  EXPECT_OK(batch.Seal(1));
+  MemoryFileSystem files;
+  InlineExecutor executor;
+  const StandardPolicy policy(1);
+  Metadata description;
+  description.schema = schema;
+  const auto draft =
+      VALUE_OF(Draft::Begin({files, executor, policy, "/s", {Compression::kNone}}, description));
+  for (const int blocks : {3, 3, 1, 1, 1, 1, 1, 1, 3, 1}) {
+    for (int i = 0; i < blocks; ++i) EXPECT_OK(draft->Append(batch));
+    EXPECT_OK(draft->Save());
+  }
+  EXPECT_OK(draft->Commit());
+  const Contents contents = VALUE_OF(ReadMetadata(files, "/s"))->contents;
+  std::vector<int64_t> rows;
+  for (const Segment& segment : contents.segments) rows.push_back(segment.rows);
+  EXPECT(rows == std::vector<int64_t>{3, 3, 4, 2, 3, 1});
+  EXPECT_EQ(CountDataFiles(files, draft->site().run_path()), 6);
+}
+
+}  // namespace
+}  // namespace tf_databuf
