@@ -5,7 +5,7 @@ BASE_PYTHON = python3
 PYTHON = .venv/bin/python
 WORKERS = 2
 
-benchmarks = snapshots tables views streams snapshot_cold snapshot_shares keys buffers sequences buckets loader fit scale
+benchmarks = snapshots tables views streams snapshot_cold snapshot_past_memory snapshot_shares keys buffers sequences buckets loader fit scale
 extras = $(if $(filter file,$(origin PYTHON)),$(addprefix .venv/extra-,$(1)))
 scripts = $(shell $(PYTHON) -c "import sysconfig; print(sysconfig.get_path('scripts'))")
 cxx_files = $(shell find kernels tests -name '*.cc' -o -name '*.h')
