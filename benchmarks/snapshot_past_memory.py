@@ -142,7 +142,7 @@ def beside_lance(folder: Path) -> None:
     in_new_process(write, "vectors", folder)
     readers = {"tf_databuf": (read_ours, folder / "ours", BATCH, VECTORS_READ, False)}
     for batch, threads in LANCE_SETTINGS:
-        readers[f"Lance, {threads} × take of {batch}"] = (
+        readers[f"Lance, {threads} threads take {batch}"] = (
             read_lance,
             folder / "lance",
             batch,

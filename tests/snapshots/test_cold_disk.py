@@ -96,7 +96,7 @@ def test_a_damaged_page_is_data_loss_before_its_row(cold):
         file.write(b"damage")
     evict(cold)
     expected = values()
-    with pytest.raises(tf.errors.DataLossError, match="block 1 of .* fails its checksum"):
+    with pytest.raises(tf.errors.DataLossError, match=r"block 1 of .* fails its checksum"):
         for batch in tdb.Snapshot.open(cold).dataset(32, shuffle=True):
             np.testing.assert_array_equal(batch["x"], expected[batch["id"]])
 

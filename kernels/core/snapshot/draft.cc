@@ -142,6 +142,9 @@ absl::Status Draft::Commit() {
 
 // The rows are complete without it, so a disk that has no room for the copies fails no commit.
 void Draft::MergeSmallSegments() {
+  // Only materialize leaves this note. An iterator's checkpoint knows by the names of its segments
+  // whether the finished snapshot continues it, so those have to stay.
+  if (!Exists(site_.files, site_.run_path() + kProgressNote).value_or(false)) return;
   if (!options_.policy.CheckStillWanted(site_).ok()) return;
   absl::StatusOr<std::vector<Segment>> merged =
       writer_->Merged(site_.files, site_.folder, metadata_.schema);

@@ -103,20 +103,25 @@ size_t Writer::CountMergeable(absl::Span<const Segment> segments, int64_t bytes_
 
 absl::StatusOr<std::vector<Segment>> Writer::Merged(FileSystem& files, const std::string& folder,
                                                     const Schema& schema) {
-  const std::vector<Segment> old = segments_.sealed();
+  const std::vector<Segment>& old = segments_.sealed();
+  if (old.empty()) return old;
+  // A name tells only the turn. Any shard may get a copy, so each has a later turn to itself.
+  const auto namer = [&](int shard, int64_t copy) {
+    return layout_.namer(shard, (old.size() + copy) * num_dealt_shards_);
+  };
+  SegmentWriter copies(files, folder, old[0].run, namer, {});
   std::vector<Segment> merged;
   int64_t bytes = 0;
   for (absl::Span<const Segment> left = old; !left.empty(); bytes += BytesOf(merged.back())) {
     const size_t count = std::max<size_t>(CountMergeable(left, bytes), 1);
     if (count > 1) {
       const int shard = layout_.shard_per_row ? -1 : merged.size() % num_dealt_shards_;
-      TDB_RETURN_IF_ERROR(
-          MergeSegments(files, folder, schema, left.first(count), shard, segments_));
+      TDB_RETURN_IF_ERROR(MergeSegments(files, folder, schema, left.first(count), shard, copies));
     }
-    merged.push_back(count > 1 ? segments_.sealed().back() : left[0]);
+    merged.push_back(count > 1 ? copies.sealed().back() : left[0]);
     left.remove_prefix(count);
   }
-  if (merged.size() < old.size()) TDB_RETURN_IF_ERROR(segments_.Sync());
+  if (merged.size() < old.size()) TDB_RETURN_IF_ERROR(copies.Sync());
   return merged;
 }
 

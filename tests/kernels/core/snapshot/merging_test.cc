@@ -2,6 +2,7 @@
 
 #include <tuple>
 
+#include "kernels/core/snapshot/runs.h"
 #include "kernels/core/snapshot/standard_policy.h"
 #include "tests/kernels/core/snapshot/memory_file_system.h"
 #include "tests/kernels/core/snapshot/sample_rows.h"
@@ -18,10 +19,15 @@ int64_t CountDataFiles(FileSystem& files, const std::string& run) {
   return count;
 }
 
+void CommitAsMaterialize(Draft& draft) {
+  EXPECT_OK(Publish(draft.site().files, draft.site().run_path() + kProgressNote, "", true));
+  EXPECT_OK(draft.Commit());
+}
+
 TEST(SavesLeaveNoFilesBehindAndAnyOfThemCanBeResumed) {
   constexpr int kRows = 60;
   for (const auto& [shards, expected_rows, expected_files] :
-       {std::tuple(1, -1, 1), {3, kRows, 3}, {0, -1, 3}}) {
+       {std::tuple(1, -1, 1), {2, -1, 1}, {4, -1, 1}, {3, kRows, 3}, {0, -1, 3}}) {
     for (const int resumed : {0, 7, 14}) {
       MemoryFileSystem files;
       InlineExecutor executor;
@@ -38,7 +44,7 @@ TEST(SavesLeaveNoFilesBehindAndAnyOfThemCanBeResumed) {
       write_slowly();
       draft = VALUE_OF(Draft::Resume(options, saves[resumed]));
       write_slowly();
-      EXPECT_OK(draft->Commit());
+      CommitAsMaterialize(*draft);
       EXPECT_EQ(VALUE_OF(CheckSample(files, "/s")), kRows);
       EXPECT_EQ(CountDataFiles(files, draft->site().run_path()), expected_files);
     }
@@ -62,7 +68,7 @@ TEST(OnlySmallSegmentsAreCopied) {
     for (int i = 0; i < blocks; ++i) EXPECT_OK(draft->Append(batch));
     EXPECT_OK(draft->Save());
   }
-  EXPECT_OK(draft->Commit());
+  CommitAsMaterialize(*draft);
   const Contents contents = VALUE_OF(ReadMetadata(files, "/s"))->contents;
   std::vector<int64_t> rows;
   for (const Segment& segment : contents.segments) rows.push_back(segment.rows);
