@@ -1,13 +1,20 @@
 """Paths as the kernels take them."""
 
+import ctypes
 import os
 import re
+import signal
+import sys
 import warnings
+
+from tf_databuf import _native
+from tf_databuf.cloud import client, kernels, places
 
 PathLike = str | os.PathLike[str]
 
+CLOUD_EXTRA = "Install tf_databuf with its `cloud` extra, or run: pip install obstore"
+
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://")
-_NEWEST_WITH_S3 = (2, 17)
 
 
 def is_url(path: str) -> bool:
@@ -16,6 +23,8 @@ def is_url(path: str) -> bool:
 
 def exists(path: str) -> bool:
     """Raises if that cannot be told, where gfile and os.path would say that it does not."""
+    if places.serves(path):
+        return client.stat(path) is not None
     if is_url(path):
         import tensorflow as tf
 
@@ -27,6 +36,16 @@ def exists(path: str) -> bool:
     return True
 
 
+def names_in(folder: str) -> list[str]:
+    if places.serves(folder):
+        return client.names(folder)
+    if is_url(folder):
+        import tensorflow as tf
+
+        return [name.rstrip("/") for name in tf.io.gfile.listdir(folder)]
+    return os.listdir(folder)
+
+
 def text_of(path: PathLike) -> str:
     if not isinstance(path, str | bytes | os.PathLike):
         raise TypeError(f"A path must be a str or an os.PathLike, not a {type(path).__name__}.")
@@ -35,43 +54,64 @@ def text_of(path: PathLike) -> str:
 
 def resolve(path: PathLike) -> str:
     """An absolute path, which a later `chdir` cannot move, or a URL whose file system is ready."""
+    text = normalize(path)
+    scheme = text.partition("://")[0]
+    if scheme not in places.SCHEMES:
+        return text
+    if scheme != "gs" and places.has_tensorflow_io():
+        _load_tensorflow_io(scheme)
+    if not places.serves(text):
+        _require_file_system(scheme)
+    elif "tensorflow" in sys.modules:  # Otherwise, loading the kernels will tell them.
+        kernels.add_routes(_native.build(), text)
+        kernels.lend_to_tensorflow(_native.build(), scheme)
+        let_ctrl_c_end_waits()
+    return text
+
+
+def normalize(path: PathLike) -> str:
     text = text_of(path).removeprefix("file://")
     if not text or "\0" in text:
         raise ValueError(f"{text!r} is not a path.")
-    if re.match(r"(s3|gs):/[^/]", text):
+    if re.match(r"(s3|gs|az):/[^/]", text):
         raise ValueError(f"{text!r} looks like a URL that pathlib has cut. Pass it as a str.")
     if not is_url(text):
         return os.path.abspath(os.path.expanduser(text))
     url = text.rstrip("/")
     if not is_url(url):
         raise ValueError(f"{text!r} names no bucket or folder.")
-    if url.startswith("s3://"):
-        _register_s3()
     return url
 
 
-def _register_s3() -> None:
+def let_ctrl_c_end_waits() -> None:
+    """A program with a handler of its own may mean to go on, so its work is left alone."""
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        ctypes.PyDLL(str(_native.build()))["tf_databuf_watch_interrupts"]()
+
+
+def _is_registered(scheme: str) -> bool:
     import tensorflow as tf
 
-    if "s3" in tf.io.gfile.get_registered_schemes():
+    return scheme in tf.io.gfile.get_registered_schemes()
+
+
+def _load_tensorflow_io(scheme: str) -> None:
+    import tensorflow as tf
+
+    if _is_registered(scheme):
         return
-    if tuple(int(part) for part in tf.__version__.split(".")[:2]) > _NEWEST_WITH_S3:
-        raise ImportError(
-            "s3:// paths need tensorflow-io, which loads only up to TensorFlow 2.17, and this is "
-            f"{tf.__version__}. Use TensorFlow 2.16 or 2.17, mount the bucket as a folder, or copy "
-            "the snapshot to a local disk: it can be read wherever it is moved."
-        )
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # About its other plugins.
-            import tensorflow_io  # noqa: F401
-    except ImportError as error:
-        raise ImportError(
-            "s3:// paths need tensorflow-io. Install tf_databuf with its `io` extra."
-        ) from error
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # About its other plugins.
+        import tensorflow_io  # noqa: F401
     # It only warns if its library does not load.
-    if "s3" not in tf.io.gfile.get_registered_schemes():
+    if not _is_registered(scheme):
         raise ImportError(
-            f"The installed tensorflow-io does not load on TensorFlow {tf.__version__}, so s3:// "
-            "paths do not work. Install tensorflow-io 0.37.1."
+            f"The installed tensorflow-io does not load on TensorFlow {tf.__version__}, so "
+            f"{scheme}:// paths do not work. Install tensorflow-io 0.37.1, or remove it and use "
+            "tf_databuf's `cloud` extra."
         )
+
+
+def _require_file_system(scheme: str) -> None:
+    if not _is_registered(scheme):
+        raise ImportError(f"{scheme}:// paths need obstore. {CLOUD_EXTRA}")

@@ -3,6 +3,7 @@
 #include <random>
 
 #include "absl/strings/match.h"
+#include "kernels/core/object_store.h"
 #include "kernels/core/status.h"
 
 namespace tf_databuf {
@@ -34,6 +35,7 @@ absl::StatusOr<bool> Exists(FileSystem& files, const std::string& path) {
 
 absl::StatusOr<std::string> ReadFile(FileSystem& files, const std::string& path,
                                      int64_t max_bytes) {
+  if (auto* store = dynamic_cast<ObjectStore*>(&files)) return store->Get(path, max_bytes);
   // A file that is replaced between the two calls is read again.
   for (int attempt = 0;; ++attempt) {
     TDB_ASSIGN_OR_RETURN(const FileStat before, files.Stat(path));
@@ -53,6 +55,7 @@ absl::StatusOr<std::string> ReadFile(FileSystem& files, const std::string& path,
 
 absl::Status Publish(FileSystem& files, const std::string& path, absl::string_view contents,
                      bool replace) {
+  if (auto* store = dynamic_cast<ObjectStore*>(&files)) return store->Put(path, contents, replace);
   if (files.is_object_store()) {
     TDB_ASSIGN_OR_RETURN(const bool taken, replace ? false : Exists(files, path));
     return taken ? absl::AlreadyExistsError(path) : WriteFile(files, path, contents);

@@ -4,6 +4,8 @@
 #include <cstring>
 
 #include "absl/strings/strip.h"
+#include "kernels/core/cloud/cloud_file_system.h"
+#include "kernels/core/cloud/routes.h"
 #include "kernels/core/errors.h"
 #include "kernels/core/local_file_system.h"
 #include "kernels/core/per_process.h"
@@ -165,6 +167,7 @@ FileSystem& FileSystemFor(absl::string_view path) {
   static FileSystem* const object_store = new EnvFileSystem(true);
   static FileSystem* const other = new EnvFileSystem(false);
   if (!IsUrl(path)) return LocalFileSystem();
+  if (RouteOf(path) != nullptr) return CloudFileSystem();
   const absl::string_view scheme = path.substr(0, path.find(':'));
   return scheme == "s3" || scheme == "gs" || scheme == "az" ? *object_store : *other;
 }
@@ -176,7 +179,7 @@ Executor& SharedExecutor() {
 
 Executor& ExecutorFor(absl::string_view path) {
   if (!IsUrl(path)) return SharedExecutor();
-  static Executor* const pool = new Pool("databuf_io", std::max(16, tf::port::MaxParallelism()));
+  static Executor* const pool = new Pool("databuf_io", std::max(64, tf::port::MaxParallelism()));
   return *pool;
 }
 

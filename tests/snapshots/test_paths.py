@@ -9,6 +9,7 @@ import tensorflow as tf
 
 import tf_databuf as tdb
 from tf_databuf import paths
+from tf_databuf.cloud import places
 
 
 @pytest.fixture
@@ -16,6 +17,7 @@ def version(monkeypatch):
     """Sets TensorFlow's version, in a process that has no S3 and cannot import it."""
     monkeypatch.setattr(tf.io.gfile, "get_registered_schemes", lambda: ["", "file", "ram"])
     monkeypatch.setitem(sys.modules, "tensorflow_io", None)
+    monkeypatch.setitem(sys.modules, "obstore", None)
     return lambda text: monkeypatch.setattr(tf, "__version__", text)
 
 
@@ -26,21 +28,30 @@ def version(monkeypatch):
         tdb.legacy_snapshot,
         tdb.Snapshot.open,
         lambda url: tdb.materialize(tf.data.Dataset.range(3), url),
+        lambda url: tdb.Snapshot.open(url, cache_dir="cache"),
         lambda url: tdb.import_snapshot(url, "imported"),
     ],
 )
-@pytest.mark.parametrize("newer", ["2.18.0", "2.22.0-rc1"])
-def test_s3_on_a_newer_tensorflow_names_the_cause_and_the_alternatives(use, newer, version):
-    version(newer)
-    message = rf"only up to TensorFlow 2\.17, and this is {newer}.*2\.16 or 2\.17, mount.*copy"
-    with pytest.raises(ImportError, match=message):
-        use("s3://bucket/snapshots")
+@pytest.mark.parametrize("scheme", ["s3", "gs", "az"])
+@pytest.mark.parametrize("release", ["2.17.1", "2.22.0-rc1"])
+def test_an_object_store_without_the_extra_names_it(use, scheme, release, version):
+    version(release)
+    with pytest.raises(ImportError, match=r"need obstore.*`cloud` extra"):
+        use(f"{scheme}://bucket/snapshots")
 
 
-def test_s3_without_the_extra_names_it(version):
-    version("2.17.1")
-    with pytest.raises(ImportError, match="`io` extra"):
-        paths.resolve("s3://bucket")
+@pytest.mark.parametrize(("release", "ours"), [("2.17.1", ["gs"]), ("2.18.0", ["s3", "gs", "az"])])
+def test_tensorflow_io_keeps_its_schemes_where_it_loads(release, ours, version, monkeypatch):
+    version(release)
+    for name in ("tensorflow_io", "obstore"):
+        monkeypatch.setitem(sys.modules, name, types.ModuleType(name))
+    assert [each for each in ("s3", "gs", "az") if places.serves(f"{each}://bucket")] == ours
+
+
+def test_without_the_extra_a_scheme_of_tensorflows_own_serves(version, monkeypatch):
+    monkeypatch.setattr(tf.io.gfile, "get_registered_schemes", lambda: ["gs"])
+    assert paths.resolve("gs://bucket/") == "gs://bucket"
+    assert not places.serves("gs://bucket")
 
 
 def test_a_tensorflow_io_that_registers_nothing_is_reported(version, monkeypatch):

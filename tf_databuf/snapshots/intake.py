@@ -13,10 +13,10 @@ import tensorflow as tf
 from absl import logging
 
 from tf_databuf._native import load_ops
+from tf_databuf.paths import let_ctrl_c_end_waits
 from tf_databuf.snapshots import columns, python_files, spec_json
 from tf_databuf.snapshots.labels import Labels
 from tf_databuf.snapshots.progress import Bar
-from tf_databuf.snapshots.sources import let_ctrl_c_end_hashing
 from tf_databuf.snapshots.transformation import Storage
 from tf_databuf.tables import types
 from tf_databuf.tables.source import Batch, Source, SpecChanged
@@ -81,7 +81,7 @@ class _Intake:
         digest: _ContentDigest | None,
         bar: Bar,
     ) -> None:
-        let_ctrl_c_end_hashing()
+        let_ctrl_c_end_waits()
         self._source, self._digest, self._bar = source, digest, bar
         self._ops, self._key = load_ops(), storage.key
         self._is_part = storage.policy["parts"] > 1

@@ -1,16 +1,18 @@
-"""Lists snapshots at a glance, and for a local path without TensorFlow.
+"""Lists snapshots at a glance, and for a local path or obstore's without TensorFlow.
 
 It checks no checksum and decides nothing: whatever reads or removes a snapshot asks the kernels.
 """
 
 import contextlib
 import dataclasses
+import errno
 import fcntl
 import json
 import os
 from typing import Any
 
 from tf_databuf import paths
+from tf_databuf.cloud import client, places
 
 # The kernels define these, but loading them would import TensorFlow. Tests keep the two alike.
 METADATA = "snapshot.metadata"
@@ -42,7 +44,9 @@ def list_snapshots(path: paths.PathLike) -> list[Entry]:
         OSError: `path` is not a folder that can be read.
     """
     root = paths.resolve(path)
-    files = _RemoteFiles() if paths.is_url(root) else _LocalFiles()
+    files: _Files = _LocalFiles()
+    if paths.is_url(root):
+        files = _CloudFiles() if places.serves(root) else _TensorFlowFiles()
     if (itself := _look_at(files, root)) is not None:
         return [itself]
     entries = []
@@ -126,7 +130,27 @@ class _LocalFiles:
         return False
 
 
-class _RemoteFiles:
+class _CloudFiles:
+    walk = staticmethod(client.walk)
+
+    def names(self, folder: str) -> list[str]:
+        if not (names := client.names(folder)) and not (client.stat(folder) or {}).get("is_folder"):
+            raise NotADirectoryError(f"{folder} is not a folder.")
+        return names
+
+    def read(self, path: str, limit: int) -> bytes:
+        try:
+            return client.read(path, limit)
+        except OSError as error:
+            if error.errno != errno.EFBIG:
+                raise
+            return b""
+
+    def is_locked(self, folder: str) -> bool:
+        return False
+
+
+class _TensorFlowFiles:
     def __init__(self) -> None:
         import tensorflow as tf
 
@@ -135,7 +159,7 @@ class _RemoteFiles:
     def names(self, folder: str) -> list[str]:
         if not self._files.isdir(folder):
             raise NotADirectoryError(f"{folder} is not a folder.")
-        return [name.rstrip("/") for name in self._files.listdir(folder)]
+        return paths.names_in(folder)
 
     def read(self, path: str, limit: int) -> bytes:
         with self._files.GFile(path, "rb") as file:
@@ -153,4 +177,4 @@ class _RemoteFiles:
         return False
 
 
-_Files = _LocalFiles | _RemoteFiles
+_Files = _LocalFiles | _CloudFiles | _TensorFlowFiles

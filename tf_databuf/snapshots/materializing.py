@@ -154,15 +154,15 @@ def from_parquet(
     Returns:
         The snapshot, or None while other parts are missing.
     """
-    from tf_databuf.tables import parquet
+    from tf_databuf.tables import parquet, parquet_files
 
     call = _Call(part, num_parts, progress, name, metadata)
-    names, base = parquet.find(files, paths.resolve(path))
+    names, base = parquet_files.find(files, paths.resolve(path))
     storage = Storage.checked(path, compression, call.policy, key, check_sources, names)
     wanted, fills = None if columns is None else names_in(columns), Fills(fill)
     if key is None:
         digest, _ = digest_function((names, base, wanted, sorted(fills.values.items())))
-        storage = dataclasses.replace(storage, key=parquet.KEY_PREFIX + digest[:12])
+        storage = dataclasses.replace(storage, key=parquet_files.KEY_PREFIX + digest[:12])
     source = parquet.ParquetSource(names, base, wanted, fills, call.part, call.num_parts)
     return call.store(source, storage, knows_spec=key is not None)
 

@@ -9,11 +9,11 @@ import tensorflow as tf
 
 from tf_databuf import _tf_private
 from tf_databuf._native import load_ops
+from tf_databuf.paths import let_ctrl_c_end_waits
 from tf_databuf.pipelines.description import Described, Description
 from tf_databuf.snapshots import reader_ops
 from tf_databuf.snapshots.columns import Leaf, nest
 from tf_databuf.snapshots.empty_batch import empty_variants
-from tf_databuf.snapshots.sources import let_ctrl_c_end_hashing
 from tf_databuf.snapshots.unbuffered import Unbuffered, unbuffered_map
 from tf_databuf.views.rows import Rows
 
@@ -56,7 +56,7 @@ class Reader(Unbuffered, Described, _tf_private.DatasetSource):
         varies = order["shuffle"] or settings["with_seeds"]
         self._description = Description.of_epochs(op.name, op.described, varies)
         if order["kind"] != "rows":  # The op may have all lengths to read.
-            let_ctrl_c_end_hashing()
+            let_ctrl_c_end_waits()
         super().__init__(
             getattr(load_ops(), op.name)(
                 empty_variants=empty_variants(self._spec) if self._batched else [],

@@ -21,7 +21,7 @@ from tf_databuf.snapshots.code_digest import code_attributes
 from tf_databuf.snapshots.labels import Labels
 from tf_databuf.snapshots.reader import Reader
 from tf_databuf.snapshots.reader_ops import IN_ORDER
-from tf_databuf.snapshots.sources import Sources, declared, let_ctrl_c_end_hashing
+from tf_databuf.snapshots.sources import Sources, declared
 from tf_databuf.snapshots.unbuffered import Unbuffered
 
 Transformation = Callable[[tf.data.Dataset], tf.data.Dataset]
@@ -182,7 +182,7 @@ class SnapshotDataset(Unbuffered, Described, _tf_private.DatasetWithFunctions):
             op_arguments |= code_attributes(rows, op_arguments["shard_func"], spec)
         if storage.check_sources and op_arguments["code"][2:]:  # It has Python functions.
             python_files.report_from_now_on()
-        let_ctrl_c_end_hashing()
+        paths.let_ctrl_c_end_waits()
         wrappers = traced["reader_func"] + traced["shard_func"]
         return cls(rows, _Recipe(op_arguments, wrappers, name, spec))
 

@@ -2,14 +2,15 @@
 
 import contextlib
 import functools
-import glob
 import itertools
 import os
 import re
 from collections.abc import Iterable, Iterator
 from typing import Any
+from urllib.parse import unquote
 
 from tf_databuf import paths
+from tf_databuf.cloud import client
 from tf_databuf.tables import frames, types
 from tf_databuf.tables.arrow_in import ROWS_FOR_SIZE, check_unique
 from tf_databuf.tables.fills import Fills
@@ -19,69 +20,12 @@ from tf_databuf.tables.streams import RecordSource
 pa = types.pyarrow()
 
 import pyarrow.dataset as ds  # noqa: E402
-import pyarrow.fs  # noqa: E402, F401
 import pyarrow.parquet as pq  # noqa: E402
 
-Files = paths.PathLike | Iterable[paths.PathLike]
-
-KEY_PREFIX = "parquet-"
 _NUMBER = re.compile(r"0|-?[1-9][0-9]*")
+_INT32 = range(-(2**31), 2**31)
 # By default, Arrow holds a whole row group at once.
 _READING = {"buffer_size": 1 << 20, "pre_buffer": False, "page_checksum_verification": True}
-
-
-def find(files: Files, snapshots: str) -> tuple[list[str], str]:
-    """The files in their order, and the folder below which names such as year=2024 are columns.
-
-    No folder or pattern leads to what lies in `snapshots`.
-    """
-    found, bases = [], []
-    for entry in [files] if isinstance(files, str | bytes | os.PathLike) else files:
-        path = paths.resolve(entry)
-        if paths.is_url(path):
-            raise ValueError(
-                f"from_parquet reads local files, not {path}. Copy them, or pass materialize a "
-                "stream: pyarrow.dataset.dataset(url).scanner().to_reader()."
-            )
-        base = os.path.dirname(path) if os.path.isfile(path) else path
-        while not os.path.isdir(base):
-            base = os.path.dirname(base)
-        matches = [path] if os.path.exists(path) else _matches(base, path, snapshots)
-        if not (names := sorted({name for each in matches for name in _below(each, snapshots)})):
-            raise FileNotFoundError(f"There are no Parquet files at {path}.")
-        found += names
-        bases.append(base)
-    if not found:
-        raise ValueError("from_parquet was given no files.")
-    return found, os.path.commonpath(bases)
-
-
-def _matches(base: str, pattern: str, snapshots: str) -> list[str]:
-    names = glob.glob(os.path.relpath(pattern, base), root_dir=base, recursive=True)
-    visible = (name for name in names if not any(map(_is_hidden, name.split("/"))))
-    matches = (os.path.normpath(os.path.join(base, name)) for name in visible)
-    return [match for match in matches if base == snapshots or not _lies_in(match, snapshots)]
-
-
-def _below(path: str, snapshots: str) -> Iterator[str]:
-    if not os.path.isdir(path):
-        yield path
-        return
-    for name in os.listdir(path):
-        inner = os.path.join(path, name)
-        # With the snapshots beside the files, their folders are known by their key.
-        is_ours = inner == snapshots or (path == snapshots and name.startswith(KEY_PREFIX))
-        if not _is_hidden(name) and not (is_ours and os.path.isdir(inner)):
-            yield from _below(inner, snapshots)
-
-
-def _lies_in(path: str, folder: str) -> bool:
-    return f"{path}/".startswith(f"{folder}/")
-
-
-def _is_hidden(name: str) -> bool:
-    """Spark leaves _SUCCESS, _temporary and .crc files beside its data."""
-    return name.startswith((".", "_"))
 
 
 class ParquetSource(RecordSource):
@@ -120,17 +64,18 @@ class ParquetSource(RecordSource):
 
     @functools.cached_property
     def _partitioning(self) -> Any:
-        options = ds.FileSystemFactoryOptions(self._base, ds.HivePartitioning.discover())
-        factory = ds.FileSystemDatasetFactory(
-            pa.fs.LocalFileSystem(), self._files, ds.ParquetFileFormat(), options
+        folders = (os.path.relpath(name, self._base).split("/")[:-1] for name in self._files)
+        names = (
+            unquote(each.partition("=")[0]) for path in folders for each in path if "=" in each
         )
-        guessed = factory.inspect_schemas()[-1]
-        as_text = ds.HivePartitioning(pa.schema(dict.fromkeys(guessed.names, pa.string())))
-        # A code such as 007 is no number.
-        keys = (item for name in self._files for item in self._keys_of(name, as_text).items())
-        codes = {key for key, value in keys if value and not _NUMBER.fullmatch(value)}
-        fields = [each.with_type(pa.string()) if each.name in codes else each for each in guessed]
-        return ds.HivePartitioning(pa.schema(fields))
+        kinds = dict.fromkeys(names, pa.int32())
+        as_text = ds.HivePartitioning(pa.schema(dict.fromkeys(kinds, pa.string())))
+        for name in self._files:
+            for key, value in self._keys_of(name, as_text).items():
+                # A code such as 007 is no number.
+                if value is not None and not (_NUMBER.fullmatch(value) and int(value) in _INT32):
+                    kinds[key] = pa.string()
+        return ds.HivePartitioning(pa.schema(kinds))
 
     def _keys_of(self, name: str, partitioning: Any) -> dict[str, Any]:
         return ds.get_partition_keys(partitioning.parse(os.path.relpath(name, self._base)))
@@ -247,7 +192,9 @@ def _rows_of(file: Any, columns: list[str], start: int, stop: int) -> Iterator[A
 @contextlib.contextmanager
 def _opened(name: str) -> Iterator[Any]:
     try:
-        with pq.ParquetFile(name, **_READING) as file:
+        with pq.ParquetFile(
+            client.Download(name) if paths.is_url(name) else name, **_READING
+        ) as file:
             yield file
     except (pa.ArrowException, OSError) as error:
         if getattr(error, "errno", None):  # A fault of the disk, and not of the bytes.

@@ -1,0 +1,47 @@
+"""What the tests store, and programs that use it."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import tf_databuf as tdb
+
+EVERY_STORE = pytest.mark.parametrize("store", ["s3", "gs", "az"], indirect=True)
+# For gs:// there is only an S3 server that takes no token, and tf.io.gfile would ask Google itself.
+TWO_STORES = pytest.mark.parametrize("store", ["s3", "az"], indirect=True)
+BLOCK_ROWS = 64
+
+
+def write_blocks(url, blocks=6, first=0):
+    """Blocks of 1 MiB. Every value of a row is its number."""
+    ids = np.arange(first, first + BLOCK_ROWS * blocks)
+    return tdb.materialize(np.repeat(ids[:, None], 2048, 1), url, compression=None, key="k")
+
+
+def ids_in(batches):
+    arrays = [np.asarray(batch) for batch in batches]
+    assert all((batch == batch[:, :1]).all() for batch in arrays)
+    return [row for batch in arrays for row in batch[:, 0].tolist()]
+
+
+def read_ids(path, **arguments):
+    """With a reader of its own, which has nothing in memory."""
+    return ids_in(tdb.Snapshot.open(path).dataset(32, **arguments))
+
+
+def row_bytes_fetched(store):
+    """Since the last call."""
+    requests, store.requests = store.requests, []
+    return sum(request.received for request in requests if request.reads_rows)
+
+
+def start_program(text, *arguments):
+    """A real interpreter, which takes the environment and ends as a user's does."""
+    return subprocess.Popen(
+        [sys.executable, "-c", f"import sys, tf_databuf as tdb\n{text}", *map(str, arguments)],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    )

@@ -1,0 +1,220 @@
+"""Whatever takes a path takes the URL of an object store."""
+
+import os
+import pickle
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+import tensorflow as tf
+
+import tf_databuf as tdb
+from tests.cloud import servers
+from tests.cloud.rows import EVERY_STORE, TWO_STORES, ids_in, read_ids, start_program, write_blocks
+from tests.processes import DEADLINE_SECONDS, forked
+from tests.resuming import plain
+from tf_databuf import cli, paths
+from tf_databuf.cloud import places, stores
+from tf_databuf.snapshots.listing import list_snapshots
+
+
+@EVERY_STORE
+def test_keys_and_orders_are_those_of_a_disk(store, tmp_path):
+    rows = tf.data.Dataset.range(300).map(lambda i: {"ids": tf.range(i), "s": tf.as_string(i)})
+    remote, local = tdb.materialize(rows, store.url), tdb.materialize(rows, tmp_path)
+    assert os.path.basename(remote.path) == os.path.basename(local.path)
+    assert remote.identity == local.identity
+    remote.verify()
+    orders = [snap.dataset(7, shuffle=True, shuffle_window=1 << 16) for snap in (remote, local)]
+    assert plain(list(orders[0])) == plain(list(orders[1]))
+    assert plain(list(rows.apply(tdb.snapshot(store.url)))) == plain(list(rows))
+    assert [(each.path, each.state, each.rows) for each in list_snapshots(store.url)] == [
+        (remote.path, "finished", 300)
+    ]
+
+
+@EVERY_STORE
+def test_parts_views_and_streams(store, tmp_path):
+    def use(root):
+        for part in (1, 0):
+            rows = tf.data.Dataset.range(20 * part + 1, 20 * part + 21)
+            rows = rows.map(lambda i: {"ids": tf.range(i), "n": i})
+            snap = tdb.materialize(rows, root, key="k", part=part, num_parts=2)
+        view = snap.filter(lambda batch: batch["n"] % 2 == 0)
+        more = view.with_columns(lambda batch: {"m": batch["n"] * 2}, root).save(root)
+        packed = tdb.pack(view, 16, by="ids").dataset(2)
+        mixed = tdb.mix({"a": snap, "b": view}, weights={"a": 1, "b": 2})
+        return plain([more[:], list(packed), list(mixed.dataset(4, shuffle=False).take(5))])
+
+    assert use(store.url) == use(tmp_path)
+
+
+@TWO_STORES
+def test_a_writing_pass_resumes_and_a_legacy_snapshot_is_reused(store, tmp_path):
+    rows = tf.data.Dataset.range(100).apply(tdb.snapshot(store.url, key="k"))
+    first, second = iter(rows), iter(rows)
+    assert [int(next(first)) for _ in range(20)] == list(range(20))
+    saved = tf.train.Checkpoint(rows=first).write(f"{store.url}/checkpoint")
+    tf.train.Checkpoint(rows=second).read(saved)
+    assert list(map(int, second)) == list(range(20, 100))
+    assert plain(tdb.Snapshot.open(f"{store.url}/k")[:]) == list(range(100))
+
+    legacy = tf.data.Dataset.range(50).apply(tdb.legacy_snapshot(store.url))
+    assert [list(map(int, legacy)) for _ in range(2)] == [list(range(50))] * 2
+
+
+def test_more_shards_than_open_files(store):
+    rows = tf.data.Dataset.range(260)
+    rows = rows.apply(tdb.snapshot(store.url, key="k", shard_func=lambda i: i % 130))
+    assert list(map(int, rows)) == list(range(260))
+    assert plain(tdb.Snapshot.open(f"{store.url}/k")[:]) == list(range(260))
+
+
+@EVERY_STORE
+def test_a_large_file_is_uploaded_in_parts_while_it_is_written(store):
+    snap = write_blocks(store.url, 20)
+    parts = [r.sent for r in store.requests if r.method == "PUT" and r.path.endswith(".snapshot")]
+    assert max(parts) <= 8 << 20 and sum(parts) > 20 << 20
+    assert read_ids(snap.path) == list(range(len(snap)))
+
+
+@pytest.mark.parametrize(
+    "files", ["", "/*", "/**/*.parquet", "/year=202[34]", "/year=2024/a.parquet"]
+)
+def test_parquet_files_are_found_as_on_a_disk(files, store, tmp_path):
+    names = ["year=2023/a.parquet", "year=2024/a.parquet", "year=2024/b.parquet", "_tmp/c.parquet"]
+    for number, name in enumerate(names):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        pq.write_table(pa.table({"x": np.arange(5) + 10 * number}), tmp_path / name)
+        store.client.upload_file(tmp_path / name, store.bucket, f"my data/{name}")
+    expected = plain(tdb.from_parquet(f"{tmp_path}{files}", tmp_path / "out")[:])
+    made = [tdb.from_parquet(f"{store.url}{files}", f"{store.url}/out") for _ in range(2)]
+    assert made[0].path == made[1].path
+    assert plain(made[0][:]) == expected
+
+
+def test_stock_data_is_imported_within_the_store(store):
+    tf.data.Dataset.range(20).save(f"{paths.resolve(store.url)}/stock")
+    assert plain(tdb.import_snapshot(f"{store.url}/stock", store.url)[:]) == list(range(20))
+
+
+@EVERY_STORE
+def test_the_command(store, capsys):
+    snap = write_blocks(store.url, 1)
+    for words in (["ls", store.url], ["verify", snap.path], ["gc", store.url]):
+        assert not cli.main(words)
+    assert "finished" in capsys.readouterr().out
+
+
+@TWO_STORES
+def test_a_checkpointer_keeps_the_newest(store):
+    counter = tf.Variable(0)
+    saver = tdb.Checkpointer(store.url, max_to_keep=2, counter=counter)
+    for step in range(4):
+        counter.assign(10 * step)
+        saver.save(step)
+    loader = tdb.Checkpointer(store.url, counter=(restored := tf.Variable(-1)))
+    assert (loader.load(), int(restored)) == (3, 30)
+    assert [each.step for each in loader.checkpoints()] == [3, 2]
+
+
+def test_fit_resumes_with_the_same_weights(store):
+    import keras
+
+    def weights_after(folder, *epochs):
+        for count in epochs:
+            keras.utils.set_random_seed(0)
+            model = keras.Sequential([keras.Input([3]), keras.layers.Dense(1)])
+            model.compile("adam", "mse")
+            data = snap.dataset(8, shuffle=True)
+            tdb.fit(model, data, epochs=count, checkpoint_dir=folder, verbose=0)
+        return plain(model.get_weights())
+
+    x = np.random.default_rng(0).normal(size=(32, 3)).astype("float32")
+    snap = tdb.materialize((x, x.sum(1)), store.url)
+    resumed = weights_after(f"{store.url}/a", 1, 2)
+    assert any(r.method == "GET" and "/a/" in r.path and ".data-" in r.path for r in store.requests)
+    assert resumed == weights_after(f"{store.url}/b", 2)
+
+
+def use_options(store, monkeypatch):
+    """The environment then has a wrong endpoint on this machine, and wrong keys."""
+    monkeypatch.setenv("AWS_ENDPOINT_URL", f"{store.endpoint}/wrong")
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
+    monkeypatch.setenv("AWS_SESSION_TOKEN", "wrong")
+    keys = {"access_key_id": servers.USER, "secret_access_key": servers.SECRET}
+    return {"endpoint": store.endpoint, **keys}
+
+
+def test_options_win_and_reach_nothing_that_is_stored(store, monkeypatch, tmp_path, capfd):
+    options = use_options(store, monkeypatch)
+    tdb.configure_storage(store.url, storage_options=options)
+    path = write_blocks(store.url, 1).path
+    snap = tdb.Snapshot.open(path, cache_dir=tmp_path / "cache", storage_options=options)
+    batches = iter(dataset := snap.dataset(8))
+    assert ids_in([next(batches)]) == list(range(8))
+    tf.train.Checkpoint(batches=batches).write(tmp_path / "checkpoint")
+    keys = [each["Key"] for each in store.client.list_objects_v2(Bucket=store.bucket)["Contents"]]
+    kept = [
+        *(store.client.get_object(Bucket=store.bucket, Key=key)["Body"].read() for key in keys),
+        *(file.read_bytes() for file in tmp_path.rglob("*") if file.is_file()),
+        pickle.dumps(snap),
+        dataset._as_serialized_graph().numpy(),
+        "".join((*keys, repr(snap), *capfd.readouterr())).encode(),
+    ]
+    for secret in (servers.USER, servers.SECRET):
+        assert not any(secret.encode() in each for each in kept)
+
+
+def test_the_released_endpoint_variable_serves(store, monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", "")
+    monkeypatch.setenv("S3_ENDPOINT", store.endpoint)
+    settings = places.route(store.url)["settings"]
+    assert stores.variables_of(settings)[1]["AWS_ENDPOINT"] == store.endpoint
+    assert read_ids(write_blocks(store.url, 1).path) == list(range(64))
+
+
+def test_loader_workers_take_the_options(store, monkeypatch):
+    tdb.configure_storage(store.url, storage_options=use_options(store, monkeypatch))
+    snap = write_blocks(store.url, 1)
+
+    class Rows(tdb.Dataset):
+        def __len__(self):
+            return 8
+
+        def __getitem__(self, index):
+            assert not any(
+                servers.SECRET in os.environ[name] for name in os.environ if "TF_" in name
+            )
+            return snap[index].numpy()
+
+    with tdb.DataLoader(Rows(), batch_size=4, num_workers=1) as loader:
+        assert ids_in(loader) == list(range(8))
+
+
+def test_a_forked_child_has_a_gateway_of_its_own(store):
+    path = write_blocks(store.url, 1).path
+    assert paths.exists(path)
+    assert forked(lambda: paths.names_in(store.url)) == ["k"]
+    assert read_ids(path) == list(range(64))
+
+
+def test_a_service_worker_needs_only_load_ops(store):
+    snap = write_blocks(store.url, 1)
+    service = tf.data.experimental.service
+    dispatcher = service.DispatchServer()
+    program = """
+import tensorflow as tf
+tdb.load_ops()
+service = tf.data.experimental.service
+service.WorkerServer(service.WorkerConfig(sys.argv[1], "127.0.0.1:%port%")).join()
+"""
+    address = dispatcher.target.replace("localhost", "127.0.0.1")
+    with start_program(program, address.removeprefix("grpc://")) as worker:
+        try:
+            served = snap.dataset(8).apply(service.distribute("distributed_epoch", address))
+            assert sorted(ids_in(served)) == list(range(64))
+        finally:
+            worker.kill()
+            worker.wait(DEADLINE_SECONDS)

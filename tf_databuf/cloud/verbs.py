@@ -1,0 +1,143 @@
+"""What the gateway can be asked to do. obstore retries each request."""
+
+import contextlib
+import hashlib
+from typing import Any
+
+import obstore
+from obstore import exceptions
+
+from tf_databuf.cloud import failures, stores
+from tf_databuf.cloud.failures import Refusal
+from tf_databuf.cloud.wire import Code, Head
+
+PART_BYTES = 8 << 20
+PARTS_AT_ONCE = 4
+MAX_COPY_BYTES = 4 << 30  # S3 copies no more than 5 GB by itself.
+_CREATE_TRIES = 3
+
+Reply = tuple[Head, Any]
+
+
+class Verbs:
+    """Answers the requests of one line, which has at most one upload."""
+
+    def __init__(self) -> None:
+        self._upload: Any = None
+
+    def answer(self, head: Head, body: bytes) -> Reply:
+        self._head, self._body = head, body
+        self._store, self._key = stores.find(head["url"], head["settings"])
+        return getattr(self, head["verb"])() or ({}, b"")
+
+    def stat(self) -> Reply:
+        if self._key:
+            with contextlib.suppress(FileNotFoundError):
+                return _described(obstore.head(self._store, self._key)), b""
+        # This also tells a missing bucket, about which the answer to a HEAD says nothing.
+        if next(obstore.list(self._store, self._key, chunk_size=1), None) or not self._key:
+            return {"is_folder": 1}, b""
+        raise Refusal(Code.NOT_FOUND, "there is no such object.")
+
+    def names(self) -> Reply:
+        found = obstore.list_with_delimiter(self._store, self._key)
+        keys = {*found["common_prefixes"], *(each["path"] for each in found["objects"])}
+        return {"names": sorted(key.rpartition("/")[2] for key in keys - {self._key})}, b""
+
+    def walk(self) -> Reply:
+        start = len(self._key) + bool(self._key)
+        found = obstore.list(self._store, self._key).collect()
+        files = {each["path"][start:]: _described(each) for each in found}
+        return {"files": {name: each for name, each in files.items() if name}}, b""
+
+    def read(self) -> Reply:
+        offset = self._head["offset"]
+        wanted = (offset, offset + self._head["size"])
+        try:
+            result = obstore.get(self._store, self._key, options={"range": wanted})
+        except exceptions.GenericError as error:
+            if failures.status_of(error) != 416:
+                raise
+            return {}, b""
+        return _described(result.meta), result.bytes()
+
+    def get(self) -> Reply:
+        result, limit = obstore.get(self._store, self._key), self._head["max_bytes"]
+        if (size := result.meta["size"]) > limit:
+            raise Refusal(
+                Code.RESOURCE_EXHAUSTED, f"it has {size} bytes, and the limit is {limit}."
+            )
+        return {}, result.bytes()
+
+    def put(self, mode: Any = "overwrite") -> None:
+        obstore.put(self._store, self._key, self._body, mode=mode, use_multipart=False)
+
+    def put_if_absent(self) -> None:
+        """If an answer is lost, the next try meets this writer's own object: that is no defeat."""
+        for tries_left in reversed(range(_CREATE_TRIES)):
+            try:
+                return self.put("create")
+            except (exceptions.BaseError, NotImplementedError) as error:
+                lacks_it = (
+                    isinstance(error, NotImplementedError) or failures.status_of(error) == 501
+                )
+                lost = isinstance(
+                    error, exceptions.AlreadyExistsError | exceptions.PreconditionError
+                )
+                if not (lacks_it or lost or failures.code_of(error) == Code.UNAVAILABLE):
+                    raise
+                with contextlib.suppress(FileNotFoundError):
+                    if obstore.get(self._store, self._key).bytes() == self._body:
+                        return None
+                    raise Refusal(Code.ALREADY_EXISTS, "it exists.") from None
+                if lacks_it:
+                    return self.put()
+                if not tries_left:
+                    raise
+
+    def create(self) -> None:
+        self._upload = obstore.open_writer(
+            self._store, self._key, buffer_size=PART_BYTES, max_concurrency=PARTS_AT_ONCE
+        )
+
+    def extend(self) -> None:
+        self.create()
+        with contextlib.suppress(FileNotFoundError):
+            self._write_object(self._store, self._key)
+
+    def write(self) -> None:
+        self._upload.write(self._body)
+
+    def finish(self) -> None:
+        self._upload.close()
+
+    def copy(self) -> None:
+        source, key = self._store, self._key
+        size = obstore.head(source, key)["size"]
+        self._store, self._key = stores.find(self._head["to"], self._head["settings"])
+        if self._store is not source or size > MAX_COPY_BYTES:
+            self.create()
+            self._write_object(source, key)
+            self.finish()
+        elif key != self._key:
+            obstore.copy(source, key, self._key)
+
+    def remove(self) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            obstore.delete(self._store, self._key)
+
+    def _write_object(self, store: Any, key: str) -> None:
+        size = obstore.head(store, key)["size"]
+        for start in range(0, size, PART_BYTES):
+            end = min(start + PART_BYTES, size)
+            self._upload.write(obstore.get_range(store, key, start=start, end=end))
+
+
+def _described(meta: Any) -> Head:
+    # Without an ETag, the time has to tell one content from the next.
+    tag = f"{meta['e_tag'] or meta['last_modified']} {meta['size']}"
+    return {
+        "size": meta["size"],
+        "modified_nanos": int(meta["last_modified"].timestamp() * 1e6) * 1000,
+        "version": int.from_bytes(hashlib.sha256(tag.encode()).digest()[:7], "big"),
+    }
