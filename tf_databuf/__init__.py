@@ -20,6 +20,7 @@ _MODULE_OF = {
     "from_parquet": "snapshots",
     "keyed": "snapshots",
     "Snapshot": "snapshots",
+    "configure_storage": "cloud.settings",
     "concat": "views.joining",
     "pack": "streams.packing",
     "mix": "streams.mixing",
@@ -54,6 +55,7 @@ if TYPE_CHECKING:  # For type checkers and editors, which also report a misspelt
     from tf_databuf.buffers import DataBuffer as DataBuffer
     from tf_databuf.buffers import PrioritizedBuffer as PrioritizedBuffer
     from tf_databuf.buffers import TrajectoryBuffer as TrajectoryBuffer
+    from tf_databuf.cloud.settings import configure_storage as configure_storage
     from tf_databuf.loader import ArrayDataset as ArrayDataset
     from tf_databuf.loader import DataLoader as DataLoader
     from tf_databuf.loader import Dataset as Dataset

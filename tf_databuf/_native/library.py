@@ -30,7 +30,7 @@ def load_ops() -> Any:
     Every part calls this itself. Call it in a process that only loads a SavedModel or serves
     tf.data service.
     """
-    return load().ops
+    return _with_routes().ops
 
 
 def build() -> Path:
@@ -40,6 +40,15 @@ def build() -> Path:
         BuildError: There is no compiler or no writable cache, or the compiler failed.
     """
     return load().path
+
+
+@functools.cache
+def _with_routes() -> Library:
+    """A process may get a URL only inside a graph."""
+    from tf_databuf.cloud import kernels
+
+    kernels.add_routes(load().path)
+    return load()
 
 
 @functools.cache

@@ -8,6 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+from tf_databuf.cloud import places
 from tf_databuf.loader.channel import ParentEnd
 from tf_databuf.loader.memory import Segment, anonymous_file
 from tf_databuf.loader.progress import Progress
@@ -29,7 +30,7 @@ _NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
 def inheritance() -> tuple[object, ...]:
     """What a process that was started now would take from this one."""
     folder = os.stat(os.curdir)
-    return folder.st_dev, folder.st_ino, list(sys.path), dict(os.environ)
+    return folder.st_dev, folder.st_ino, list(sys.path), {**os.environ, **places.for_a_worker()}
 
 
 class Process:
@@ -55,7 +56,7 @@ class Process:
             self._process = subprocess.Popen(
                 [sys.executable, "-u", "-c", _PROGRAM, *arguments],
                 stdin=subprocess.DEVNULL,
-                env={**_KEEP_HEAP, **os.environ, **_NO_GPU},
+                env={**_KEEP_HEAP, **os.environ, **places.for_a_worker(), **_NO_GPU},
                 pass_fds=descriptors,
                 start_new_session=True,
             )

@@ -12,6 +12,7 @@ from tqdm.auto import tqdm
 from tf_databuf import _tf_private, paths
 from tf_databuf._native import load_ops
 from tf_databuf.checks import boolean, integer
+from tf_databuf.cloud.settings import StorageOptions, configure_storage
 from tf_databuf.snapshots import arguments, spec_json
 from tf_databuf.snapshots import columns as column_map
 from tf_databuf.snapshots import indices as row_indices
@@ -74,8 +75,18 @@ class Snapshot:
         self._rows = Rows(self._rows.recipe, spec, self._rows.types)
 
     @classmethod
-    def open(cls, path: paths.PathLike) -> "Snapshot":
-        """Opens the snapshot in `path`, the folder that holds its snapshot.metadata."""
+    def open(
+        cls,
+        path: paths.PathLike,
+        cache_dir: paths.PathLike | None = None,
+        cache_bytes: int | None = None,
+        storage_options: StorageOptions = None,
+    ) -> "Snapshot":
+        """Opens the snapshot in `path`, the folder that holds its snapshot.metadata.
+
+        The other arguments are for an object store, and go to `tdb.configure_storage`.
+        """
+        configure_storage(path, cache_dir, cache_bytes, storage_options)
         return cls(path)
 
     def __len__(self) -> int:
