@@ -42,8 +42,10 @@ _MODULE_OF = {
     "DataLoader": "loader",
     "Dataset": "loader",
     "ArrayDataset": "loader",
+    "random_map": "randomness",
     "Checkpointer": "training",
     "fit": "training",
+    "load_weights": "training",
 }
 
 __all__ = list(_MODULE_OF)
@@ -59,6 +61,7 @@ if TYPE_CHECKING:  # For type checkers and editors, which also report a misspelt
     from tf_databuf.loader import ArrayDataset as ArrayDataset
     from tf_databuf.loader import DataLoader as DataLoader
     from tf_databuf.loader import Dataset as Dataset
+    from tf_databuf.randomness import random_map as random_map
     from tf_databuf.sequences import Barrier as Barrier
     from tf_databuf.sequences import CarryState as CarryState
     from tf_databuf.sequences import SequenceQueueingStateSaver as SequenceQueueingStateSaver
@@ -79,6 +82,7 @@ if TYPE_CHECKING:  # For type checkers and editors, which also report a misspelt
     from tf_databuf.training import Checkpointer as Checkpointer
     from tf_databuf.training import fit as fit
     from tf_databuf.views.joining import concat as concat
+    from tf_databuf.training import load_weights as load_weights
 else:
     __getattr__ = lazy_getattr(__name__, _MODULE_OF)
 
