@@ -81,8 +81,8 @@ if TYPE_CHECKING:  # For type checkers and editors, which also report a misspelt
     from tf_databuf.streams.packing import pack as pack
     from tf_databuf.training import Checkpointer as Checkpointer
     from tf_databuf.training import fit as fit
-    from tf_databuf.views.joining import concat as concat
     from tf_databuf.training import load_weights as load_weights
+    from tf_databuf.views.joining import concat as concat
 else:
     __getattr__ = lazy_getattr(__name__, _MODULE_OF)
 

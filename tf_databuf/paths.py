@@ -63,9 +63,7 @@ def resolve(path: PathLike) -> str:
     if not places.serves(text):
         _require_file_system(scheme)
     elif "tensorflow" in sys.modules:  # Otherwise, loading the kernels will tell them.
-        kernels.add_routes(_native.build(), text)
-        kernels.lend_to_tensorflow(_native.build(), scheme)
-        let_ctrl_c_end_waits()
+        _prepare_kernels(text, scheme)
     return text
 
 
@@ -87,6 +85,15 @@ def let_ctrl_c_end_waits() -> None:
     """A program with a handler of its own may mean to go on, so its work is left alone."""
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         ctypes.PyDLL(str(_native.build()))["tf_databuf_watch_interrupts"]()
+
+
+def _prepare_kernels(url: str, scheme: str) -> None:
+    from tf_databuf import _tf_private
+
+    kernels.add_routes(_native.build(), url)
+    kernels.lend_to_tensorflow(_native.build(), scheme)
+    let_ctrl_c_end_waits()
+    _tf_private.keep_ctrl_c_from_being_garbled()
 
 
 def _is_registered(scheme: str) -> bool:

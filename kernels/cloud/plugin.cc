@@ -11,6 +11,7 @@
 #include "kernels/core/cloud/cloud_file_system.h"
 #include "kernels/core/cloud/patience.h"
 #include "kernels/core/cloud/routes.h"
+#include "kernels/core/mutex.h"
 #include "kernels/core/status.h"
 #include "tensorflow/c/experimental/filesystem/filesystem_interface.h"
 
@@ -33,9 +34,40 @@ T* Allocate(size_t count = 1) {
   return static_cast<T*>(std::calloc(std::max<size_t>(count, 1), sizeof(T)));
 }
 
-struct Download {
-  std::string url;
-  uint64_t size;
+// TensorFlow reads in small pieces, so it fetches ahead, and further while reads follow each other.
+class Download {
+ public:
+  Download(std::string url, uint64_t size) : url_(std::move(url)), size_(size) {}
+
+  // How many bytes there were.
+  absl::StatusOr<size_t> Read(uint64_t offset, size_t wanted, char* out) {
+    const size_t count = std::min<uint64_t>(wanted, size_ - std::min(offset, size_));
+    if (count == 0 || count >= kMostAhead) {
+      TDB_RETURN_IF_ERROR(CloudFileSystem().Read(url_, offset, {out, count}));
+      return count;
+    }
+    MutexLock lock(mutex_);
+    const uint64_t end = start_ + held_.size();
+    if (offset < start_ || offset + count > end) {
+      const size_t ahead = offset >= start_ && offset <= end ? 4 * held_.size() : 0;
+      const size_t size = std::max(count, std::clamp(ahead, kLeastAhead, kMostAhead));
+      std::string fetched(std::min<uint64_t>(size, size_ - offset), '\0');
+      TDB_RETURN_IF_ERROR(CloudFileSystem().Read(url_, offset, absl::MakeSpan(fetched)));
+      held_ = std::move(fetched);
+      start_ = offset;
+    }
+    return held_.copy(out, count, offset - start_);
+  }
+
+ private:
+  static constexpr size_t kLeastAhead = 256 << 10;
+  static constexpr size_t kMostAhead = 16 << 20;
+
+  const std::string url_;
+  const uint64_t size_;
+  Mutex mutex_;
+  uint64_t start_ ABSL_GUARDED_BY(mutex_) = 0;
+  std::string held_ ABSL_GUARDED_BY(mutex_);
 };
 
 void OpenDownload(const TF_Filesystem*, const char* path, TF_RandomAccessFile* file,
@@ -47,11 +79,11 @@ void OpenDownload(const TF_Filesystem*, const char* path, TF_RandomAccessFile* f
 
 int64_t Read(const TF_RandomAccessFile* file, uint64_t offset, size_t wanted, char* out,
              TF_Status* status) {
-  const auto& [url, size] = *static_cast<const Download*>(file->plugin_file);
-  const size_t count = std::min<uint64_t>(wanted, size - std::min(offset, size));
-  if (!Report(CloudFileSystem().Read(url, offset, {out, count}), status)) return 0;
-  if (count < wanted) Report(absl::OutOfRangeError(url + " ends here."), status);
-  return count;
+  const absl::StatusOr<size_t> count =
+      static_cast<Download*>(file->plugin_file)->Read(offset, wanted, out);
+  if (!Report(count.status(), status)) return 0;
+  if (*count < wanted) Report(absl::OutOfRangeError("The object ends here."), status);
+  return *count;
 }
 
 struct Output {

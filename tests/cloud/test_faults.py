@@ -170,7 +170,8 @@ def text_of(path):
 def test_a_gateway_that_dies_is_replaced(store):
     path = write_blocks(store.url, 1).path
     list_snapshots(path)
-    assert (gateways := gateways_of(os.getpid()))
+    gateways = gateways_of(os.getpid())
+    assert gateways
     for pid in gateways:
         os.kill(pid, signal.SIGKILL)
         os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)

@@ -94,6 +94,20 @@ def test_parquet_files_are_found_as_on_a_disk(files, store, tmp_path):
     assert plain(made[0][:]) == expected
 
 
+@pytest.mark.parametrize("piece", [100_000, 17 << 20])
+def test_gfile_reads_what_it_wrote_in_few_requests(piece, store):
+    contents, name = np.random.default_rng(0).bytes(40 << 20), f"{paths.resolve(store.url)}/a/b"
+    tf.io.write_file(name, contents)  # GFile.write keeps the GIL, which the proxy needs.
+    store.requests = []
+    with tf.io.gfile.GFile(name, "rb") as file:
+        assert b"".join(iter(lambda: file.read(piece), b"")) == contents
+        assert len(store.requests) <= 10
+        file.seek(5)
+        assert file.read(9) == contents[5:14]
+    assert tf.io.read_file(name).numpy() == contents
+    assert tf.io.gfile.glob(f"{store.url}/*/[bc]") == [name]
+
+
 def test_stock_data_is_imported_within_the_store(store):
     tf.data.Dataset.range(20).save(f"{paths.resolve(store.url)}/stock")
     assert plain(tdb.import_snapshot(f"{store.url}/stock", store.url)[:]) == list(range(20))
@@ -114,9 +128,12 @@ def test_a_checkpointer_keeps_the_newest(store):
     for step in range(4):
         counter.assign(10 * step)
         saver.save(step)
+    counter.assign(40)
+    saver.save(4, blocking=False)
+    saver.wait()
     loader = tdb.Checkpointer(store.url, counter=(restored := tf.Variable(-1)))
-    assert (loader.load(), int(restored)) == (3, 30)
-    assert [each.step for each in loader.checkpoints()] == [3, 2]
+    assert (loader.load(), int(restored)) == (4, 40)
+    assert [each.step for each in loader.checkpoints()] == [4, 3]
 
 
 def test_fit_resumes_with_the_same_weights(store):
@@ -129,6 +146,9 @@ def test_fit_resumes_with_the_same_weights(store):
             model.compile("adam", "mse")
             data = snap.dataset(8, shuffle=True)
             tdb.fit(model, data, epochs=count, checkpoint_dir=folder, verbose=0)
+        loaded = keras.models.clone_model(model)
+        tdb.load_weights(loaded, folder)
+        assert plain(loaded.get_weights()) == plain(model.get_weights())
         return plain(model.get_weights())
 
     x = np.random.default_rng(0).normal(size=(32, 3)).astype("float32")

@@ -3,6 +3,7 @@ import json
 import os
 import re
 import shutil
+import sys
 import zlib
 from pathlib import Path
 
@@ -167,8 +168,9 @@ def test_a_folder_of_stock_checkpoints_is_left_alone(tmp_path):
 
 def test_s3_is_made_ready_as_for_snapshots(monkeypatch):
     monkeypatch.setattr(tf, "__version__", "2.22.0")
+    monkeypatch.setitem(sys.modules, "obstore", None)
     monkeypatch.setattr(tf.io.gfile, "get_registered_schemes", list)
-    with pytest.raises(ImportError, match="need tensorflow-io"):
+    with pytest.raises(ImportError, match="`cloud` extra"):
         tdb.Checkpointer("s3://bucket/run")
 
 

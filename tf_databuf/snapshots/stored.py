@@ -459,6 +459,10 @@ def _summary(path: str) -> dict[str, Any]:
     try:
         with _tf_private.eagerly():
             return json.loads(load_ops().databuf_open_snapshot(path).numpy())
+    except RuntimeError as error:
+        if _tf_private.hides_interrupt(error):
+            raise KeyboardInterrupt from None
+        raise
     except (tf.errors.NotFoundError, tf.errors.DataLossError):
         if not is_stock(path):
             raise
