@@ -6,15 +6,16 @@ PYTHON = .venv/bin/python
 WORKERS = 2
 
 benchmarks = snapshots tables views streams snapshot_cold snapshot_shares keys \
-  buffers sequences buckets loader fit checkpoints scale
+  buffers sequences buckets loader fit checkpoints cloud scale
 extras = $(if $(filter file,$(origin PYTHON)),$(addprefix .venv/extra-,$(1)))
+servers = $(if $(filter file,$(origin PYTHON)),.venv/servers/tried)
 scripts = $(shell $(PYTHON) -c "import sysconfig; print(sysconfig.get_path('scripts'))")
 cxx_files = $(shell find kernels tests -name '*.cc' -o -name '*.h')
 # oneDNN announces itself in every process, whatever the log level.
 quiet = TF_CPP_MIN_LOG_LEVEL=3 TF_ENABLE_ONEDNN_OPTS=0
 
 .NOTPARALLEL:
-.PHONY: help demo test lint format bench soak fuzz kernels
+.PHONY: help demo test lint format bench soak fuzz kernels servers
 
 help:
 	@sed -n 's/^## //p' Makefile
@@ -24,7 +25,7 @@ demo: $(call extras,examples) kernels
 	$(quiet) $(PYTHON) -m examples.kill_and_resume $(if $(IMAGES),--images="$$IMAGES")
 
 ## make test [ARGS='-k name']   the Python and C++ tests, the doctests and the code in the docs
-test: $(call extras,dev examples) kernels
+test: $(call extras,dev examples) $(servers) kernels
 	$(PYTHON) -m pytest --numprocesses=$(WORKERS) --dist=worksteal $(ARGS)
 
 ## make lint                    ruff, mypy and clang-format
@@ -42,7 +43,7 @@ format: $(call extras,dev)
 	@"$(scripts)/clang-format" -i $(cxx_files)
 
 ## make bench [PARTS=buffers]   measure each part beside its peers
-bench: $(call extras,bench examples) kernels
+bench: $(call extras,bench dev examples) $(servers) kernels
 	for part in $(or $(PARTS),$(benchmarks)); do $(PYTHON) -m benchmarks.$$part || exit; done
 
 ## make soak [MINUTES=10]       kill and restore each part (or PARTS), then generated pipelines
@@ -52,6 +53,16 @@ soak: $(call extras,dev) kernels
 ## make fuzz [ARGS=...]         fuzz the snapshot parsers (needs clang++ with libFuzzer)
 fuzz: $(call extras,dev)
 	$(PYTHON) -m tests.kernels.fuzz.run $(ARGS)
+
+## make servers                 MinIO and Azurite for tests/cloud, as far as they install
+servers: .venv/servers/tried
+
+# Without MinIO the tests use moto, and without Azurite they leave out Azure.
+.venv/servers/tried:
+	mkdir -p $(@D)
+	-timeout 90 npm install --silent --no-audit --no-fund --no-update-notifier --prefix $(@D) azurite & \
+	timeout 90 micromamba create -qy -p "$(CURDIR)/$(@D)/minio" -c conda-forge minio-server; wait
+	touch $@
 
 kernels:
 	$(quiet) $(PYTHON) -c "import tf_databuf; tf_databuf.load_ops()"
