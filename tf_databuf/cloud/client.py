@@ -86,6 +86,9 @@ def _gateway(pid: int) -> tuple["subprocess.Popen[bytes]", socket.socket]:
     door, theirs = socket.socketpair()
     with theirs:
         process = subprocess.Popen(
-            places.command(), stdin=theirs, stdout=subprocess.DEVNULL, start_new_session=True
+            places.command(),
+            stdin=theirs.fileno(),
+            stdout=subprocess.DEVNULL,
+            start_new_session=True,
         )
     return process, door
