@@ -69,16 +69,16 @@ if TYPE_CHECKING:  # For type checkers and editors, which also report a misspelt
     from tf_databuf.sequences import SequenceQueueingStateSaver as SequenceQueueingStateSaver
     from tf_databuf.sequences import batch_sequences_with_states as batch_sequences_with_states
     from tf_databuf.sequences import segment as segment
-    from tf_databuf.snapshots.code_digest.own_keys import keyed as keyed
-    from tf_databuf.snapshots.legacy import COMPRESSION_GZIP as COMPRESSION_GZIP
-    from tf_databuf.snapshots.legacy import COMPRESSION_NONE as COMPRESSION_NONE
-    from tf_databuf.snapshots.legacy import COMPRESSION_SNAPPY as COMPRESSION_SNAPPY
-    from tf_databuf.snapshots.legacy import legacy_snapshot as legacy_snapshot
-    from tf_databuf.snapshots.materializing import from_parquet as from_parquet
-    from tf_databuf.snapshots.materializing import materialize as materialize
-    from tf_databuf.snapshots.stock_import import import_snapshot as import_snapshot
+    from tf_databuf.snapshots.keys.own_keys import keyed as keyed
+    from tf_databuf.snapshots.migration.legacy import COMPRESSION_GZIP as COMPRESSION_GZIP
+    from tf_databuf.snapshots.migration.legacy import COMPRESSION_NONE as COMPRESSION_NONE
+    from tf_databuf.snapshots.migration.legacy import COMPRESSION_SNAPPY as COMPRESSION_SNAPPY
+    from tf_databuf.snapshots.migration.legacy import legacy_snapshot as legacy_snapshot
+    from tf_databuf.snapshots.migration.stock_import import import_snapshot as import_snapshot
     from tf_databuf.snapshots.stored import Snapshot as Snapshot
-    from tf_databuf.snapshots.transformation import snapshot as snapshot
+    from tf_databuf.snapshots.writing.materializing import from_parquet as from_parquet
+    from tf_databuf.snapshots.writing.materializing import materialize as materialize
+    from tf_databuf.snapshots.writing.transformation import snapshot as snapshot
     from tf_databuf.streams.mixing import mix as mix
     from tf_databuf.streams.packing import pack as pack
     from tf_databuf.training import Checkpointer as Checkpointer

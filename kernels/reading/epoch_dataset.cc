@@ -186,7 +186,7 @@ class EpochDataset::Iterator : public data::DatasetIterator<EpochDataset> {
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     while (!failed_ && dataset()->steps_per_epoch_ > 0 && dataset()->HasEpoch(epochs_done_)) {
       MoveTo({epochs_done_, position_});
-      TDB_ASSIGN_OR_RETURN(const bool produced, Step(ctx, out));
+      TDB_ASSIGN_OR_RETURN(const bool produced, BatchRows(ctx, out));
       if (produced) return true;
       MoveTo({epochs_done_ + 1, 0});
     }
@@ -218,12 +218,12 @@ class EpochDataset::Iterator : public data::DatasetIterator<EpochDataset> {
       if (std::exchange(epoch_, place(0)) != place(0)) pass_.reset();
       position_ = place(1);
     }
-    absl::StatusOr<bool> produced = Step(ctx, out);
+    absl::StatusOr<bool> produced = BatchRows(ctx, out);
     holds_split_ = retries_.retrying();
     return produced;
   }
 
-  absl::StatusOr<bool> Step(data::IteratorContext* ctx, std::vector<tf::Tensor>* out)
+  absl::StatusOr<bool> BatchRows(data::IteratorContext* ctx, std::vector<tf::Tensor>* out)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     // A retry opens the snapshot anew: a mapping that has failed stays so.
     if (pass_ == nullptr || retries_.retrying()) {

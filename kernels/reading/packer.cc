@@ -23,7 +23,7 @@ int64_t EndOf(const Fragment& fragment) {
   return fragment.place + fragment.count + fragment.has_eos;
 }
 
-void ZeroPadding(const Step& step, int64_t length, int64_t token_bytes, char* out) {
+void ZeroPadding(const BatchRows& step, int64_t length, int64_t token_bytes, char* out) {
   int64_t done = 0;
   for (const Fragment& fragment : step.fragments) {
     const int64_t start = fragment.item * length + fragment.place;
@@ -33,7 +33,7 @@ void ZeroPadding(const Step& step, int64_t length, int64_t token_bytes, char* ou
   std::memset(out + done * token_bytes, 0, (step.size() * length - done) * token_bytes);
 }
 
-void Number(const Step& step, int64_t length, int output, int32_t* out) {
+void Number(const BatchRows& step, int64_t length, int output, int32_t* out) {
   int32_t segment = 0;
   for (const Fragment& fragment : step.fragments) {
     segment = fragment.place == 0 ? 1 : segment + 1;
@@ -77,7 +77,7 @@ std::vector<int> Packer::columns() const {
   return columns;
 }
 
-absl::Status Packer::Pack(RowReader& reader, const Step& step, Leftovers& leftovers,
+absl::Status Packer::Pack(RowReader& reader, const BatchRows& step, Leftovers& leftovers,
                           tf::Allocator* allocator, std::vector<tf::Tensor>* out) const {
   std::vector<int64_t> rows(step.fragments.size());
   for (size_t i = 0; i < rows.size(); ++i) rows[i] = step.fragments[i].row;
@@ -105,7 +105,7 @@ absl::Status Packer::Pack(RowReader& reader, const Step& step, Leftovers& leftov
   return absl::OkStatus();
 }
 
-absl::Status Packer::CopyTokens(const Selection& documents, const Step& step, size_t output,
+absl::Status Packer::CopyTokens(const Selection& documents, const BatchRows& step, size_t output,
                                 Leftovers& earlier, Leftovers& leftovers, char* out) const {
   const int column = outputs_[output];
   const Column& declared = documents.schema()[column];
@@ -139,7 +139,7 @@ absl::Status Packer::CopyTokens(const Selection& documents, const Step& step, si
   return absl::OkStatus();
 }
 
-absl::Status Packer::Insert(const Step& step, absl::Span<const tf::Tensor> rows,
+absl::Status Packer::Insert(const BatchRows& step, absl::Span<const tf::Tensor> rows,
                             absl::Span<tf::Tensor> packed) const {
   for (size_t i = 0; i < packed.size(); ++i) {
     const size_t bytes = packed[i].TotalBytes() / step.size();

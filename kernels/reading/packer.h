@@ -42,11 +42,11 @@ class Packer {
 
   // Fills an empty `out` with a tensor for each output, with zeros for the items that are not
   // packed.
-  absl::Status Pack(RowReader& reader, const Step& step, Leftovers& leftovers,
+  absl::Status Pack(RowReader& reader, const BatchRows& step, Leftovers& leftovers,
                     tensorflow::Allocator* allocator, std::vector<tensorflow::Tensor>* out) const;
 
   // Copies `rows`, the same outputs for the step's whole rows, over those zeros.
-  absl::Status Insert(const Step& step, absl::Span<const tensorflow::Tensor> rows,
+  absl::Status Insert(const BatchRows& step, absl::Span<const tensorflow::Tensor> rows,
                       absl::Span<tensorflow::Tensor> packed) const;
 
   int64_t length() const { return length_; }
@@ -54,7 +54,7 @@ class Packer {
  private:
   Packer() = default;
 
-  absl::Status CopyTokens(const Selection& documents, const Step& step, size_t output,
+  absl::Status CopyTokens(const Selection& documents, const BatchRows& step, size_t output,
                           Leftovers& earlier, Leftovers& leftovers, char* out) const;
 
   std::vector<int> outputs_;
@@ -65,7 +65,7 @@ class Packer {
 
 // Calls `visit` with the item of each of a step's whole rows.
 template <typename Visit>
-void ForEachWholeRow(const Step& step, Visit visit) {
+void ForEachWholeRow(const BatchRows& step, Visit visit) {
   auto fragment = step.fragments.begin();
   for (int64_t item = 0; item < step.size(); ++item) {
     if (fragment == step.fragments.end() || fragment->item != item) visit(item);

@@ -108,7 +108,7 @@ class ReaderDataset : public EpochDataset {
     if (stored_shard != -1) {
       absl::StrAppend(&ordering.name, ", ", ordering.rows, " rows of shard ", stored_shard);
       // A reader_func opens every shard, and so would look at every file once for each.
-      reading.check = Shelf::Check::kSomeFiles;
+      reading.check = OpenTables::Check::kSomeFiles;
     }
     reading.plan = InBatches(RowOrder(std::move(ordering)), batching, reading.is_batched);
     return ConfigureEpochs(ctx, std::move(reading));

@@ -12,7 +12,7 @@ namespace {
 namespace tf = ::tensorflow;
 
 absl::StatusOr<std::unique_ptr<RowReader>> OpenFor(const Reading& reading, std::vector<int> columns,
-                                                   Shelf::Check check) {
+                                                   OpenTables::Check check) {
   TableOptions options{std::move(columns)};
   options.cache_bytes = std::max(options.cache_bytes, reading.plan->CacheBytes());
   return RowReader::Open(reading.source, std::move(options), check);
@@ -39,7 +39,7 @@ tf::DataTypeVector Reading::dtypes() const {
 absl::Status Reading::Gather(absl::Span<const int64_t> rows, tf::Allocator* allocator,
                              std::vector<tf::Tensor>* out) const {
   TDB_ASSIGN_OR_RETURN(const std::unique_ptr<RowReader> reader,
-                       OpenFor(*this, gatherer.columns(), Shelf::Check::kSomeFiles));
+                       OpenFor(*this, gatherer.columns(), OpenTables::Check::kSomeFiles));
   if (!reader->InMemory(rows, /*samples=*/1)) reader->Fetch(rows, RowReader::When::kNow);
   return AppendRows(*this, gatherer, *reader, rows, allocator, out);
 }

@@ -44,7 +44,7 @@ struct Reading {
   bool with_seeds = false;
   bool with_indices = false;
   bool with_sources = false;
-  Shelf::Check check = Shelf::Check::kEveryFile;  // At the start of each pass.
+  OpenTables::Check check = OpenTables::Check::kEveryFile;  // At the start of each pass.
 };
 
 // One epoch of a reading, which must outlive it. Not thread-safe.
@@ -74,7 +74,7 @@ class Pass {
   std::unique_ptr<RowReader> rows_;
   std::unique_ptr<RowReader> documents_;  // Null unless rows are packed.
   std::optional<Lookahead> steps_;
-  Step step_;
+  BatchRows step_;
   Packer::Leftovers leftovers_;
 };
 

@@ -83,7 +83,7 @@ class StreamDataset : public EpochDataset {
     const auto folders = recipe_.input("folders")[0].flat<tf::tstring>();
     const auto arrays = std::make_shared<std::vector<tf::Tensor>>(recipe_.input("arrays"));
     Attachments attachments{
-        {folders.data(), folders.data() + folders.size()}, {}, arrays, ShelfFor};
+        {folders.data(), folders.data() + folders.size()}, {}, arrays, OpenTablesFor};
     for (const tf::Tensor& array : *arrays) {
       attachments.arrays.emplace_back(static_cast<const int64_t*>(array.data()),
                                       array.NumElements());

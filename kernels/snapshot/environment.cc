@@ -9,7 +9,7 @@
 #include "kernels/core/errors.h"
 #include "kernels/core/local_file_system.h"
 #include "kernels/core/per_process.h"
-#include "kernels/core/snapshot/shelf.h"
+#include "kernels/core/snapshot/open_tables.h"
 #include "kernels/core/status.h"
 #include "tensorflow/core/platform/cpu_info.h"
 #include "tensorflow/core/platform/env.h"
@@ -183,8 +183,8 @@ Executor& ExecutorFor(absl::string_view path) {
   return *pool;
 }
 
-std::shared_ptr<Shelf> ShelfFor(const std::string& path) {
-  return Shelf::For(FileSystemFor(path), ExecutorFor(path), path);
+std::shared_ptr<OpenTables> OpenTablesFor(const std::string& path) {
+  return OpenTables::For(FileSystemFor(path), ExecutorFor(path), path);
 }
 
 }  // namespace tf_databuf

@@ -12,7 +12,7 @@
 
 namespace tf_databuf {
 
-class Shelf;
+class OpenTables;
 
 // The local file system for a plain path, and TensorFlow's for a URL such as gs:// or s3://.
 FileSystem& FileSystemFor(absl::string_view path);
@@ -23,8 +23,8 @@ Executor& SharedExecutor();
 // SharedExecutor() for a plain path, and for a URL more threads, since they mostly wait.
 Executor& ExecutorFor(absl::string_view path);
 
-// The one shelf of this process for `path`.
-std::shared_ptr<Shelf> ShelfFor(const std::string& path);
+// All users of `path` in this process get the same.
+std::shared_ptr<OpenTables> OpenTablesFor(const std::string& path);
 
 }  // namespace tf_databuf
 

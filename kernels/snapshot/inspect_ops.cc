@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "kernels/core/snapshot/open_tables.h"
 #include "kernels/core/snapshot/runs.h"
-#include "kernels/core/snapshot/shelf.h"
 #include "kernels/core/status.h"
 #include "kernels/snapshot/environment.h"
 #include "kernels/snapshot/function_op.h"
@@ -86,7 +86,7 @@ absl::Status VerifySegment(tf::OpKernelContext* ctx) {
   FileSystem& files = FileSystemFor(folder);
   Executor& executor = ExecutorFor(folder);
   TDB_ASSIGN_OR_RETURN(const std::shared_ptr<Table> table,
-                       ShelfFor(folder)->Open(folder, identity));
+                       OpenTablesFor(folder)->Open(folder, identity));
   const std::vector<Segment>& segments = table->metadata().contents.segments;
   if (number < 0 || number >= static_cast<int64_t>(segments.size())) {
     return absl::InvalidArgumentError(absl::StrCat("There is no segment ", number, "."));

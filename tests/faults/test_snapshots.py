@@ -83,7 +83,7 @@ def test_writing(with_shim, tmp_path, way, stride):
 @pytest.mark.parametrize("way", ["table", "stream"])
 def test_writing_a_table_and_labelling_it(with_shim, tmp_path, way):
     def check():
-        from tf_databuf.snapshots import materializing
+        from tf_databuf.snapshots.writing import materializing
         from tf_databuf.tables import source
 
         materializing.SAVE_EVERY_SECONDS, source.BATCH_ROWS = 0, 8
@@ -127,7 +127,7 @@ class Stopped:
     """A materialize that has saved, and then failed. It saves again as it is continued."""
 
     def __init__(self, path):
-        from tf_databuf.snapshots import materializing
+        from tf_databuf.snapshots.writing import materializing
 
         materializing.SAVE_EVERY_SECONDS = 0
         self.folder, self.original = path / "s", path / "original"

@@ -10,7 +10,7 @@ from tensorflow.python.framework import op_def_registry
 
 import tf_databuf as tdb
 from tf_databuf.pipelines.position import state_of
-from tf_databuf.snapshots import reader_ops
+from tf_databuf.snapshots.reading import reader_ops
 from tf_databuf.snapshots.stored import rows_of
 
 FIELDS = {"dtypes": [tf.int32, tf.string], "shapes": [[2], []]}

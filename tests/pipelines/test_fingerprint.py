@@ -9,7 +9,7 @@ import tensorflow as tf
 import tf_databuf as tdb
 from tests.training.runs import Crash, CrashAfter, Listener, Range, train
 from tf_databuf.pipelines.description import Description
-from tf_databuf.snapshots.reader import Reader
+from tf_databuf.snapshots.reading.reader import Reader
 from tf_databuf.training.passes import Passes
 
 

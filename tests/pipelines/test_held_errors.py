@@ -11,7 +11,7 @@ import tf_databuf as tdb
 from tests.pipelines.trials import Digester
 from tests.processes import wait_until
 from tf_databuf.pipelines.position import holds_error, state_of
-from tf_databuf.snapshots import materializing
+from tf_databuf.snapshots.writing import materializing
 
 Dataset, experimental = tf.data.Dataset, tf.data.experimental
 ROWS = list(range(12))

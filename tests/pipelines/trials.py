@@ -23,7 +23,7 @@ from tests.pipelines.sources import Files, widen
 from tests.training.runs import Crash, CrashAfter
 from tf_databuf.pipelines.overruns import overruns
 from tf_databuf.pipelines.stages import stages_of
-from tf_databuf.snapshots import materializing, progress
+from tf_databuf.snapshots.writing import materializing, progress
 
 Dataset = tf.data.Dataset
 EXACT, REFUSED, EMPTY = "exact", "refused", "empty"

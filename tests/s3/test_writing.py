@@ -10,7 +10,7 @@ import tensorflow as tf
 import tf_databuf as tdb
 from tests.processes import DEADLINE_SECONDS, wait_until
 from tests.s3.store import is_commit
-from tf_databuf.snapshots import materializing
+from tf_databuf.snapshots.writing import materializing
 
 ROWS = list(range(100))
 KINDS = pytest.mark.parametrize("kind", ["snapshot", "legacy"])

@@ -10,8 +10,8 @@ import types
 import pytest
 import tensorflow as tf
 
-from tf_databuf.snapshots.code_digest import code_digests
-from tf_databuf.snapshots.code_digest.values import digest_function
+from tf_databuf.snapshots.keys import code_digests
+from tf_databuf.snapshots.keys.values import digest_function
 
 PRELUDE = """
 import collections, dataclasses, enum, functools, logging, pathlib, re, threading
@@ -164,7 +164,7 @@ def test_a_value_without_a_digest_is_named(source, named):
 def test_digest_is_the_same_under_another_hash_seed():
     source = "W = {'a', 'b', 'c', ('d', 'e')}\nf = lambda x: x in W or x in {'p', 'q', 'r', 's'}"
     program = (
-        "from tf_databuf.snapshots.code_digest.values import digest_function\n"
+        "from tf_databuf.snapshots.keys.values import digest_function\n"
         f"{source}\nprint(digest_function(f)[0])"
     )
     seed = "2" if os.environ.get("PYTHONHASHSEED") == "1" else "1"

@@ -11,7 +11,7 @@ import tensorflow as tf
 import tf_databuf as tdb
 from tests.processes import in_new_process
 from tests.snapshots.on_disk import data_files, rows_of
-from tf_databuf.snapshots import materializing
+from tf_databuf.snapshots.writing import materializing
 
 ROWS, WIDTH = 8192, 2048  # 64 MiB in rows of 8 KiB.
 LIMIT = "TF_DATABUF_READER_MEMORY"

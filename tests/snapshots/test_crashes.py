@@ -27,7 +27,7 @@ Dataset = tf.data.Dataset
 
 
 def save_at_every_chance():
-    from tf_databuf.snapshots import materializing
+    from tf_databuf.snapshots.writing import materializing
 
     materializing.SAVE_EVERY_SECONDS = 0
 

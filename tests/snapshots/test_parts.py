@@ -11,7 +11,7 @@ import tensorflow as tf
 
 import tf_databuf as tdb
 from tests.processes import Child, in_new_process, wait_until
-from tf_databuf.snapshots import materializing
+from tf_databuf.snapshots.writing import materializing
 
 
 def write(path, part, num_parts=3, on_row=None):

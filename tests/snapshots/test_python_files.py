@@ -377,7 +377,7 @@ def test_a_checkpoint_holds_the_files_that_were_opened_before_it(changed):
 @pytest.mark.parametrize("changed", [False, True])
 def test_a_killed_materialize_remembers_the_files_that_it_had_opened(tmp_path, changed):
     def write(dies):
-        from tf_databuf.snapshots import materializing
+        from tf_databuf.snapshots.writing import materializing
 
         def work(row):
             made.append(int(row))

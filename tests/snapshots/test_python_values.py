@@ -11,7 +11,7 @@ import pytest
 import tensorflow as tf
 
 import tf_databuf as tdb
-from tf_databuf.snapshots.code_digest.named_values import MAX_ENTRIES
+from tf_databuf.snapshots.keys.named_values import MAX_ENTRIES
 
 REMEDY = "tdb.keyed(object, key)"
 

@@ -17,7 +17,7 @@ from tests.processes import Child, in_new_process
 from tests.snapshots.on_disk import data_files, visible
 from tests.tables import rows
 from tests.tables.rows import plain, rows_in
-from tf_databuf.snapshots import materializing, progress
+from tf_databuf.snapshots.writing import materializing, progress
 from tf_databuf.tables import source
 from tf_databuf.tables.fills import Fills
 from tf_databuf.tables.nests import NestSource

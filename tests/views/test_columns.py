@@ -17,7 +17,7 @@ import tensorflow as tf
 import tf_databuf as tdb
 from tests.processes import Child
 from tests.resuming import plain
-from tf_databuf.snapshots import materializing
+from tf_databuf.snapshots.writing import materializing
 
 
 @pytest.fixture(scope="module")

@@ -14,8 +14,8 @@ from tf_databuf.buckets import files, records
 from tf_databuf.buckets.definitions import Bucket
 from tf_databuf.checks import format_version
 from tf_databuf.paths import PathLike
-from tf_databuf.snapshots.materializing import materialize
 from tf_databuf.snapshots.stored import Snapshot
+from tf_databuf.snapshots.writing.materializing import materialize
 
 Sides = dict[str, list[np.ndarray]]
 

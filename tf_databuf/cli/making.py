@@ -52,7 +52,7 @@ def _is_stock(source: str) -> bool:
 
 
 def _import_stock(arguments: argparse.Namespace) -> Any:
-    from tf_databuf.snapshots.stock_rows import SpecError
+    from tf_databuf.snapshots.migration.stock_rows import SpecError
 
     if arguments.columns or arguments.fill or arguments.name:
         raise ValueError(

@@ -5,7 +5,7 @@ from typing import Any
 import tensorflow as tf
 
 from tf_databuf.checks import boolean, integer
-from tf_databuf.snapshots.reader_ops import order_of
+from tf_databuf.snapshots.reading.reader_ops import order_of
 from tf_databuf.views.rows import Rows
 
 _REMOTE_SHUFFLE_WINDOW = 256 << 20

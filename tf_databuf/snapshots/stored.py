@@ -15,11 +15,11 @@ from tf_databuf.checks import boolean, integer
 from tf_databuf.cloud.settings import StorageOptions, configure_storage
 from tf_databuf.snapshots import arguments, spec_json
 from tf_databuf.snapshots import columns as column_map
-from tf_databuf.snapshots import indices as row_indices
-from tf_databuf.snapshots.progress import Bar
-from tf_databuf.snapshots.reader import Reader
-from tf_databuf.snapshots.sources import Sources
-from tf_databuf.snapshots.stock_folder import is_stock
+from tf_databuf.snapshots.keys.sources import Sources
+from tf_databuf.snapshots.migration.stock_folder import is_stock
+from tf_databuf.snapshots.reading import indices as row_indices
+from tf_databuf.snapshots.reading.reader import Reader
+from tf_databuf.snapshots.writing.progress import Bar
 from tf_databuf.tables import display, statistics
 from tf_databuf.views import arranging, recipes, scanning, selecting, splitting
 from tf_databuf.views.rows import Rows
@@ -303,7 +303,7 @@ class Snapshot:
             columns: as for `filter`, like `batch_size` and `ragged`.
             key: stands for the function. It and the rest are as for `materialize`.
         """
-        from tf_databuf.snapshots.transformation import Storage, standard_policy
+        from tf_databuf.snapshots.writing.transformation import Storage, standard_policy
         from tf_databuf.views import deriving
 
         storage = Storage.checked(path, compression, standard_policy(), key, check_sources, sources)
@@ -336,7 +336,7 @@ class Snapshot:
 
         It keeps `name` and `metadata`. The options are those of `materialize`.
         """
-        from tf_databuf.snapshots.materializing import materialize
+        from tf_databuf.snapshots.writing.materializing import materialize
 
         saved: Any = materialize(
             self, path, **{"name": self.name, "metadata": self.metadata} | options

@@ -12,7 +12,7 @@ from tf_databuf._native import load_ops
 from tf_databuf.checks import boolean, integer
 from tf_databuf.snapshots import arguments
 from tf_databuf.snapshots.columns import leaves_of, nest, select
-from tf_databuf.snapshots.reader import Reader
+from tf_databuf.snapshots.reading.reader import Reader
 from tf_databuf.snapshots.stored import Columns, Snapshot, rows_of
 from tf_databuf.streams import packing, schedules
 from tf_databuf.streams.packing import Packed

@@ -111,7 +111,7 @@ def fit(
     if not isinstance(checkpoint_dir, str | bytes | os.PathLike):
         raise TypeError(
             'tdb.fit needs the folder of the run, as in checkpoint_dir="run", and has a '
-            f"{type(checkpoint_dir).__name__} in its place. Unless it is named, it follows the data."
+            f"{type(checkpoint_dir).__name__} in its place. Unless named, it follows the data."
         )
     if arguments.pop("x", None) is not None:
         raise TypeError("tdb.fit: x is another name for data. Pass only one of them.")

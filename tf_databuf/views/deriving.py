@@ -11,12 +11,13 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tf_databuf.snapshots import intake, materializing, python_files, spec_json
-from tf_databuf.snapshots.code_digest import attributes_of_recipe
+from tf_databuf.snapshots import spec_json
 from tf_databuf.snapshots.columns import leaves_of, nest
-from tf_databuf.snapshots.progress import Bar
+from tf_databuf.snapshots.keys import attributes_of_recipe, python_files
 from tf_databuf.snapshots.stored import Snapshot, rows_of
-from tf_databuf.snapshots.transformation import Storage
+from tf_databuf.snapshots.writing import intake, materializing
+from tf_databuf.snapshots.writing.progress import Bar
+from tf_databuf.snapshots.writing.transformation import Storage
 from tf_databuf.tables.fills import Fills
 from tf_databuf.tables.nests import NestSource
 from tf_databuf.tables.source import Batch, Source, SpecChanged

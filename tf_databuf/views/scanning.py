@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from tf_databuf.checks import boolean, integer
 from tf_databuf.snapshots.columns import Leaf, nest
-from tf_databuf.snapshots.reader import Reader
+from tf_databuf.snapshots.reading.reader import Reader
 from tf_databuf.tables import types
 from tf_databuf.tables.source import rows_per_batch
 from tf_databuf.views.rows import Rows

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tf_databuf.snapshots import indices as row_indices
+from tf_databuf.snapshots.reading import indices as row_indices
 from tf_databuf.views import picks
 from tf_databuf.views.picks import Pick
 

@@ -143,7 +143,7 @@ int64_t BucketBatches::Shuffled::SizeOf(int64_t rank) const {
   return batches_.batch_starts_[batch + 1] - batches_.batch_starts_[batch];
 }
 
-void BucketBatches::Shuffled::Take(int64_t rank, RowRange part, Step* step) const {
+void BucketBatches::Shuffled::Take(int64_t rank, RowRange part, BatchRows* step) const {
   const int64_t first = batches_.batch_starts_[BatchAt(rank)];
   if (!batches_.class_boundaries_.empty()) {
     const RowLengths& widths = batches_.class_boundaries_[ClassOf(first)];

@@ -43,7 +43,7 @@ class BucketBatches {
     int64_t SizeOf(int64_t rank) const;
 
     // Fills `step` with this part of the batch at `rank`.
-    void Take(int64_t rank, RowRange part, Step* step) const;
+    void Take(int64_t rank, RowRange part, BatchRows* step) const;
 
    private:
     int64_t BatchAt(int64_t rank) const { return rank < order_.size() ? order_(rank) : rank; }

@@ -54,7 +54,7 @@ class Buckets : public Plan {
           lengths_(std::move(lengths)),
           sequence_(sizes_.windows, sizes_.batches, epoch) {}
 
-    absl::Status Next(int64_t* position, Step* step) override {
+    absl::Status Next(int64_t* position, BatchRows* step) override {
       const int64_t start = std::exchange(*position, plan_.Advance(*position, 1));
       const int64_t rank = start / sizes_.max_batch_rows, offset = start % sizes_.max_batch_rows;
       const int64_t me = plan_.batching_.shard_index, steps = plan_.StepsFrom(start);
@@ -68,7 +68,7 @@ class Buckets : public Plan {
     // In the last two steps, a batch is split only as far as the later ones cannot make up the
     // pieces that are still needed, at one row a piece.
     absl::Status Split(int64_t first, int64_t offset, int64_t steps, int64_t* position,
-                       Step* step) {
+                       BatchRows* step) {
       std::vector<int64_t> sizes(sizes_.total - first + 1);
       int64_t later_rows = 0;
       for (int64_t rank = first; rank < sizes_.total; ++rank) {
@@ -105,7 +105,7 @@ class Buckets : public Plan {
       return shuffled_->SizeOf(rank - here_.start);
     }
 
-    absl::Status Take(int64_t rank, RowRange part, Step* step) {
+    absl::Status Take(int64_t rank, RowRange part, BatchRows* step) {
       TDB_RETURN_IF_ERROR(Enter(rank));
       shuffled_->Take(rank - here_.start, part, step);
       return absl::OkStatus();

@@ -11,7 +11,7 @@
 namespace tf_databuf {
 namespace {
 
-using Step = Ingredients::Step;
+using PipelineStep = Ingredients::PipelineStep;
 
 constexpr size_t kMaxFindingsShown = 3;
 
@@ -49,11 +49,11 @@ class Findings {
   int64_t distance_ = 0;
 };
 
-std::string Named(const std::vector<Step>& steps, size_t index) {
+std::string Named(const std::vector<PipelineStep>& steps, size_t index) {
   return absl::StrCat("step ", index + 1, " (", steps[index].name, ")");
 }
 
-void CompareSteps(const std::vector<Step>& before, const std::vector<Step>& after,
+void CompareSteps(const std::vector<PipelineStep>& before, const std::vector<PipelineStep>& after,
                   Findings& findings) {
   // What lies between the common start and the common end has changed.
   size_t first = 0, old_end = before.size(), new_end = after.size();

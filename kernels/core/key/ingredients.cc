@@ -109,7 +109,7 @@ Json::Value Ingredients::ToJson() const {
   PutText(json, "matches", matches);
   for (const Named& one : resources) Append(json["resources"], one.name, one.digest);
   for (const Named& one : python) Append(json["python"], one.name, one.digest);
-  for (const Step& step : steps) {
+  for (const PipelineStep& step : steps) {
     PutText(Append(json["steps"], step.name, step.digest), "seed", step.seed);
   }
   for (const auto& [path, digest] : python_values) json["python_values"][path] = digest;

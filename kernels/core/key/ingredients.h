@@ -44,7 +44,7 @@ struct Ingredients {
   static constexpr int kVersion = 1;
   static constexpr char kFound[] = "found";  // The member of the JSON that holds `found`.
 
-  struct Step {
+  struct PipelineStep {
     std::string name;
     std::string digest;  // Without the step's input datasets and `seed`.
     std::string seed;    // Of a shuffle whose order decides what is stored.
@@ -73,7 +73,7 @@ struct Ingredients {
   std::optional<FoundSources> found;   // None if nothing watched the pass.
 
   // Pieces of `graph`.
-  std::vector<Step> steps;
+  std::vector<PipelineStep> steps;
   std::vector<Named> python;
   // Pieces of `python`, by paths such as "rows > args.run_id".
   std::map<std::string, std::string> python_values;

@@ -47,9 +47,9 @@ absl::StatusOr<Patterns::Paths> Patterns::Match(const std::string& pattern) cons
       absl::StrSplit(pattern.substr(start), '/', absl::SkipEmpty());
   Paths paths = {pattern.substr(0, start)};
   for (const std::string& part : parts) {
-    TDB_ASSIGN_OR_RETURN(paths, Step(paths, part));
+    TDB_ASSIGN_OR_RETURN(paths, Descend(paths, part));
   }
-  if (parts.back() == "**") return Step(paths, "*");
+  if (parts.back() == "**") return Descend(paths, "*");
   return paths;
 }
 
@@ -62,8 +62,8 @@ absl::StatusOr<Patterns::Paths> Patterns::FilesOf(const std::string& pattern) co
   return files;
 }
 
-absl::StatusOr<Patterns::Paths> Patterns::Step(const Paths& folders,
-                                               const std::string& part) const {
+absl::StatusOr<Patterns::Paths> Patterns::Descend(const Paths& folders,
+                                                  const std::string& part) const {
   Paths next, above, files;
   for (const std::string& folder : folders) {
     if (part == "**") {

@@ -31,7 +31,7 @@ class Patterns {
   absl::StatusOr<Paths> FilesOf(const std::string& pattern) const;
 
  private:
-  absl::StatusOr<Paths> Step(const Paths& folders, const std::string& part) const;
+  absl::StatusOr<Paths> Descend(const Paths& folders, const std::string& part) const;
   absl::StatusOr<std::vector<std::string>> NamesIn(const std::string& folder) const;
   // Adds `path` and all below it to `folders` and `files`. A link back to `above` is not followed.
   absl::Status Walk(const std::string& path, bool hidden, Paths& above, Paths& folders,

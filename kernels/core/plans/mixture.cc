@@ -81,7 +81,7 @@ class Mixture : public Order {
           lengths_(std::move(lengths)),
           open_(mixture.sources_.size()) {}
 
-    absl::Status Take(Positions positions, Step* step) override {
+    absl::Status Take(Positions positions, BatchRows* step) override {
       for (int64_t i = 0; i < positions.count; ++i) {
         const auto [source, number] = mixture_.shares_.At(positions.first + i);
         TDB_RETURN_IF_ERROR(TakeFrom(source, number, step));
@@ -97,7 +97,7 @@ class Mixture : public Order {
       std::unique_ptr<Epoch> items;
     };
 
-    absl::Status TakeFrom(int place, int64_t number, Step* step) {
+    absl::Status TakeFrom(int place, int64_t number, BatchRows* step) {
       const MixedSource& source = mixture_.sources_[place];
       OpenEpoch& open = open_[place];
       if (number < open.first || number >= open.end) {

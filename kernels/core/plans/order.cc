@@ -39,7 +39,7 @@ class Batches : public Plan {
     Steps(const Batches& plan, std::unique_ptr<Order::Epoch> items)
         : plan_(plan), items_(std::move(items)) {}
 
-    absl::Status Next(int64_t* position, Step* step) override {
+    absl::Status Next(int64_t* position, BatchRows* step) override {
       const int64_t first = *position, end = plan_.order_->size();
       *position = plan_.Advance(first, 1);
       items_->LookAhead(first, step);

@@ -22,10 +22,10 @@ class Order {
 
     // Appends the items at these positions, which are below size(), to `step`. They are
     // consecutive unless the order is shared in turns.
-    virtual absl::Status Take(Positions positions, Step* step) = 0;
+    virtual absl::Status Take(Positions positions, BatchRows* step) = 0;
 
     // Names in `step` the rows that this worker needs soon after `position`.
-    virtual void LookAhead(int64_t position, Step* step) {}
+    virtual void LookAhead(int64_t position, BatchRows* step) {}
   };
 
   virtual ~Order() = default;

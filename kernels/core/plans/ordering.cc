@@ -13,7 +13,7 @@ std::string Ordering::Describe() const {
   return text;
 }
 
-void Ordering::AddSeeds(int64_t epoch, absl::Span<const int64_t> items, Step* step) const {
+void Ordering::AddSeeds(int64_t epoch, absl::Span<const int64_t> items, BatchRows* step) const {
   if (!with_seeds) return;
   const uint64_t key = Derive(Derive(seed, epoch), ~uint64_t{0} >> 1);
   for (const int64_t item : items) {

@@ -27,7 +27,7 @@ struct Ordering {
   std::string Describe() const;
 
   // Appends each item's two seeds for stateless random ops, if they are wanted.
-  void AddSeeds(int64_t epoch, absl::Span<const int64_t> items, Step* step) const;
+  void AddSeeds(int64_t epoch, absl::Span<const int64_t> items, BatchRows* step) const;
 };
 
 }  // namespace tf_databuf

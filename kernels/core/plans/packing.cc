@@ -93,7 +93,7 @@ class PackedRows : public Order::Epoch {
         lengths_(std::move(lengths)),
         sequence_(sizes.windows, sizes.units, epoch) {}
 
-  absl::Status Take(Positions positions, Step* step) override {
+  absl::Status Take(Positions positions, BatchRows* step) override {
     for (int64_t position = positions.first; position < positions.first + positions.count;
          ++position) {
       TDB_RETURN_IF_ERROR(options_.split ? Cut(position, step) : TakeWhole(position, step));
@@ -103,12 +103,12 @@ class PackedRows : public Order::Epoch {
     return absl::OkStatus();
   }
 
-  void LookAhead(int64_t position, Step* step) override {
+  void LookAhead(int64_t position, BatchRows* step) override {
     sequence_.LookAhead(options_.split ? position * options_.length : position, step);
   }
 
  private:
-  absl::Status Cut(int64_t position, Step* step) {
+  absl::Status Cut(int64_t position, BatchRows* step) {
     const int64_t begin = position * options_.length,
                   end = std::min(begin + options_.length, sizes_.total);
     for (int64_t token = begin; token < end;) {
@@ -122,7 +122,7 @@ class PackedRows : public Order::Epoch {
     return absl::OkStatus();
   }
 
-  absl::Status TakeWhole(int64_t position, Step* step) {
+  absl::Status TakeWhole(int64_t position, BatchRows* step) {
     TDB_RETURN_IF_ERROR(Enter(position));
     int64_t place = 0;
     for (int64_t i = starts_[position - here_.start]; i < starts_[position - here_.start + 1];
@@ -135,7 +135,7 @@ class PackedRows : public Order::Epoch {
 
   // `count` may reach one past the stored tokens, to eos.
   static void Add(const Document& document, int64_t first, int32_t count, int32_t place,
-                  Step* step) {
+                  BatchRows* step) {
     const bool has_eos = first + count > document.length;
     step->fragments.push_back(
         {document.row, document.length, first, count - has_eos, place, step->size(), has_eos});

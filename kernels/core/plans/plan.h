@@ -30,7 +30,7 @@ struct Fragment {
 
 // One worker's share of one step. Its items are packed rows, which have at least one fragment, and
 // whole rows, which fill the other places in their order.
-struct Step {
+struct BatchRows {
   int64_t size() const { return rows.size() + num_packed; }
 
   // Keeps the memory.
@@ -77,7 +77,7 @@ class Plan {
 
     // Fills an empty `step` with the one at `*position`, which is before the end, and moves past
     // it.
-    virtual absl::Status Next(int64_t* position, Step* step) = 0;
+    virtual absl::Status Next(int64_t* position, BatchRows* step) = 0;
   };
 
   virtual ~Plan() = default;

@@ -28,7 +28,7 @@ class Rows : public Order::Epoch {
     }
   }
 
-  absl::Status Take(Positions positions, Step* step) override {
+  absl::Status Take(Positions positions, BatchRows* step) override {
     step->rows.resize(step->rows.size() + positions.count);
     const absl::Span<int64_t> rows = absl::MakeSpan(step->rows).last(positions.count);
     if (windowed_) {
@@ -43,7 +43,7 @@ class Rows : public Order::Epoch {
     return absl::OkStatus();
   }
 
-  void LookAhead(int64_t position, Step* step) override {
+  void LookAhead(int64_t position, BatchRows* step) override {
     if (windowed_) {
       NameWindows(position, step);
     } else if (!permutation_) {
@@ -65,7 +65,7 @@ class Rows : public Order::Epoch {
   double window_size() const { return static_cast<double>(row_bytes_) * windowed_->window_rows(); }
 
   // On entering a window, that window and the next.
-  void NameWindows(int64_t position, Step* step) {
+  void NameWindows(int64_t position, BatchRows* step) {
     // A window has at least eight rows. If they are that large, two windows fit in no cache.
     const double limit = std::max(2.0 * ordering_.window_bytes, 4.0 * ordering_.lookahead_bytes);
     if (position < horizon_ || window_size() > limit) return;
@@ -76,7 +76,7 @@ class Rows : public Order::Epoch {
     if (horizon_ < ordering_.rows) windowed_->VisitWindow(horizon_, first, stride, name);
   }
 
-  void NameNextRows(int64_t position, Step* step) {
+  void NameNextRows(int64_t position, BatchRows* step) {
     horizon_ = std::max(horizon_, position);
     // Where a batch fills blocks, the other shards' batches can be left out.
     const bool own_only = batching_.num_shards > 1 && batching_.batch_size >= rows_per_block_;

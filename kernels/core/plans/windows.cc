@@ -85,7 +85,7 @@ WindowSequence::Place WindowSequence::Find(int64_t unit) const {
   return {order_[slot], starts_[slot], starts_[slot + 1], Derive(~key_, order_[slot])};
 }
 
-void WindowSequence::LookAhead(int64_t unit, Step* step) {
+void WindowSequence::LookAhead(int64_t unit, BatchRows* step) {
   if (!windows_.is_worth_loading_ || unit < horizon_) return;
   const Place here = Find(unit);
   horizon_ = here.end;

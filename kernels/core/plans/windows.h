@@ -71,7 +71,7 @@ class WindowSequence {
   Place Find(int64_t unit) const;
 
   // On entering a window, names its rows and those of the next.
-  void LookAhead(int64_t unit, Step* step);
+  void LookAhead(int64_t unit, BatchRows* step);
 
  private:
   const Windows& windows_;

@@ -21,7 +21,7 @@ constexpr int kPatience = 16;
 constexpr int kColdSamples = 8;
 
 // Never 0, so that the steps ahead are bounded too.
-int64_t RowsIn(const Step& step) {
+int64_t RowsIn(const BatchRows& step) {
   return std::max<int64_t>(step.rows.size() + step.fragments.size(), 1);
 }
 
@@ -32,7 +32,7 @@ int64_t RowsAhead(const RowSource& source) {
 
 }  // namespace
 
-void Lookahead::Wanted::Add(const Step& step) {
+void Lookahead::Wanted::Add(const BatchRows& step) {
   rows.insert(rows.end(), step.rows.begin(), step.rows.end());
   for (const Fragment& fragment : step.fragments) documents.push_back(fragment.row);
 }
@@ -45,7 +45,7 @@ Lookahead::Lookahead(const Plan& plan, std::unique_ptr<Plan::Epoch> epoch, RowRe
       documents_(documents),
       max_rows_(RowsAhead(rows.source())) {}
 
-absl::Status Lookahead::Skip(int64_t* position, Step* step) {
+absl::Status Lookahead::Skip(int64_t* position, BatchRows* step) {
   if (*position != expected_) {
     planned_.clear();
     planned_rows_ = rows_in_turn_ = 0;
@@ -64,7 +64,7 @@ absl::Status Lookahead::Skip(int64_t* position, Step* step) {
   return absl::OkStatus();
 }
 
-absl::Status Lookahead::Next(int64_t* position, Step* step) {
+absl::Status Lookahead::Next(int64_t* position, BatchRows* step) {
   const bool was_planned = *position == expected_ && !planned_.empty();
   TDB_RETURN_IF_ERROR(Skip(position, step));
   if (!step->upcoming.empty()) loads_ranges_ = false;
@@ -81,7 +81,7 @@ absl::Status Lookahead::Next(int64_t* position, Step* step) {
   return absl::OkStatus();
 }
 
-void Lookahead::Watch(const Step& step) {
+void Lookahead::Watch(const BatchRows& step) {
   if (patience_ == 0 && Clock::now() < next_look_) return;
   Wanted wanted;
   wanted.Add(step);

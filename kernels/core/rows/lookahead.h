@@ -25,28 +25,28 @@ class Lookahead {
             RowReader* documents);
 
   // As Plan::Epoch::Next(), but `step` need not be empty.
-  absl::Status Next(int64_t* position, Step* step);
+  absl::Status Next(int64_t* position, BatchRows* step);
 
   // The same for a step that will not be read.
-  absl::Status Skip(int64_t* position, Step* step);
+  absl::Status Skip(int64_t* position, BatchRows* step);
 
  private:
   using Clock = std::chrono::steady_clock;
 
   struct Planned {
     int64_t next;
-    Step step;
+    BatchRows step;
   };
   // The rows of some steps, for each reader.
   struct Wanted {
-    void Add(const Step& step);
+    void Add(const BatchRows& step);
     int64_t size() const { return rows.size() + documents.size(); }
 
     std::vector<int64_t> rows;
     std::vector<int64_t> documents;
   };
 
-  void Watch(const Step& step);
+  void Watch(const BatchRows& step);
   void PlanAhead(int64_t position);
   bool InMemory(const Wanted& wanted, int samples);
 

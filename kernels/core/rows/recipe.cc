@@ -43,7 +43,8 @@ class RecipeParser : JsonFields {
       TDB_RETURN_IF_ERROR(Check());
       const std::string& folder = attachments_.folders[source_.tables.size()];
       source_.tables.push_back(
-          {RowSource::OnShelf(attachments_.shelf_for(folder), folder, identity), rows, maps[map]});
+          {RowSource::AmongOpenTables(attachments_.open_tables_for(folder), folder, identity), rows,
+           maps[map]});
       folders.Add(folder);
     }
     // The parts of a split then share their tables too, and check each block once.

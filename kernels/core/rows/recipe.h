@@ -21,7 +21,7 @@ struct Attachments {
   std::vector<std::string> folders;
   std::vector<absl::Span<const int64_t>> arrays;
   std::shared_ptr<const void> owner;  // Of the arrays' memory.
-  std::function<std::shared_ptr<Shelf>(const std::string& folder)> shelf_for;
+  std::function<std::shared_ptr<OpenTables>(const std::string& folder)> open_tables_for;
 };
 
 // Opens no file. Anything that is no such recipe is InvalidArgument.

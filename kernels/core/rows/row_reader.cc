@@ -228,7 +228,7 @@ class RowReader::Search {
 };
 
 RowReader::RowReader(std::shared_ptr<const RowSource> source, TableOptions options,
-                     Shelf::Check check)
+                     OpenTables::Check check)
     : source_(std::move(source)),
       options_(std::move(options)),
       check_(check),
@@ -251,7 +251,7 @@ RowReader::~RowReader() {
 
 absl::StatusOr<std::unique_ptr<RowReader>> RowReader::Open(std::shared_ptr<const RowSource> source,
                                                            TableOptions options,
-                                                           Shelf::Check check) {
+                                                           OpenTables::Check check) {
   if (!options.columns) {
     std::vector<int>& all = options.columns.emplace(source->schema.size());
     std::iota(all.begin(), all.end(), 0);

@@ -24,7 +24,7 @@ class RowReader {
   // `options.columns` are numbered as in the source.
   static absl::StatusOr<std::unique_ptr<RowReader>> Open(
       std::shared_ptr<const RowSource> source, TableOptions options = {},
-      Shelf::Check check = Shelf::Check::kEveryFile);
+      OpenTables::Check check = OpenTables::Check::kEveryFile);
   ~RowReader();
 
   const RowSource& source() const { return *source_; }
@@ -55,7 +55,7 @@ class RowReader {
   class Search;
   struct StoredRow;
 
-  RowReader(std::shared_ptr<const RowSource> source, TableOptions options, Shelf::Check check);
+  RowReader(std::shared_ptr<const RowSource> source, TableOptions options, OpenTables::Check check);
 
   absl::StatusOr<const OpenTable*> GetTable(int number);
 
@@ -64,7 +64,7 @@ class RowReader {
 
   const std::shared_ptr<const RowSource> source_;
   const TableOptions options_;
-  const Shelf::Check check_;
+  const OpenTables::Check check_;
   std::vector<int> strands_;  // By column, counting only those with a column that is read.
   std::vector<int> leaders_;  // One column of each of those strands.
   std::vector<std::atomic<const OpenTable*>> tables_;  // Owned. A lock would not survive a fork.

@@ -25,22 +25,23 @@ RowSource Whole(const Table& table, RowSource::Opener open) {
 
 }  // namespace
 
-RowSource::Opener RowSource::OnShelf(std::shared_ptr<Shelf> shelf, std::string folder,
-                                     std::string identity) {
-  return [=](const TableOptions& options, Shelf::Check check) {
-    return shelf->Open(folder, identity, options, check);
+RowSource::Opener RowSource::AmongOpenTables(std::shared_ptr<OpenTables> open_tables,
+                                             std::string folder, std::string identity) {
+  return [=](const TableOptions& options, OpenTables::Check check) {
+    return open_tables->Open(folder, identity, options, check);
   };
 }
 
 RowSource RowSource::Of(std::shared_ptr<Table> table) {
-  return Whole(*table, [table](const TableOptions&, Shelf::Check) { return table; });
+  return Whole(*table, [table](const TableOptions&, OpenTables::Check) { return table; });
 }
 
-RowSource RowSource::Of(const Table& table, std::shared_ptr<Shelf> shelf) {
-  return Whole(table, OnShelf(std::move(shelf), table.folder(), table.metadata().Identity()));
+RowSource RowSource::Of(const Table& table, std::shared_ptr<OpenTables> open_tables) {
+  return Whole(
+      table, AmongOpenTables(std::move(open_tables), table.folder(), table.metadata().Identity()));
 }
 
-absl::StatusOr<RowSource> RowSource::OfShard(Table& table, std::shared_ptr<Shelf> shelf,
+absl::StatusOr<RowSource> RowSource::OfShard(Table& table, std::shared_ptr<OpenTables> open_tables,
                                              int64_t rank) {
   TDB_ASSIGN_OR_RETURN(const std::vector<RowRange> ranges, table.RowsOfShard(rank));
   std::vector<Arranged> parts;
@@ -48,7 +49,7 @@ absl::StatusOr<RowSource> RowSource::OfShard(Table& table, std::shared_ptr<Shelf
     TDB_ASSIGN_OR_RETURN(std::unique_ptr<Pick> pick, PickRange(range.first, 1, range.count));
     parts.push_back(Picked(WholeTable(0, table.rows()), std::move(pick)));
   }
-  RowSource source = Of(table, std::move(shelf));
+  RowSource source = Of(table, std::move(open_tables));
   source.tables[0].numbering = Table::Numbering::kStored;
   TDB_ASSIGN_OR_RETURN(source.arrangement, Concatenated(std::move(parts)));
   return source;

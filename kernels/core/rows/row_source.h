@@ -11,7 +11,7 @@
 
 #include "absl/status/statusor.h"
 #include "kernels/core/rows/arrangement.h"
-#include "kernels/core/snapshot/shelf.h"
+#include "kernels/core/snapshot/open_tables.h"
 #include "kernels/core/snapshot/table.h"
 
 namespace tf_databuf {
@@ -19,7 +19,7 @@ namespace tf_databuf {
 // A description, which holds no file open. A RowReader reads it.
 struct RowSource {
   using Opener =
-      std::function<absl::StatusOr<std::shared_ptr<Table>>(const TableOptions&, Shelf::Check)>;
+      std::function<absl::StatusOr<std::shared_ptr<Table>>(const TableOptions&, OpenTables::Check)>;
 
   struct Member {
     Opener open;
@@ -29,16 +29,17 @@ struct RowSource {
   };
 
   // Opens the snapshot in `folder`, unless it has another identity by then.
-  static Opener OnShelf(std::shared_ptr<Shelf> shelf, std::string folder, std::string identity);
+  static Opener AmongOpenTables(std::shared_ptr<OpenTables> open_tables, std::string folder,
+                                std::string identity);
 
   // All rows of this very table, whatever a reader's options.
   static RowSource Of(std::shared_ptr<Table> table);
 
-  // The same rows, from the table that is on `shelf` when they are read.
-  static RowSource Of(const Table& table, std::shared_ptr<Shelf> shelf);
+  // The same rows, from the table that `open_tables` has when they are read.
+  static RowSource Of(const Table& table, std::shared_ptr<OpenTables> open_tables);
 
   // Of those, the rows of the shard whose value is the `rank`th smallest.
-  static absl::StatusOr<RowSource> OfShard(Table& table, std::shared_ptr<Shelf> shelf,
+  static absl::StatusOr<RowSource> OfShard(Table& table, std::shared_ptr<OpenTables> open_tables,
                                            int64_t rank);
 
   int64_t rows() const { return arrangement->rows(); }

@@ -28,9 +28,9 @@ absl::StatusOr<std::optional<Metadata>> ReadLatest(FileSystem& files, const std:
   return ReadMetadata(files, folder, PendingName(files));
 }
 
-absl::Status PublishMetadata(const Site& site, const Metadata& metadata) {
-  const std::string name = metadata.finished ? kMetadataName : PendingName(site.files);
-  return Publish(site.files, JoinPath(site.folder, name), FormatMetadata(metadata),
+absl::Status PublishMetadata(const RunPaths& paths, const Metadata& metadata) {
+  const std::string name = metadata.finished ? kMetadataName : PendingName(paths.files);
+  return Publish(paths.files, JoinPath(paths.folder, name), FormatMetadata(metadata),
                  /*replace=*/true);
 }
 
@@ -38,17 +38,17 @@ bool IsStaged(absl::string_view run) { return absl::StrContains(run, "-tmp-"); }
 
 // Commits a staged run and gives it its final name. The metadata resolves to whole files at every
 // moment, since it means the staged folder for as long as that exists.
-absl::Status Promote(const Site& site, Metadata metadata) {
-  metadata.staged_run = site.run;
+absl::Status Promote(const RunPaths& paths, Metadata metadata) {
+  metadata.staged_run = paths.run;
   metadata.runs = {kNamedRun};
   for (Segment& segment : metadata.contents.segments) segment.run = kNamedRun;
-  TDB_RETURN_IF_ERROR(PublishMetadata(site, metadata));
-  TDB_RETURN_IF_ERROR(EraseRun(site.files, site.folder, kNamedRun));
+  TDB_RETURN_IF_ERROR(PublishMetadata(paths, metadata));
+  TDB_RETURN_IF_ERROR(EraseRun(paths.files, paths.folder, kNamedRun));
   TDB_RETURN_IF_ERROR(
-      site.files.Rename(site.run_path(), JoinPath(site.folder, kNamedRun), /*replace=*/true));
-  TDB_RETURN_IF_ERROR(site.files.Sync({site.folder}));
+      paths.files.Rename(paths.run_path(), JoinPath(paths.folder, kNamedRun), /*replace=*/true));
+  TDB_RETURN_IF_ERROR(paths.files.Sync({paths.folder}));
   metadata.staged_run.clear();
-  return PublishMetadata(site, metadata);
+  return PublishMetadata(paths, metadata);
 }
 
 absl::Status RemoveUnpublishedDescriptions(FileSystem& files, const std::string& folder) {
@@ -75,27 +75,28 @@ absl::Status RemoveTemporaries(FileSystem& files, const std::string& folder) {
 }
 
 // A writer that was about to start a file when its run was erased has made the folder again.
-absl::StatusOr<bool> WasErased(const Site& site) {
-  const std::string run = site.run_path();
-  TDB_ASSIGN_OR_RETURN(const bool begun, Exists(site.files, JoinPath(run, Numbered(0) + kEnding)));
+absl::StatusOr<bool> WasErased(const RunPaths& paths) {
+  const std::string run = paths.run_path();
+  TDB_ASSIGN_OR_RETURN(const bool begun, Exists(paths.files, JoinPath(run, Numbered(0) + kEnding)));
   if (begun) return false;
-  TDB_ASSIGN_OR_RETURN(const bool present, Exists(site.files, run));
-  TDB_ASSIGN_OR_RETURN(const std::vector<std::string> names, site.files.List(run));
+  TDB_ASSIGN_OR_RETURN(const bool present, Exists(paths.files, run));
+  TDB_ASSIGN_OR_RETURN(const std::vector<std::string> names, paths.files.List(run));
   return !present || !names.empty();
 }
 
-absl::Status CheckRunIsOurs(const Site& site) {
-  if (site.files.is_object_store()) return absl::OkStatus();
-  TDB_ASSIGN_OR_RETURN(const bool erased, WasErased(site));
+absl::Status CheckRunIsOurs(const RunPaths& paths) {
+  if (paths.files.is_object_store()) return absl::OkStatus();
+  TDB_ASSIGN_OR_RETURN(const bool erased, WasErased(paths));
   if (erased) {
-    if (IsStaged(site.run)) EraseRun(site.files, site.folder, site.run).IgnoreError();
+    if (IsStaged(paths.run)) EraseRun(paths.files, paths.folder, paths.run).IgnoreError();
     return SupersededError("its run was replaced");
   }
-  const absl::StatusOr<std::string> owner = ReadFile(site.files, site.run_path() + kOwnerNote, 64);
+  const absl::StatusOr<std::string> owner =
+      ReadFile(paths.files, paths.run_path() + kOwnerNote, 64);
   if (absl::IsNotFound(owner.status())) return absl::OkStatus();
   TDB_RETURN_IF_ERROR(owner.status());
-  return *owner == site.restorer ? absl::OkStatus()
-                                 : SupersededError("a restored writer has taken its run over");
+  return *owner == paths.restorer ? absl::OkStatus()
+                                  : SupersededError("a restored writer has taken its run over");
 }
 
 }  // namespace
@@ -129,84 +130,85 @@ absl::StatusOr<std::string> LegacyPolicy::ChooseRun(FileSystem& files,
   return kNamedRun;
 }
 
-absl::Status LegacyPolicy::Begin(const Site& site, Metadata& metadata) const {
+absl::Status LegacyPolicy::Begin(const RunPaths& paths, Metadata& metadata) const {
   metadata.contents.shards = {0};
-  TDB_ASSIGN_OR_RETURN(const auto lock, site.files.Lock(site.folder, LockMode::kExclusive));
-  absl::StatusOr<std::optional<Metadata>> latest = ReadLatest(site.files, site.folder);
+  TDB_ASSIGN_OR_RETURN(const auto lock, paths.files.Lock(paths.folder, LockMode::kExclusive));
+  absl::StatusOr<std::optional<Metadata>> latest = ReadLatest(paths.files, paths.folder);
   if (absl::IsDataLoss(latest.status()) && !MayPass(latest.status())) {
-    TDB_RETURN_IF_ERROR(site.files.Remove(JoinPath(site.folder, kMetadataName)));
+    TDB_RETURN_IF_ERROR(paths.files.Remove(JoinPath(paths.folder, kMetadataName)));
     latest = std::optional<Metadata>();
   }
   TDB_RETURN_IF_ERROR(latest.status());
   if (Blocks(*latest)) return SupersededError("another writer has just begun it");
   if (*latest && (*latest)->finished) return absl::OkStatus();
-  return PublishMetadata(site, metadata);
+  return PublishMetadata(paths, metadata);
 }
 
-absl::Status LegacyPolicy::CheckUnfinished(const Site& site) const {
-  TDB_ASSIGN_OR_RETURN(const std::optional<Metadata> now, ReadMetadata(site.files, site.folder));
-  if (!now || !now->finished || (mode_ == Mode::kWrite && !now->Keeps(site.run))) {
+absl::Status LegacyPolicy::CheckUnfinished(const RunPaths& paths) const {
+  TDB_ASSIGN_OR_RETURN(const std::optional<Metadata> now, ReadMetadata(paths.files, paths.folder));
+  if (!now || !now->finished || (mode_ == Mode::kWrite && !now->Keeps(paths.run))) {
     return absl::OkStatus();
   }
   // The winner has tidied up, but this writer may have been begun or saved since.
-  RemoveNotes(site.files, site.folder, {site.run}).IgnoreError();
-  if (site.files.is_object_store()) {
-    site.files.Remove(JoinPath(site.folder, PendingName(site.files))).IgnoreError();
-  } else if (IsStaged(site.run) && !now->Keeps(site.run)) {
-    EraseRun(site.files, site.folder, site.run).IgnoreError();
+  RemoveNotes(paths.files, paths.folder, {paths.run}).IgnoreError();
+  if (paths.files.is_object_store()) {
+    paths.files.Remove(JoinPath(paths.folder, PendingName(paths.files))).IgnoreError();
+  } else if (IsStaged(paths.run) && !now->Keeps(paths.run)) {
+    EraseRun(paths.files, paths.folder, paths.run).IgnoreError();
   }
   return SupersededError("it is finished");
 }
 
-absl::Status LegacyPolicy::CheckStillWanted(const Site& site) const {
+absl::Status LegacyPolicy::CheckStillWanted(const RunPaths& paths) const {
   // Waits for a commit that may be erasing this run.
-  const auto lock = site.files.Lock(site.folder, LockMode::kShared);
+  const auto lock = paths.files.Lock(paths.folder, LockMode::kShared);
   if (!absl::IsNotFound(lock.status())) TDB_RETURN_IF_ERROR(lock.status());
-  TDB_RETURN_IF_ERROR(CheckUnfinished(site));
-  return CheckRunIsOurs(site);
+  TDB_RETURN_IF_ERROR(CheckUnfinished(paths));
+  return CheckRunIsOurs(paths);
 }
 
-absl::Status LegacyPolicy::TakeOver(const Site& site, const Metadata& saved) const {
-  TDB_ASSIGN_OR_RETURN(const auto lock, site.files.Lock(site.folder, LockMode::kExclusive));
-  TDB_RETURN_IF_ERROR(CheckUnfinished(site));
-  if (site.files.is_object_store()) return absl::OkStatus();
+absl::Status LegacyPolicy::TakeOver(const RunPaths& paths, const Metadata& saved) const {
+  TDB_ASSIGN_OR_RETURN(const auto lock, paths.files.Lock(paths.folder, LockMode::kExclusive));
+  TDB_RETURN_IF_ERROR(CheckUnfinished(paths));
+  if (paths.files.is_object_store()) return absl::OkStatus();
   TDB_RETURN_IF_ERROR(
-      Publish(site.files, site.run_path() + kOwnerNote, site.restorer, /*replace=*/true));
-  return RemoveStrayFiles(site.files, site.folder, {site.run}, saved);
+      Publish(paths.files, paths.run_path() + kOwnerNote, paths.restorer, /*replace=*/true));
+  return RemoveStrayFiles(paths.files, paths.folder, {paths.run}, saved);
 }
 
-Layout LegacyPolicy::LayoutAt(const Site& site, const Metadata& metadata,
+Layout LegacyPolicy::LayoutAt(const RunPaths& paths, const Metadata& metadata,
                               int64_t expected_rows) const {
-  const bool marked = site.files.is_object_store() && !site.restorer.empty();
-  const std::string ending = absl::StrCat(marked ? "-" + site.restorer : "", kEnding);
+  const bool marked = paths.files.is_object_store() && !paths.restorer.empty();
+  const std::string ending = absl::StrCat(marked ? "-" + paths.restorer : "", kEnding);
   Layout layout;
   layout.segment_bytes = file_bytes_;
   // An earlier run's metadata may be long, and parsing it for every small file is quadratic.
-  layout.namer = [this, site, ending, checked = std::optional<FileStat>()](
+  layout.namer = [this, paths, ending, checked = std::optional<FileStat>()](
                      int shard, int64_t segment) mutable -> absl::StatusOr<std::string> {
-    const FileStat now = site.files.Stat(JoinPath(site.folder, kMetadataName)).value_or(FileStat());
-    TDB_RETURN_IF_ERROR(std::exchange(checked, now) == now ? CheckRunIsOurs(site)
-                                                           : CheckStillWanted(site));
+    const FileStat now =
+        paths.files.Stat(JoinPath(paths.folder, kMetadataName)).value_or(FileStat());
+    TDB_RETURN_IF_ERROR(std::exchange(checked, now) == now ? CheckRunIsOurs(paths)
+                                                           : CheckStillWanted(paths));
     return Numbered(segment) + ending;
   };
   return layout;
 }
 
-absl::Status LegacyPolicy::Commit(const Site& site, Metadata metadata) const {
-  TDB_ASSIGN_OR_RETURN(const auto lock, site.files.Lock(site.folder, LockMode::kExclusive));
-  TDB_RETURN_IF_ERROR(CheckUnfinished(site));
-  TDB_RETURN_IF_ERROR(CheckRunIsOurs(site));
-  TDB_RETURN_IF_ERROR(Replace(site, std::move(metadata)));
-  return RemoveTemporaries(site.files, site.folder);
+absl::Status LegacyPolicy::Commit(const RunPaths& paths, Metadata metadata) const {
+  TDB_ASSIGN_OR_RETURN(const auto lock, paths.files.Lock(paths.folder, LockMode::kExclusive));
+  TDB_RETURN_IF_ERROR(CheckUnfinished(paths));
+  TDB_RETURN_IF_ERROR(CheckRunIsOurs(paths));
+  TDB_RETURN_IF_ERROR(Replace(paths, std::move(metadata)));
+  return RemoveTemporaries(paths.files, paths.folder);
 }
 
-absl::Status LegacyPolicy::Replace(const Site& site, Metadata metadata) const {
-  if (IsStaged(site.run)) return Promote(site, std::move(metadata));
-  if (!named_ || mode_ != Mode::kWrite) return PublishMetadata(site, metadata);
-  TDB_ASSIGN_OR_RETURN(const std::optional<Metadata> old, ReadMetadata(site.files, site.folder));
-  TDB_RETURN_IF_ERROR(PublishMetadata(site, metadata));
-  const bool superseded = old && old->finished && IsRunName(old->runs[0]) && !old->Keeps(site.run);
-  return superseded ? EraseRun(site.files, site.folder, old->runs[0]) : absl::OkStatus();
+absl::Status LegacyPolicy::Replace(const RunPaths& paths, Metadata metadata) const {
+  if (IsStaged(paths.run)) return Promote(paths, std::move(metadata));
+  if (!named_ || mode_ != Mode::kWrite) return PublishMetadata(paths, metadata);
+  TDB_ASSIGN_OR_RETURN(const std::optional<Metadata> old, ReadMetadata(paths.files, paths.folder));
+  TDB_RETURN_IF_ERROR(PublishMetadata(paths, metadata));
+  const bool superseded = old && old->finished && IsRunName(old->runs[0]) && !old->Keeps(paths.run);
+  return superseded ? EraseRun(paths.files, paths.folder, old->runs[0]) : absl::OkStatus();
 }
 
 }  // namespace tf_databuf

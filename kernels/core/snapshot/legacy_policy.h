@@ -33,19 +33,20 @@ class LegacyPolicy : public Policy {
                                 bool readable) const override;
   absl::StatusOr<std::string> ChooseRun(FileSystem& files,
                                         const std::string& folder) const override;
-  absl::Status Begin(const Site& site, Metadata& metadata) const override;
-  absl::Status TakeOver(const Site& site, const Metadata& saved) const override;
-  Layout LayoutAt(const Site& site, const Metadata& metadata, int64_t expected_rows) const override;
-  absl::Status CheckStillWanted(const Site& site) const override;
-  absl::Status Commit(const Site& site, Metadata metadata) const override;
+  absl::Status Begin(const RunPaths& paths, Metadata& metadata) const override;
+  absl::Status TakeOver(const RunPaths& paths, const Metadata& saved) const override;
+  Layout LayoutAt(const RunPaths& paths, const Metadata& metadata,
+                  int64_t expected_rows) const override;
+  absl::Status CheckStillWanted(const RunPaths& paths) const override;
+  absl::Status Commit(const RunPaths& paths, Metadata metadata) const override;
   bool shows_pending_runs() const override { return true; }
 
  private:
   // Whether `metadata`, finished or not, keeps a writer in the auto mode from starting.
   bool Blocks(const std::optional<Metadata>& metadata) const;
 
-  absl::Status CheckUnfinished(const Site& site) const;
-  absl::Status Replace(const Site& site, Metadata metadata) const;
+  absl::Status CheckUnfinished(const RunPaths& paths) const;
+  absl::Status Replace(const RunPaths& paths, Metadata metadata) const;
 
   const Mode mode_;
   const bool named_;

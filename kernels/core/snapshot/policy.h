@@ -16,7 +16,7 @@
 namespace tf_databuf {
 
 // Where one writer works.
-struct Site {
+struct RunPaths {
   FileSystem& files;
   std::string folder;
   std::string run;
@@ -44,19 +44,19 @@ class Policy {
                                                 const std::string& folder) const = 0;
 
   // Prepares a run that has just been claimed, and gives `metadata` its shards.
-  virtual absl::Status Begin(const Site& site, Metadata& metadata) const = 0;
+  virtual absl::Status Begin(const RunPaths& paths, Metadata& metadata) const = 0;
 
   // Prepares a run that a restored writer has claimed, and whose saved files are intact.
-  virtual absl::Status TakeOver(const Site& site, const Metadata& saved) const = 0;
+  virtual absl::Status TakeOver(const RunPaths& paths, const Metadata& saved) const = 0;
 
   // `expected_rows` is negative if it is unknown.
-  virtual Layout LayoutAt(const Site& site, const Metadata& metadata,
+  virtual Layout LayoutAt(const RunPaths& paths, const Metadata& metadata,
                           int64_t expected_rows) const = 0;
 
-  virtual absl::Status CheckStillWanted(const Site& site) const = 0;
+  virtual absl::Status CheckStillWanted(const RunPaths& paths) const = 0;
 
   // Publishes `metadata`, whose files are durable and intact.
-  virtual absl::Status Commit(const Site& site, Metadata metadata) const = 0;
+  virtual absl::Status Commit(const RunPaths& paths, Metadata metadata) const = 0;
 
   // Whether the data files that the finished metadata does not name are removed.
   virtual bool removes_strays(const FileSystem& files) const { return false; }

@@ -85,20 +85,20 @@ absl::StatusOr<std::string> StandardPolicy::ChooseRun(FileSystem& files,
   return NewRunName();
 }
 
-absl::Status StandardPolicy::Begin(const Site& site, Metadata& metadata) const {
+absl::Status StandardPolicy::Begin(const RunPaths& paths, Metadata& metadata) const {
   for (int shard = 0; shard < num_shards_; ++shard) {
     metadata.contents.shards.push_back(shard);
-    TDB_RETURN_IF_ERROR(site.files.CreateFolder(JoinPath(site.run_path(), ShardName(shard))));
+    TDB_RETURN_IF_ERROR(paths.files.CreateFolder(JoinPath(paths.run_path(), ShardName(shard))));
   }
   return absl::OkStatus();
 }
 
-absl::Status StandardPolicy::TakeOver(const Site& site, const Metadata& saved) const {
-  TDB_ASSIGN_OR_RETURN(const std::optional<Metadata> now, ReadMetadata(site.files, site.folder));
+absl::Status StandardPolicy::TakeOver(const RunPaths& paths, const Metadata& saved) const {
+  TDB_ASSIGN_OR_RETURN(const std::optional<Metadata> now, ReadMetadata(paths.files, paths.folder));
   return now && now->finished ? SupersededError("it is finished") : absl::OkStatus();
 }
 
-Layout StandardPolicy::LayoutAt(const Site& site, const Metadata& metadata,
+Layout StandardPolicy::LayoutAt(const RunPaths& paths, const Metadata& metadata,
                                 int64_t expected_rows) const {
   Layout layout;
   layout.shard_per_row = num_shards_ == 0;
@@ -107,29 +107,29 @@ Layout StandardPolicy::LayoutAt(const Site& site, const Metadata& metadata,
   if (!layout.shard_per_row && expected_rows > 0) {
     layout.segment_rows = (expected_rows - 1) / turns + 1;
   }
-  const std::string ending = site.restorer.empty() ? "" : "-" + site.restorer;
+  const std::string ending = paths.restorer.empty() ? "" : "-" + paths.restorer;
   layout.namer = [turns, ending](int shard, int64_t segment) {
     return absl::StrCat(ShardName(shard), "/", Numbered(segment / turns), ending, ".snapshot");
   };
   return layout;
 }
 
-absl::Status StandardPolicy::CheckStillWanted(const Site& site) const {
-  TDB_ASSIGN_OR_RETURN(const std::optional<Metadata> now, ReadMetadata(site.files, site.folder));
+absl::Status StandardPolicy::CheckStillWanted(const RunPaths& paths) const {
+  TDB_ASSIGN_OR_RETURN(const std::optional<Metadata> now, ReadMetadata(paths.files, paths.folder));
   if (!now || !now->finished) return absl::OkStatus();
   // If it was a restored copy of this writer, the files of this one are strays in its run.
-  if (now->Keeps(site.run)) Tidy(site.files, site.folder, *now);
+  if (now->Keeps(paths.run)) Tidy(paths.files, paths.folder, *now);
   return SupersededError("another writer finished it first");
 }
 
-absl::Status StandardPolicy::Commit(const Site& site, Metadata metadata) const {
+absl::Status StandardPolicy::Commit(const RunPaths& paths, Metadata metadata) const {
   while (metadata.contents.rows == 0 && !metadata.contents.shards.empty()) {
     metadata.contents.shards.pop_back();
     TDB_RETURN_IF_ERROR(
-        site.files.Remove(JoinPath(site.run_path(), ShardName(metadata.contents.shards.size()))));
+        paths.files.Remove(JoinPath(paths.run_path(), ShardName(metadata.contents.shards.size()))));
   }
-  TDB_RETURN_IF_ERROR(PublishFinished(site.files, site.folder, metadata, /*replace=*/false));
-  Tidy(site.files, site.folder, metadata);
+  TDB_RETURN_IF_ERROR(PublishFinished(paths.files, paths.folder, metadata, /*replace=*/false));
+  Tidy(paths.files, paths.folder, metadata);
   return absl::OkStatus();
 }
 
@@ -146,27 +146,27 @@ absl::StatusOr<Policy::Action> PartPolicy::Decide(FileSystem& files, const std::
   return joined ? Action::kRead : done ? Action::kPassThrough : Action::kWrite;
 }
 
-absl::Status PartPolicy::CheckStillWanted(const Site& site) const {
-  TDB_RETURN_IF_ERROR(StandardPolicy::CheckStillWanted(site));
-  TDB_ASSIGN_OR_RETURN(const bool done, Exists(site.files, JoinPath(site.folder, part())));
+absl::Status PartPolicy::CheckStillWanted(const RunPaths& paths) const {
+  TDB_RETURN_IF_ERROR(StandardPolicy::CheckStillWanted(paths));
+  TDB_ASSIGN_OR_RETURN(const bool done, Exists(paths.files, JoinPath(paths.folder, part())));
   return done ? SupersededError("another writer finished this part first") : absl::OkStatus();
 }
 
-absl::Status PartPolicy::Commit(const Site& site, Metadata metadata) const {
+absl::Status PartPolicy::Commit(const RunPaths& paths, Metadata metadata) const {
   // Once it is recorded, a part that does not fit could not be redone.
-  TDB_ASSIGN_OR_RETURN(const std::vector<std::string> names, site.files.List(site.folder));
+  TDB_ASSIGN_OR_RETURN(const std::vector<std::string> names, paths.files.List(paths.folder));
   for (int part = 0; part < num_parts_; ++part) {
     if (!std::binary_search(names.begin(), names.end(), RecordName(part))) continue;
     TDB_ASSIGN_OR_RETURN(const std::optional<Metadata> other,
-                         ReadMetadata(site.files, site.folder, RecordName(part)));
+                         ReadMetadata(paths.files, paths.folder, RecordName(part)));
     if (other) TDB_RETURN_IF_ERROR(CheckSameSpec(metadata, *other));
     break;
   }
-  TDB_RETURN_IF_ERROR(Publish(site.files, site.run_path() + kSavedNote, "\n", /*replace=*/true));
-  const absl::Status recorded = Publish(site.files, JoinPath(site.folder, part()),
+  TDB_RETURN_IF_ERROR(Publish(paths.files, paths.run_path() + kSavedNote, "\n", /*replace=*/true));
+  const absl::Status recorded = Publish(paths.files, JoinPath(paths.folder, part()),
                                         FormatMetadata(metadata), /*replace=*/false);
   if (!absl::IsAlreadyExists(recorded)) TDB_RETURN_IF_ERROR(recorded);
-  return JoinIfComplete(site.files, site.folder).status();
+  return JoinIfComplete(paths.files, paths.folder).status();
 }
 
 absl::StatusOr<bool> PartPolicy::JoinIfComplete(FileSystem& files,

@@ -23,11 +23,12 @@ class StandardPolicy : public Policy {
                                 bool readable) const override;
   absl::StatusOr<std::string> ChooseRun(FileSystem& files,
                                         const std::string& folder) const override;
-  absl::Status Begin(const Site& site, Metadata& metadata) const override;
-  absl::Status TakeOver(const Site& site, const Metadata& saved) const override;
-  Layout LayoutAt(const Site& site, const Metadata& metadata, int64_t expected_rows) const override;
-  absl::Status CheckStillWanted(const Site& site) const override;
-  absl::Status Commit(const Site& site, Metadata metadata) const override;
+  absl::Status Begin(const RunPaths& paths, Metadata& metadata) const override;
+  absl::Status TakeOver(const RunPaths& paths, const Metadata& saved) const override;
+  Layout LayoutAt(const RunPaths& paths, const Metadata& metadata,
+                  int64_t expected_rows) const override;
+  absl::Status CheckStillWanted(const RunPaths& paths) const override;
+  absl::Status Commit(const RunPaths& paths, Metadata metadata) const override;
   bool removes_strays(const FileSystem& files) const override { return !files.is_object_store(); }
 
  private:
@@ -44,8 +45,8 @@ class PartPolicy : public StandardPolicy {
   // kPassThrough means that this part is done and others are not.
   absl::StatusOr<Action> Decide(FileSystem& files, const std::string& folder,
                                 bool readable) const override;
-  absl::Status CheckStillWanted(const Site& site) const override;
-  absl::Status Commit(const Site& site, Metadata metadata) const override;
+  absl::Status CheckStillWanted(const RunPaths& paths) const override;
+  absl::Status Commit(const RunPaths& paths, Metadata metadata) const override;
   std::string part() const override { return RecordName(part_); }
 
  private:

@@ -19,7 +19,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   const Contents& contents = metadata->contents;
   const auto plan =
       InBatches(RowOrder({"", contents.rows, contents.bytes, true, 0, 100}), {4}, true);
-  Step step;
+  BatchRows step;
   int64_t position = contents.rows / 2;
   if (plan->StepsFrom(position) > 0) plan->Open(0, nullptr)->Next(&position, &step).IgnoreError();
   for (const int64_t row : step.rows) {

@@ -27,7 +27,7 @@ class Materializing(Run):
     def outputs(self, start):
         for step in itertools.count(start):
             compression = ("AUTO", "SNAPPY", "GZIP", None)[step % 4]
-            with mock.patch("tf_databuf.snapshots.materializing.SAVE_EVERY_SECONDS", 0.005):
+            with mock.patch("tf_databuf.snapshots.writing.materializing.SAVE_EVERY_SECONDS", 0.005):
                 folder = job_folder(self.folder, step)
                 snap = tdb.materialize(self.rows.skip(step % 50), folder, compression)
             snap.verify()

@@ -62,9 +62,9 @@ Columns RandomLengths(int num_columns, int64_t rows, int64_t longest, uint64_t s
 }
 
 // Runs all workers from `position`, which it advances, to the epoch's end or for `steps`.
-std::vector<Step> Run(const Buckets& plan, int64_t epoch, int64_t shards, int64_t& position,
-                      int64_t steps = -1) {
-  std::vector<Step> batches;
+std::vector<BatchRows> Run(const Buckets& plan, int64_t epoch, int64_t shards, int64_t& position,
+                           int64_t steps = -1) {
+  std::vector<BatchRows> batches;
   for (; PlanOf(plan)->StepsFrom(position) > 0 && steps != 0; --steps) {
     std::set<int64_t> ends;
     for (int64_t shard = 0; shard < shards; ++shard) {
@@ -80,12 +80,12 @@ std::vector<Step> Run(const Buckets& plan, int64_t epoch, int64_t shards, int64_
   return batches;
 }
 
-std::vector<Step> WholeEpoch(const Buckets& plan, int64_t epoch = 0, int64_t shards = 1) {
+std::vector<BatchRows> WholeEpoch(const Buckets& plan, int64_t epoch = 0, int64_t shards = 1) {
   int64_t position = 0;
   return Run(plan, epoch, shards, position);
 }
 
-Rows Joined(const std::vector<Step>& batches, Rows rows = {}) {
+Rows Joined(const std::vector<BatchRows>& batches, Rows rows = {}) {
   for (const auto& batch : batches) rows.insert(rows.end(), batch.rows.begin(), batch.rows.end());
   return rows;
 }
@@ -216,7 +216,7 @@ TEST(OnlyWindowsGoPastTwoBillionRows) {
       BucketSizes{windows, Rows(windows.size(), each), all.rows / 16, 16});
   const auto plan = InBuckets(windowed, options, sizes, {});
   int64_t position = plan->Advance(0, sizes->total - 1);
-  Step step;
+  BatchRows step;
   EXPECT_OK(plan->Open(0, lengths)->Next(&position, &step));
   EXPECT(step.rows.size() == 16 && plan->StepsFrom(position) == 0);
   EXPECT(*std::max_element(step.rows.begin(), step.rows.end()) > BucketBatches::kMaxRows);

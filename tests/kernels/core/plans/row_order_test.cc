@@ -12,11 +12,11 @@
 namespace tf_databuf {
 namespace {
 
-std::vector<Step> Steps(Ordering ordering, const Batching& batching, int64_t position = 0) {
+std::vector<BatchRows> Steps(Ordering ordering, const Batching& batching, int64_t position = 0) {
   ordering.lookahead_bytes = 0;
   const auto plan = InBatches(RowOrder(ordering), batching, true);
   const auto epoch = plan->Open(0, nullptr);
-  std::vector<Step> steps;
+  std::vector<BatchRows> steps;
   while (plan->StepsFrom(position) > 0) EXPECT_OK(epoch->Next(&position, &steps.emplace_back()));
   return steps;
 }
@@ -46,7 +46,7 @@ TEST(AWorkerKeepsToItsShareOfAWindowsBlocksAndNamesThemBeforehand) {
   for (const int64_t workers : {1, 2, 3, 8}) {
     const Ordering ordering{"", kRows, kRows * kRowBytes, true, 0, 24 * kBlockBytes};
     std::map<int64_t, int> named;  // Once as the next window's, and once as the current one's.
-    for (const Step& step : Steps(ordering, {5, false, workers - 1, workers})) {
+    for (const BatchRows& step : Steps(ordering, {5, false, workers - 1, workers})) {
       for (const RowRange& range : step.upcoming) EXPECT(++named[range.first / 4] <= 2);
       for (const int64_t row : step.rows) EXPECT(named.count(row / 4) == 1);
     }
@@ -75,7 +75,7 @@ int64_t Loads(const Ordering& ordering, const Batching& batching, int64_t short_
       oldest_first.erase(oldest_first.begin());
     }
   };
-  for (const Step& step : Steps(ordering, batching)) {
+  for (const BatchRows& step : Steps(ordering, batching)) {
     for (const RowRange& span : step.upcoming) {
       for (const int64_t row : {span.first, span.first + span.count - 1}) use(row);
     }

@@ -89,10 +89,10 @@ constexpr int kScale = 20;
 
 void WriteSample(ColdDisk& disk, Compression compression, int64_t rows = kRows, int shards = 1) {
   const StandardPolicy policy(shards);
-  const auto draft =
+  const auto unfinished =
       VALUE_OF(BeginSample({disk, inline_executor, policy, "/s", {compression}, rows}));
-  EXPECT_OK(AppendSample(*draft, rows, 1, 0, kScale));
-  EXPECT_OK(draft->Commit());
+  EXPECT_OK(AppendSample(*unfinished, rows, 1, 0, kScale));
+  EXPECT_OK(unfinished->Commit());
   disk.is_cold = true;
 }
 
@@ -172,9 +172,9 @@ int StepsThatWait(ColdDisk& disk, RowReader& reader, int stride = 1) {
   const std::unique_ptr<Plan::Epoch> model = plan->Open(0, {});
   Lookahead steps(*plan, plan->Open(0, {}), reader, nullptr);
   int waits = 0;
-  Step step;
+  BatchRows step;
   for (int64_t position = 0; position < kRows; position = plan->Advance(position, stride - 1)) {
-    Step expected;
+    BatchRows expected;
     int64_t next = position;
     EXPECT_OK(model->Next(&next, &expected));
     EXPECT_OK(steps.Next(&position, &step));

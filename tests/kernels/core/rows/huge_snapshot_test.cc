@@ -136,7 +136,7 @@ TEST(MemoryStaysWithinItsLimitInAnyOrder) {
     Lookahead steps(*plan, plan->Open(0, {}), *reader, nullptr);
     const int64_t start = AllocatedBytes(), first = contents.rows / 2;
     files.bytes_read = files.indexes_read = files.peak = 0;
-    Step step;
+    BatchRows step;
     for (int64_t position = first; position < first + each.rows;) {
       EXPECT_OK(steps.Next(&position, &step));
       ExpectRows(*reader, step.rows);

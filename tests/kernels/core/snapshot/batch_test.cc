@@ -37,13 +37,13 @@ TEST(BatchesOfAnySizeGiveTheSameRowsIdentityAndKey) {
     std::set<std::pair<std::string, std::string>> outcomes;
     for (const int max_rows : {1, 5, 300, 100000}) {
       MemoryFileSystem files;
-      const auto draft = VALUE_OF(BeginSample({files, executor, policy, "/s"}));
+      const auto unfinished = VALUE_OF(BeginSample({files, executor, policy, "/s"}));
       RowsDigest digest(SampleSchema());
       const std::vector<Values> rows = InBatches(kRows, max_rows, scale, [&](const Batch& batch) {
         digest.Add(batch, executor);
-        return draft->Append(batch);
+        return unfinished->Append(batch);
       });
-      EXPECT_OK(draft->Commit());
+      EXPECT_OK(unfinished->Commit());
       const auto table = VALUE_OF(OpenTable(files, executor, "/s"));
       std::vector<int64_t> numbers;
       for (int row = 0; row < kRows; ++row) numbers.push_back(row);

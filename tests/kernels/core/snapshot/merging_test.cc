@@ -19,9 +19,10 @@ int64_t CountDataFiles(FileSystem& files, const std::string& run) {
   return count;
 }
 
-void CommitAsMaterialize(Draft& draft) {
-  EXPECT_OK(Publish(draft.site().files, draft.site().run_path() + kProgressNote, "", true));
-  EXPECT_OK(draft.Commit());
+void CommitAsMaterialize(UnfinishedSnapshot& unfinished) {
+  EXPECT_OK(
+      Publish(unfinished.paths().files, unfinished.paths().run_path() + kProgressNote, "", true));
+  EXPECT_OK(unfinished.Commit());
 }
 
 TEST(SavesLeaveNoFilesBehindAndAnyOfThemCanBeResumed) {
@@ -32,21 +33,21 @@ TEST(SavesLeaveNoFilesBehindAndAnyOfThemCanBeResumed) {
       MemoryFileSystem files;
       InlineExecutor executor;
       const StandardPolicy policy(shards);
-      const DraftOptions options{files, executor, policy, "/s", {}, expected_rows};
-      std::unique_ptr<Draft> draft = VALUE_OF(BeginSample(options));
+      const WritingOptions options{files, executor, policy, "/s", {}, expected_rows};
+      std::unique_ptr<UnfinishedSnapshot> unfinished = VALUE_OF(BeginSample(options));
       std::vector<std::string> saves;
       const auto write_slowly = [&] {
-        while (draft->rows() < kRows) {
-          EXPECT_OK(AppendSample(*draft, draft->rows() + 4));
-          saves.push_back(VALUE_OF(draft->Save()));
+        while (unfinished->rows() < kRows) {
+          EXPECT_OK(AppendSample(*unfinished, unfinished->rows() + 4));
+          saves.push_back(VALUE_OF(unfinished->Save()));
         }
       };
       write_slowly();
-      draft = VALUE_OF(Draft::Resume(options, saves[resumed]));
+      unfinished = VALUE_OF(UnfinishedSnapshot::Resume(options, saves[resumed]));
       write_slowly();
-      CommitAsMaterialize(*draft);
+      CommitAsMaterialize(*unfinished);
       EXPECT_EQ(VALUE_OF(CheckSample(files, "/s")), kRows);
-      EXPECT_EQ(CountDataFiles(files, draft->site().run_path()), expected_files);
+      EXPECT_EQ(CountDataFiles(files, unfinished->paths().run_path()), expected_files);
     }
   }
 }
@@ -62,18 +63,18 @@ TEST(OnlySmallSegmentsAreCopied) {
   const StandardPolicy policy(1);
   Metadata description;
   description.schema = schema;
-  const auto draft =
-      VALUE_OF(Draft::Begin({files, executor, policy, "/s", {Compression::kNone}}, description));
+  const auto unfinished = VALUE_OF(UnfinishedSnapshot::Begin(
+      {files, executor, policy, "/s", {Compression::kNone}}, description));
   for (const int blocks : {3, 3, 1, 1, 1, 1, 1, 1, 3, 1}) {
-    for (int i = 0; i < blocks; ++i) EXPECT_OK(draft->Append(batch));
-    EXPECT_OK(draft->Save());
+    for (int i = 0; i < blocks; ++i) EXPECT_OK(unfinished->Append(batch));
+    EXPECT_OK(unfinished->Save());
   }
-  CommitAsMaterialize(*draft);
+  CommitAsMaterialize(*unfinished);
   const Contents contents = VALUE_OF(ReadMetadata(files, "/s"))->contents;
   std::vector<int64_t> rows;
   for (const Segment& segment : contents.segments) rows.push_back(segment.rows);
   EXPECT(rows == std::vector<int64_t>{3, 3, 4, 2, 3, 1});
-  EXPECT_EQ(CountDataFiles(files, draft->site().run_path()), 6);
+  EXPECT_EQ(CountDataFiles(files, unfinished->paths().run_path()), 6);
 }
 
 }  // namespace

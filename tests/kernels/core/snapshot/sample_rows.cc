@@ -68,16 +68,17 @@ absl::Status WithBatch(absl::Span<const Values> rows,
   return use(batch);
 }
 
-absl::StatusOr<std::unique_ptr<Draft>> BeginSample(const DraftOptions& options) {
+absl::StatusOr<std::unique_ptr<UnfinishedSnapshot>> BeginSample(const WritingOptions& options) {
   Metadata description;
   description.schema = SampleSchema();
-  return Draft::Begin(options, description);
+  return UnfinishedSnapshot::Begin(options, description);
 }
 
-absl::Status AppendSample(Draft& draft, int64_t end, int shards, uint64_t seed, int scale) {
-  for (int64_t row = draft.rows(); row < end; ++row) {
+absl::Status AppendSample(UnfinishedSnapshot& unfinished, int64_t end, int shards, uint64_t seed,
+                          int scale) {
+  for (int64_t row = unfinished.rows(); row < end; ++row) {
     TDB_RETURN_IF_ERROR(WithBatch({SampleRow(row, seed, scale)}, [&](const Batch& batch) {
-      return draft.Append(batch, row % shards);
+      return unfinished.Append(batch, row % shards);
     }));
   }
   return absl::OkStatus();
@@ -134,7 +135,7 @@ absl::StatusOr<std::vector<Values>> ReadBlock(const Schema& schema, const Loaded
 absl::StatusOr<std::vector<Values>> ReadRows(RowSource source, absl::Span<const int64_t> rows) {
   TDB_ASSIGN_OR_RETURN(const std::unique_ptr<RowReader> reader,
                        RowReader::Open(std::make_shared<RowSource>(std::move(source)), {},
-                                       Shelf::Check::kSomeFiles));
+                                       OpenTables::Check::kSomeFiles));
   TDB_ASSIGN_OR_RETURN(const Selection selection, reader->Select(rows));
   return ReadValues(selection, reader->executor());
 }

@@ -11,7 +11,7 @@
 
 #include "absl/status/statusor.h"
 #include "kernels/core/rows/row_reader.h"
-#include "kernels/core/snapshot/draft.h"
+#include "kernels/core/snapshot/unfinished_snapshot.h"
 
 namespace tf_databuf {
 
@@ -35,11 +35,11 @@ Values SampleRow(int64_t row, uint64_t seed = 0, int scale = 1);
 absl::Status WithBatch(absl::Span<const Values> rows,
                        const std::function<absl::Status(const Batch&)>& use);
 
-absl::StatusOr<std::unique_ptr<Draft>> BeginSample(const DraftOptions& options);
+absl::StatusOr<std::unique_ptr<UnfinishedSnapshot>> BeginSample(const WritingOptions& options);
 
 // Appends sample rows up to `end`, with their number modulo `shards` as their shard.
-absl::Status AppendSample(Draft& draft, int64_t end, int shards = 3, uint64_t seed = 0,
-                          int scale = 1);
+absl::Status AppendSample(UnfinishedSnapshot& unfinished, int64_t end, int shards = 3,
+                          uint64_t seed = 0, int scale = 1);
 
 absl::StatusOr<std::vector<Values>> ReadValues(const Selection& selection, Executor& executor);
 

@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "kernels/core/snapshot/garbage.h"
-#include "kernels/core/snapshot/shelf.h"
+#include "kernels/core/snapshot/open_tables.h"
 #include "kernels/core/snapshot/standard_policy.h"
 #include "tests/kernels/core/snapshot/memory_file_system.h"
 #include "tests/kernels/core/snapshot/sample_rows.h"
@@ -48,9 +48,9 @@ class CountingFiles : public MemoryFileSystem {
 
 void Write(FileSystem& files, const Policy& policy, int rows) {
   InlineExecutor executor;
-  const auto draft = VALUE_OF(BeginSample({files, executor, policy, "/s"}));
-  EXPECT_OK(AppendSample(*draft, rows, /*shards=*/rows));
-  EXPECT_OK(draft->Commit());
+  const auto unfinished = VALUE_OF(BeginSample({files, executor, policy, "/s"}));
+  EXPECT_OK(AppendSample(*unfinished, rows, /*shards=*/rows));
+  EXPECT_OK(unfinished->Commit());
 }
 
 TEST(OpeningEachShardLooksAtAFewFiles) {
@@ -58,13 +58,13 @@ TEST(OpeningEachShardLooksAtAFewFiles) {
   CountingFiles files;
   Write(files, StandardPolicy(0), kShards);
   InlineExecutor executor;
-  const auto shelf = std::make_shared<Shelf>(files, executor);
+  const auto open_tables = std::make_shared<OpenTables>(files, executor);
   std::vector<int> all(SampleSchema().size());
   std::iota(all.begin(), all.end(), 0);
-  const auto table = VALUE_OF(shelf->Open("/s", "", {all}));
+  const auto table = VALUE_OF(open_tables->Open("/s", "", {all}));
   files.stats = 0;
   for (int shard = 0; shard < kShards; ++shard) {
-    const RowSource rows = VALUE_OF(RowSource::OfShard(*table, shelf, shard));
+    const RowSource rows = VALUE_OF(RowSource::OfShard(*table, open_tables, shard));
     EXPECT(VALUE_OF(ReadRows(rows, {0})).at(0) == SampleRow(shard));
   }
   EXPECT(files.stats <= 10 * kShards);

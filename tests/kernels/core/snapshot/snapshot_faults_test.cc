@@ -22,18 +22,19 @@ const LegacyPolicy kLegacy(LegacyPolicy::Mode::kAuto, false, 3000, 0);
 const LegacyPolicy kReplacing(LegacyPolicy::Mode::kWrite, true, 3000, 0);
 const Policy* const kPolicies[] = {&kInTurn, &kByRow, &kLegacy, &kReplacing};
 
-DraftOptions OptionsFor(FileSystem& files, const Policy& policy) {
+WritingOptions OptionsFor(FileSystem& files, const Policy& policy) {
   return {files, executor, policy, kFolder, {Compression::kNone}, kRows};
 }
 
 // Saves half way, leaving the state in `saved`.
 absl::Status Write(FileSystem& files, const Policy& policy, std::string* saved,
                    int64_t rows = kRows) {
-  TDB_ASSIGN_OR_RETURN(const std::unique_ptr<Draft> draft, BeginSample(OptionsFor(files, policy)));
-  TDB_RETURN_IF_ERROR(AppendSample(*draft, rows / 2));
-  TDB_ASSIGN_OR_RETURN(*saved, draft->Save());
-  TDB_RETURN_IF_ERROR(AppendSample(*draft, rows));
-  return draft->Commit();
+  TDB_ASSIGN_OR_RETURN(const std::unique_ptr<UnfinishedSnapshot> unfinished,
+                       BeginSample(OptionsFor(files, policy)));
+  TDB_RETURN_IF_ERROR(AppendSample(*unfinished, rows / 2));
+  TDB_ASSIGN_OR_RETURN(*saved, unfinished->Save());
+  TDB_RETURN_IF_ERROR(AppendSample(*unfinished, rows));
+  return unfinished->Commit();
 }
 
 // Whatever happened, the snapshot is whole or absent, and what was promised has been kept.
@@ -45,9 +46,10 @@ void ExpectRecovery(MemoryFileSystem& files, const Policy& policy, bool committe
   if (saved.empty()) {
     EXPECT_OK(Write(files, policy, &saved));
   } else {
-    const std::unique_ptr<Draft> draft = VALUE_OF(Draft::Resume(OptionsFor(files, policy), saved));
-    EXPECT_OK(AppendSample(*draft, kRows));
-    EXPECT_OK(draft->Commit());
+    const std::unique_ptr<UnfinishedSnapshot> unfinished =
+        VALUE_OF(UnfinishedSnapshot::Resume(OptionsFor(files, policy), saved));
+    EXPECT_OK(AppendSample(*unfinished, kRows));
+    EXPECT_OK(unfinished->Commit());
   }
   EXPECT_EQ(VALUE_OF(CheckSample(files, kFolder)), kRows);
 }
@@ -131,10 +133,10 @@ TEST(AFailureOrPowerCutWhileARunMovesToItsKeyLeavesItWholeOrAbsent) {
   for (const bool cuts_power : {false, true}) {
     ForEachCall(cuts_power, [&](MemoryFileSystem& files, auto arm, auto heal) {
       const auto write = [&files]() -> absl::Status {
-        TDB_ASSIGN_OR_RETURN(const auto draft,
+        TDB_ASSIGN_OR_RETURN(const auto unfinished,
                              BeginSample({files, executor, kInTurn, "/path/new", {}, kRows}));
-        TDB_RETURN_IF_ERROR(AppendSample(*draft, kRows));
-        return draft->CommitIn(kFolder);
+        TDB_RETURN_IF_ERROR(AppendSample(*unfinished, kRows));
+        return unfinished->CommitIn(kFolder);
       };
       arm();
       const bool committed = write().ok();
@@ -165,9 +167,10 @@ TEST(AChangeToAnyByteIsDataLossThatNamesItsFile) {
   for (const Compression compression :
        {Compression::kAuto, Compression::kGzip, Compression::kNone}) {
     MemoryFileSystem files;
-    const auto draft = VALUE_OF(BeginSample({files, executor, kByRow, kFolder, {compression}}));
-    EXPECT_OK(AppendSample(*draft, 8, 2));  // Without compression, a mask has two pages.
-    EXPECT_OK(draft->Commit());
+    const auto unfinished =
+        VALUE_OF(BeginSample({files, executor, kByRow, kFolder, {compression}}));
+    EXPECT_OK(AppendSample(*unfinished, 8, 2));  // Without compression, a mask has two pages.
+    EXPECT_OK(unfinished->Commit());
     const Contents contents = VALUE_OF(ReadMetadata(files, kFolder))->contents;
     EXPECT_EQ(contents.features.count(kDictionaryFeature) > 0, compression == Compression::kAuto);
     const Segment& segment = contents.segments.at(0);

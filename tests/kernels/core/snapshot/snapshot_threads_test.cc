@@ -42,15 +42,15 @@ TEST(RowsComeBackWhateverTheEncodingShardsAndSaves) {
       const StandardPolicy policy(shards);
       ThreadExecutor executor;
       const auto compression = static_cast<Compression>((seed + shards) % 4);
-      const DraftOptions options{files, executor, policy, "/s", {compression}};
-      std::unique_ptr<Draft> draft = VALUE_OF(BeginSample(options));
-      EXPECT_OK(AppendSample(*draft, Derive(seed, shards) % (rows + 1), 5, seed, scale));
-      const std::string saved = VALUE_OF(draft->Save());
-      EXPECT_OK(AppendSample(*draft, rows, 5, ~seed, scale));  // These are dropped.
-      EXPECT_OK(draft->Save());
-      draft = VALUE_OF(Draft::Resume(options, saved));
-      EXPECT_OK(AppendSample(*draft, rows, 5, seed, scale));
-      EXPECT_OK(draft->Commit());
+      const WritingOptions options{files, executor, policy, "/s", {compression}};
+      std::unique_ptr<UnfinishedSnapshot> unfinished = VALUE_OF(BeginSample(options));
+      EXPECT_OK(AppendSample(*unfinished, Derive(seed, shards) % (rows + 1), 5, seed, scale));
+      const std::string saved = VALUE_OF(unfinished->Save());
+      EXPECT_OK(AppendSample(*unfinished, rows, 5, ~seed, scale));  // These are dropped.
+      EXPECT_OK(unfinished->Save());
+      unfinished = VALUE_OF(UnfinishedSnapshot::Resume(options, saved));
+      EXPECT_OK(AppendSample(*unfinished, rows, 5, seed, scale));
+      EXPECT_OK(unfinished->Commit());
 
       EXPECT_EQ(VALUE_OF(CheckSample(files, "/s", seed, scale)), rows);
       const std::string now = VALUE_OF(ReadMetadata(files, "/s"))->Identity();
@@ -66,10 +66,10 @@ TEST(ThreadsShareATableWhoseCacheIsTooSmall) {
     const TemporaryFolder folder;
     const StandardPolicy policy(2);
     ThreadExecutor executor;
-    const auto draft = VALUE_OF(
+    const auto unfinished = VALUE_OF(
         BeginSample({LocalFileSystem(), executor, policy, folder.path, {compression}, kRows}));
-    EXPECT_OK(AppendSample(*draft, kRows));
-    EXPECT_OK(draft->Commit());
+    EXPECT_OK(AppendSample(*unfinished, kRows));
+    EXPECT_OK(unfinished->Commit());
 
     const auto table = VALUE_OF(OpenTable(LocalFileSystem(), executor, folder.path, {{}, 1}));
     const auto shared =

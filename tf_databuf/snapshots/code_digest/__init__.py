@@ -1,9 +1,0 @@
-"""Python's share of a snapshot's key: what the graph holds only as a token, or not at all."""
-
-from tf_databuf.snapshots.code_digest.pipeline import (
-    attributes_of_recipe,
-    code_attributes,
-    code_digests,
-)
-
-__all__ = ["attributes_of_recipe", "code_attributes", "code_digests"]

@@ -1,0 +1,1 @@
+"""From a snapshot's rows to batches."""

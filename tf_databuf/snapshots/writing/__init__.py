@@ -1,0 +1,1 @@
+"""The ways of storing rows: `snapshot`, `materialize` and `from_parquet`."""
