@@ -5,7 +5,7 @@ BASE_PYTHON = python3
 PYTHON = .venv/bin/python
 WORKERS = 2
 
-benchmarks = snapshots tables views streams snapshot_cold snapshot_past_memory snapshot_shares keys \
+benchmarks = snapshots tables batches views streams snapshot_cold snapshot_past_memory snapshot_shares keys \
   buffers replay replay_actors replay_saves sequences buckets loader fit checkpoints cloud scale
 extras = $(if $(filter file,$(origin PYTHON)),$(addprefix .venv/extra-,$(1)))
 servers = $(if $(filter file,$(origin PYTHON)),.venv/servers/tried)

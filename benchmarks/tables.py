@@ -21,7 +21,7 @@ import tf_databuf as tdb
 from benchmarks import snapshot_peers
 from benchmarks.measure import median_seconds, print_table, seconds
 from benchmarks.snapshots import size_of, write_plainly
-from benchmarks.workloads import WORKLOADS, click_columns
+from benchmarks.workloads import WORKLOADS, click_columns, wide_columns
 
 BATCH_SIZE = 256
 EPOCHS = 3
@@ -35,9 +35,7 @@ def tabular() -> pa.Table:
 
 
 def wide() -> pa.Table:
-    """300 columns of float32."""
-    random = np.random.default_rng(3)
-    return pa.table({f"f{i}": random.standard_normal(100_000, np.float32) for i in range(300)})
+    return pa.table(wide_columns(100_000))
 
 
 def strings() -> pa.Table:

@@ -34,6 +34,12 @@ def click_columns(rows: int) -> dict[str, np.ndarray]:
     return {**ids, "dense": dense, "label": label}
 
 
+def wide_columns(rows: int) -> dict[str, np.ndarray]:
+    """300 columns of float32."""
+    random = np.random.default_rng(3)
+    return {f"f{i}": random.standard_normal(rows, np.float32) for i in range(300)}
+
+
 def sentences(rows: int) -> tf.data.Dataset:
     """Token ids below 32,000 as int32, in sentences of 4 to 512 with a median of 100."""
     random = np.random.default_rng(1)

@@ -3,10 +3,9 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
-#include "kernels/core/errors.h"
 #include "kernels/core/mutex.h"
 #include "kernels/core/status.h"
-#include "kernels/reading/retries.h"
+#include "kernels/reading/cursor.h"
 #include "kernels/snapshot/iterator_state.h"
 #include "tensorflow/core/platform/logging.h"
 
@@ -100,10 +99,9 @@ class EpochDataset::Iterator : public data::DatasetIterator<EpochDataset> {
                                bool* end) override {
     MutexLock lock(mutex_);
     *end = false;
-    const absl::StatusOr<bool> produced = splits_ ? NextSplit(ctx, out) : NextInOrder(ctx, out);
-    if (!produced.ok()) out->clear();
-    TDB_RETURN_IF_ERROR(produced.status());
-    *end = !*produced;
+    TDB_ASSIGN_OR_RETURN(const bool produced,
+                         splits_ ? NextSplit(ctx, out) : NextInOrder(ctx, out));
+    *end = !produced;
     return absl::OkStatus();
   }
 
@@ -111,31 +109,26 @@ class EpochDataset::Iterator : public data::DatasetIterator<EpochDataset> {
                             int* skipped) override {
     if (splits_ != nullptr) return DatasetIterator::SkipInternal(ctx, wanted, end, skipped);
     MutexLock lock(mutex_);
-    const Place from{epochs_done_, position_};
-    const int64_t left = failed_ ? 0 : dataset()->StepsFrom(from);
-    int64_t steps = left < 0 ? wanted : std::min<int64_t>(wanted, left);
-    *end = steps < wanted;
-    *skipped = std::max<int64_t>(steps, 0);
-    if (steps <= 0) return absl::OkStatus();
-    retries_.Reset();
-    MoveTo(dataset()->EpochsOn(from, &steps));
-    if (steps == 0) return absl::OkStatus();
-    absl::Status status = pass_ == nullptr ? StartPass() : absl::OkStatus();
-    if (status.ok()) status = pass_->Skip(steps, &position_);
-    if (!status.ok()) MoveTo(from);  // It is asked for as many again.
-    return status;
+    *end = false;
+    *skipped = 0;
+    if (wanted > 0) cursor_.Begin(this);
+    TDB_ASSIGN_OR_RETURN(*skipped, cursor_.Skip(wanted));
+    dataset()->NoteProgress(cursor_.bookmark());
+    *end = *skipped < wanted;
+    return absl::OkStatus();
   }
 
   absl::Status SaveInternal(data::SerializationContext* ctx,
                             data::IteratorStateWriter* writer) override {
     MutexLock lock(mutex_);
     StateWriter state(writer, prefix());
-    state.Put("order", dataset()->plan().Describe(position_));
+    const Bookmark& at = cursor_.bookmark();
+    state.Put("order", dataset()->plan().Describe(at.position));
     state.Put("grouping", dataset()->grouping_);
     state.Put("buffered", !ctx->symbolic_checkpoint() && !IsBare(prefix()));
-    state.Put("epoch", epoch_);
-    state.Put("epochs_done", epochs_done_);
-    state.Put("position", position_);
+    state.Put("epoch", at.epoch);
+    state.Put("epochs_done", at.epochs_done);
+    state.Put("position", at.position);
     state.Put("counter", dataset()->next_epoch());
     if (holds_split_) state.Put("holds_split", 1);
     if (splits_ != nullptr) TDB_RETURN_IF_ERROR(splits_->Save(SplitNames(), writer));
@@ -148,23 +141,13 @@ class EpochDataset::Iterator : public data::DatasetIterator<EpochDataset> {
     StateReader state(reader, prefix());
     const std::string order = state.Text("order"), grouping = state.Text("grouping");
     const bool buffered = state.Integer("buffered");
-    const int64_t epoch = state.Integer("epoch"), epochs_done = state.Integer("epochs_done");
-    const int64_t position = state.Integer("position"), counter = state.Integer("counter");
+    const Bookmark at{state.Integer("epoch"), state.Integer("epochs_done"),
+                      state.Integer("position")};
+    const int64_t counter = state.Integer("counter");
     const bool holds_split = state.IntegerOrZero("holds_split");
     TDB_RETURN_IF_ERROR(state.status());
 
-    if (epoch < -1 || epochs_done < 0 || position < 0 || counter < 0) {
-      return absl::DataLossError("The checkpoint holds an impossible position.");
-    }
-    const std::string& own = dataset()->plan().Describe(position);
-    const RowSource& source = *dataset()->reading_.source;
-    if (order != own &&
-        order != absl::StrReplaceAll(own, {{source.identity, source.former_identity}})) {
-      const std::string remedy = dataset()->plan().Remedy(position);
-      return absl::FailedPreconditionError(
-          absl::StrCat("The checkpoint is of other data or another order: it read ", order,
-                       ", and this iterator reads ", own, remedy.empty() ? "." : ". ", remedy));
-    }
+    TDB_RETURN_IF_ERROR(dataset()->CheckSaved("The checkpoint", order, at, counter));
     if (grouping != dataset()->grouping_ && buffered) {
       return absl::FailedPreconditionError(absl::StrCat(
           "The checkpoint was saved with ", grouping, ", and this iterator has ",
@@ -172,77 +155,36 @@ class EpochDataset::Iterator : public data::DatasetIterator<EpochDataset> {
           ". It may hold old batches that later stages had buffered. To change these, save the "
           "reader alone, or set options.experimental_symbolic_checkpoint = True."));
     }
-    std::tie(epoch_, epochs_done_, position_) = std::tie(epoch, epochs_done, position);
+    cursor_.Restore(at);
     dataset()->set_next_epoch(counter);
     holds_split_ = holds_split;
-    failed_ = false;
-    retries_.Reset();
-    pass_.reset();
     return splits_ != nullptr ? splits_->Restore(SplitNames(), reader) : absl::OkStatus();
   }
 
  private:
   absl::StatusOr<bool> NextInOrder(data::IteratorContext* ctx, std::vector<tf::Tensor>* out)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
-    while (!failed_ && dataset()->steps_per_epoch_ > 0 && dataset()->HasEpoch(epochs_done_)) {
-      MoveTo({epochs_done_, position_});
-      TDB_ASSIGN_OR_RETURN(const bool produced, BatchRows(ctx, out));
-      if (produced) return true;
-      MoveTo({epochs_done_ + 1, 0});
-    }
-    return false;
-  }
-
-  // Takes the first epoch from the counter, unless that has been done.
-  void MoveTo(Place place) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
-    if (epoch_ < 0) epoch_ = dataset()->TakeFirstEpoch(this) + epochs_done_;
-    position_ = place.position;
-    if (place.epochs_done == epochs_done_) return;
-    pass_.reset();
-    epoch_ += place.epochs_done - epochs_done_;
-    epochs_done_ = place.epochs_done;
-    if (dataset()->num_epochs_ < 0) dataset()->Reach(epoch_);
+    cursor_.Begin(this);
+    absl::StatusOr<bool> produced = cursor_.Next(ctx->allocator({}), out);
+    dataset()->NoteProgress(cursor_.bookmark());
+    return produced;
   }
 
   absl::StatusOr<bool> NextSplit(data::IteratorContext* ctx, std::vector<tf::Tensor>* out)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     if (!holds_split_) {
       tf::Tensor split;
-      bool end = failed_;
+      bool end = cursor_.has_failed();
       if (!end) TDB_RETURN_IF_ERROR(splits_->GetNext(&split, &end));
       if (end) return false;
       if (split.dtype() != tf::DT_INT64 || split.NumElements() != 2) {
         return absl::InvalidArgumentError(absl::StrCat(prefix(), " got another source's split."));
       }
-      const auto place = split.flat<int64_t>();
-      if (std::exchange(epoch_, place(0)) != place(0)) pass_.reset();
-      position_ = place(1);
+      cursor_.JumpTo(split.flat<int64_t>()(0), split.flat<int64_t>()(1));
     }
-    absl::StatusOr<bool> produced = BatchRows(ctx, out);
-    holds_split_ = retries_.retrying();
+    absl::StatusOr<bool> produced = cursor_.NextInEpoch(ctx->allocator({}), out);
+    holds_split_ = cursor_.retrying();
     return produced;
-  }
-
-  absl::StatusOr<bool> BatchRows(data::IteratorContext* ctx, std::vector<tf::Tensor>* out)
-      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
-    // A retry opens the snapshot anew: a mapping that has failed stays so.
-    if (pass_ == nullptr || retries_.retrying()) {
-      if (const absl::Status status = StartPass(); pass_ == nullptr) {
-        failed_ = !retries_.TryAgain(status);
-        return failed_ ? status : WithMeaning(Meaning::kPositionKept, status);
-      }
-    }
-    const int64_t before = position_;
-    absl::StatusOr<bool> produced = pass_->Next(ctx->allocator({}), &position_, out);
-    if (!retries_.TryAgain(produced.status())) return produced;
-    position_ = before;
-    return WithMeaning(Meaning::kPositionKept, produced.status());
-  }
-
-  // If it fails, the last pass stays.
-  absl::Status StartPass() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
-    TDB_ASSIGN_OR_RETURN(pass_, Pass::Start(dataset()->reading_, epoch_));
-    return absl::OkStatus();
   }
 
   std::function<std::string(std::string)> SplitNames() const {
@@ -251,14 +193,8 @@ class EpochDataset::Iterator : public data::DatasetIterator<EpochDataset> {
 
   std::shared_ptr<data::SplitProvider> splits_;
   Mutex mutex_;
-  std::unique_ptr<Pass> pass_ ABSL_GUARDED_BY(mutex_);
-  int64_t epoch_ ABSL_GUARDED_BY(mutex_) = -1;  // Taken at the first element.
-  int64_t epochs_done_ ABSL_GUARDED_BY(mutex_) = dataset()->start_.epochs_done;
-  int64_t position_ ABSL_GUARDED_BY(mutex_) = dataset()->start_.position;
-  Retries retries_ ABSL_GUARDED_BY(mutex_){prefix()};
-  bool holds_split_ ABSL_GUARDED_BY(mutex_) =
-      false;                                     // The position is that of a split that failed.
-  bool failed_ ABSL_GUARDED_BY(mutex_) = false;  // The pass could not start, and was given up.
+  Cursor cursor_ ABSL_GUARDED_BY(mutex_){*dataset(), dataset()->start(), Retries(prefix())};
+  bool holds_split_ ABSL_GUARDED_BY(mutex_) = false;  // The cursor is at a split that failed.
 };
 
 absl::Status EpochDataset::ConfigureEpochs(tf::OpKernelContext* ctx, Reading reading,
@@ -282,6 +218,29 @@ absl::Status EpochDataset::ConfigureEpochs(tf::OpKernelContext* ctx, Reading rea
         num_epochs_, ". Pass more epochs, or num_epochs=None."));
   }
   return absl::OkStatus();
+}
+
+void EpochDataset::NoteProgress(const Bookmark& bookmark) const {
+  if (num_epochs_ < 0 && bookmark.epochs_done > start_.epochs_done) Reach(bookmark.epoch);
+}
+
+absl::Status EpochDataset::CheckSaved(absl::string_view what, const std::string& order,
+                                      const Bookmark& bookmark, int64_t counter) const {
+  const auto [epoch, epochs_done, position] = bookmark;
+  if (epoch < -1 || std::min({epochs_done, position, counter}) < 0 ||
+      std::max(epoch, epochs_done) > int64_t{1} << 62) {
+    return absl::DataLossError(absl::StrCat(what, " holds an impossible position."));
+  }
+  const std::string& own = plan().Describe(position);
+  const RowSource& source = *reading_.source;
+  if (order == own ||
+      order == absl::StrReplaceAll(own, {{source.identity, source.former_identity}})) {
+    return absl::OkStatus();
+  }
+  const std::string remedy = plan().Remedy(position);
+  return absl::FailedPreconditionError(
+      absl::StrCat(what, " is of other data or another order: it read ", order,
+                   ", and this iterator reads ", own, remedy.empty() ? "." : ". ", remedy));
 }
 
 int64_t EpochDataset::TakeFirstEpoch(const data::IteratorBase* iterator) const {

@@ -20,9 +20,26 @@ namespace tf_databuf {
 // Its kernel is a RecipeDatasetOp; a subclass's Configure() ends by calling ConfigureEpochs().
 class EpochDataset : public CountingDataset {
  public:
+  // Where an iterator stands.
+  struct Bookmark {
+    int64_t epoch = -1;  // Taken at the first element.
+    int64_t epochs_done = 0;
+    int64_t position = 0;
+  };
+  class Cursor;
+
   using CountingDataset::CountingDataset;
 
   const Reading& reading() const { return reading_; }
+  Bookmark start() const { return {-1, start_.epochs_done, start_.position}; }
+
+  // To be told where a consumer has got to, so that no new iterator repeats an endless one's epoch.
+  void NoteProgress(const Bookmark& bookmark) const;
+
+  // Whether an iterator can go on from what was saved: its plan's description, its bookmark and the
+  // epoch counter. `what` starts the message: "The checkpoint".
+  absl::Status CheckSaved(absl::string_view what, const std::string& order,
+                          const Bookmark& bookmark, int64_t counter) const;
 
   int64_t CardinalityInternal(tensorflow::data::CardinalityOptions options) const override;
   absl::Status MakeSplitProviders(

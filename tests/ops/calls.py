@@ -261,6 +261,7 @@ def snapshot_calls(folder):
             "indices": [2, 0],
             "output_types": [tf.int64],
         },
+        "DatabufReaderAddress": lambda: {"reader": ops.DatabufReaderDataset(**reading)},
         "DatabufOpenSnapshot": lambda: {"folder": snap.path},
         "DatabufVerifySegment": lambda: {
             "folder": snap.path,

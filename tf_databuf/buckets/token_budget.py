@@ -9,7 +9,7 @@ import tensorflow as tf
 from tf_databuf.checks import boolean, integer
 from tf_databuf.snapshots import arguments
 from tf_databuf.snapshots.columns import Leaf, names_in, nest, select
-from tf_databuf.snapshots.reading.reader import Reader
+from tf_databuf.snapshots.reading.reader import Reader, off_gpus
 from tf_databuf.snapshots.stored import Columns, Snapshot, rows_of
 
 
@@ -34,6 +34,8 @@ def bucketed(
     >>> batches = tdb.bucketed(tdb.materialize(rows, "snapshots"), by="ids", batch_tokens=16)
     >>> sorted(tuple(batch["ids"].shape) for batch in batches)
     [(2, 8), (2, 8), (2, 8), (6, 2)]
+
+    The dataset's `batches()` gives the same as NumPy arrays.
 
     Args:
         snap: the rows.
@@ -67,7 +69,8 @@ def bucketed(
         "boundaries": [] if boundaries is None else _widths(boundaries, len(measured)),
         "drop_long": boolean("drop_long", drop_long),
     }
-    return Reader(rows, wanted, order, batch_size=1, **settings)
+    with off_gpus():
+        return Reader(rows, wanted, order, batch_size=1, **settings)
 
 
 def _measured(leaves: Any, by: str | int | Iterable[str | int] | None) -> list[Leaf]:

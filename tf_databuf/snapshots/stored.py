@@ -18,7 +18,7 @@ from tf_databuf.snapshots import columns as column_map
 from tf_databuf.snapshots.keys.sources import Sources
 from tf_databuf.snapshots.migration.stock_folder import is_stock
 from tf_databuf.snapshots.reading import indices as row_indices
-from tf_databuf.snapshots.reading.reader import Reader
+from tf_databuf.snapshots.reading.reader import Reader, as_batches
 from tf_databuf.snapshots.writing.progress import Bar
 from tf_databuf.tables import display, statistics
 from tf_databuf.views import arranging, recipes, scanning, selecting, splitting
@@ -210,6 +210,8 @@ class Snapshot:
             with_indices=boolean("with_indices", with_indices),
             **steps,
         ).finished()
+
+    batches = as_batches(dataset)
 
     def select(self, rows: Any) -> "Snapshot":
         """A view of these rows: a range, a slice, indices in any order, or a mask.

@@ -12,7 +12,7 @@ from tf_databuf._native import load_ops
 from tf_databuf.checks import boolean, integer
 from tf_databuf.snapshots import arguments
 from tf_databuf.snapshots.columns import leaves_of, nest, select
-from tf_databuf.snapshots.reading.reader import Reader
+from tf_databuf.snapshots.reading.reader import Reader, as_batches
 from tf_databuf.snapshots.stored import Columns, Snapshot, rows_of
 from tf_databuf.streams import packing, schedules
 from tf_databuf.streams.packing import Packed
@@ -167,6 +167,8 @@ class Mixture:
             **outputs,
             **steps | {"drop_remainder": is_endless or steps["drop_remainder"]},
         ).finished()
+
+    batches = as_batches(dataset)
 
     def summary(
         self,

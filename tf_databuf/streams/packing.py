@@ -9,7 +9,7 @@ import tensorflow as tf
 from tf_databuf.checks import boolean, integer
 from tf_databuf.snapshots import arguments
 from tf_databuf.snapshots.columns import Leaf, leaves_of, names_in, nest
-from tf_databuf.snapshots.reading.reader import Reader
+from tf_databuf.snapshots.reading.reader import Reader, as_batches
 from tf_databuf.snapshots.stored import Columns, Snapshot, rows_of
 from tf_databuf.views import arranging
 from tf_databuf.views.rows import Rows
@@ -143,6 +143,8 @@ class Packed:
             with_indices=boolean("with_indices", with_indices),
             **steps,
         )
+
+    batches = as_batches(dataset)
 
 
 def documents_of(packed: Packed) -> Rows:

@@ -2,7 +2,7 @@
 
 import importlib
 
-PARTS = ("snapshots", "buffers", "sequences", "buckets", "loader", "fit")
+PARTS = ("snapshots", "batches", "buffers", "sequences", "buckets", "loader", "fit")
 RUNS = {
     f"{part}.{run.__name__}": run
     for part in PARTS

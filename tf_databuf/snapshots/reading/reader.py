@@ -2,20 +2,26 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, ParamSpec
 
 import tensorflow as tf
 
 from tf_databuf import _tf_private
 from tf_databuf._native import load_ops
+from tf_databuf.batches.iterable import Batches
+from tf_databuf.batches.values import numpy_packer
 from tf_databuf.paths import let_ctrl_c_end_waits
 from tf_databuf.pipelines.description import Described, Description
 from tf_databuf.snapshots.columns import Leaf, nest
 from tf_databuf.snapshots.reading import reader_ops
+from tf_databuf.snapshots.reading.elements import Packer, joined, ragged_parts
 from tf_databuf.snapshots.reading.empty_batch import empty_variants
 from tf_databuf.snapshots.reading.unbuffered import Unbuffered, unbuffered_map
 from tf_databuf.views.rows import Rows
+
+Arguments = ParamSpec("Arguments")
 
 
 class Reader(Unbuffered, Described, _tf_private.DatasetSource):
@@ -86,6 +92,14 @@ class Reader(Unbuffered, Described, _tf_private.DatasetSource):
             self, lambda *element: self._finish(element if unpacked else element[0])
         )
 
+    def batches(self) -> Batches:
+        """The same elements as NumPy arrays, which are read ahead without tf.data."""
+        packers = nest.map_structure(
+            lambda leaf: numpy_packer(leaf, self._spec_of(leaf)), self._leaves
+        )
+        extras = [next] * len(self._extras)
+        return Batches(self, joined((packers, *extras) if extras else packers))
+
     def gather(self, indices: tf.Tensor | int) -> Any:
         """The element that holds the rows at `indices`."""
         components = self.components(indices)
@@ -106,8 +120,8 @@ class Reader(Unbuffered, Described, _tf_private.DatasetSource):
         return [spec.dtype.as_datatype_enum for spec in _tf_private.component_specs(self._spec)]
 
     @functools.cached_property
-    def _pack(self) -> Callable[[Iterator[tf.Tensor]], Any]:
-        return _packer(self._spec)
+    def _pack(self) -> Packer:
+        return joined(nest.map_structure(_packer_of, self._spec))
 
     def _specs_of_extras(self, settings: dict[str, Any]) -> list[tf.TensorSpec]:
         rows = [self._size] if self._batched else []
@@ -137,36 +151,34 @@ class Reader(Unbuffered, Described, _tf_private.DatasetSource):
                 raise ValueError(
                     f'Column "{leaf.name}" has an unknown rank, so it cannot be ragged.'
                 )
-            return _ragged(leaf.spec.shape, *value)
+            values, lengths = ragged_parts(tf, leaf.spec.shape, *value)
+            return tf.RaggedTensor.from_nested_row_lengths(values, lengths, validate=False)
 
         batch = element[0] if self._extras else element
         batch = nest.map_structure_up_to(self._leaves, finish_leaf, self._leaves, batch)
         return (batch, *element[1:]) if self._extras else batch
 
 
-def _packer(spec: Any) -> Callable[[Iterator[tf.Tensor]], Any]:
-    """Makes an element of its components. TensorFlow's own way takes longer than reading a row."""
+def as_batches(dataset: Callable[Arguments, tf.data.Dataset]) -> Callable[Arguments, Batches]:
+    """The method `batches` of a class whose method `dataset` gives a finished reader."""
+
+    @functools.wraps(dataset, assigned=["__module__"])
+    def batches(*arguments: Arguments.args, **named: Arguments.kwargs) -> Batches:
+        """The batches of `dataset` with these arguments, as NumPy arrays that are read ahead."""
+        with _tf_private.eagerly(), off_gpus():
+            made = dataset(*arguments, **named)
+        return (made if isinstance(made, Reader) else _tf_private.inputs_of(made)[0]).batches()
+
+    return batches
+
+
+def off_gpus() -> AbstractContextManager[Any]:
+    """An eager op's numbers would go to a GPU first, where TensorFlow then claims all memory."""
+    return tf.device("CPU:0") if tf.executing_eagerly() else nullcontext()
+
+
+def _packer_of(spec: tf.TypeSpec) -> Packer:
     if type(spec) is tf.TensorSpec:
         return next
-    if type(spec) is tuple:
-        items = list(map(_packer, spec))
-        return lambda components: tuple([pack(components) for pack in items])
-    if type(spec) is dict:
-        members = [(key, _packer(spec[key])) for key in sorted(spec)]
-        return lambda components: spec | {key: pack(components) for key, pack in members}
     count = len(_tf_private.component_specs(spec))
-    return lambda components: _tf_private.from_components(
-        spec, list(itertools.islice(components, count))
-    )
-
-
-def _ragged(row_shape: tf.TensorShape, values: tf.Tensor, shapes: tf.Tensor) -> tf.RaggedTensor:
-    """Ragged up to the last dimension that varies, from flat values and each row's shape."""
-    ragged_rank = max(axis for axis, size in enumerate(row_shape) if size is None) + 1
-    lengths, slices = [shapes[:, 0]], shapes[:, 0]
-    for axis in range(1, ragged_rank):
-        lengths.append(tf.repeat(shapes[:, axis], slices))
-        slices *= shapes[:, axis]
-    if ragged_rank < row_shape.rank:
-        values = tf.reshape(values, [tf.reduce_sum(slices), *row_shape[ragged_rank:]])
-    return tf.RaggedTensor.from_nested_row_lengths(values, lengths, validate=False)
+    return lambda parts: _tf_private.from_components(spec, list(itertools.islice(parts, count)))

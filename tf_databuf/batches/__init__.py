@@ -1,0 +1,1 @@
+"""A reader's batches as NumPy arrays, without tf.data."""
