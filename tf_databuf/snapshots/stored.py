@@ -4,7 +4,7 @@ import functools
 import json
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import tensorflow as tf
 from tqdm.auto import tqdm
@@ -15,6 +15,7 @@ from tf_databuf.checks import boolean, integer
 from tf_databuf.cloud.settings import StorageOptions, configure_storage
 from tf_databuf.snapshots import arguments, spec_json
 from tf_databuf.snapshots import columns as column_map
+from tf_databuf.snapshots.keys.sources import Sources
 from tf_databuf.snapshots.migration.stock_folder import is_stock
 from tf_databuf.snapshots.reading import indices as row_indices
 from tf_databuf.snapshots.reading.reader import Reader, as_batches
@@ -22,9 +23,6 @@ from tf_databuf.snapshots.writing.progress import Bar
 from tf_databuf.tables import display, statistics
 from tf_databuf.views import arranging, recipes, scanning, selecting, splitting
 from tf_databuf.views.rows import Rows
-
-if TYPE_CHECKING:  # The keys import this module.
-    from tf_databuf.snapshots.keys.sources import Sources
 
 _ROWS_SHOWN = 5
 
@@ -289,7 +287,7 @@ class Snapshot:
         compression: str | None = "AUTO",
         key: str | None = None,
         check_sources: bool = True,
-        sources: "Sources" = None,
+        sources: Sources = None,
         progress: bool | None = None,
     ) -> "Snapshot":
         """A view with the columns that `function(batch)` gives, which alone are stored.
