@@ -10,7 +10,7 @@ import types
 import pytest
 import tensorflow as tf
 
-from tf_databuf.snapshots.keys import code_digests
+from tf_databuf.snapshots.keys.pipeline import code_digests
 from tf_databuf.snapshots.keys.values import digest_function
 
 PRELUDE = """

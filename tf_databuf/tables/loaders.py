@@ -12,7 +12,8 @@ import tensorflow as tf
 from tf_databuf.loader.collate import Flat
 from tf_databuf.loader.data_loader import DataLoader, feed_of
 from tf_databuf.snapshots.columns import leaves_of, nest
-from tf_databuf.snapshots.keys import attributes_of_recipe, python_files
+from tf_databuf.snapshots.keys import python_files
+from tf_databuf.snapshots.keys.pipeline import attributes_of_recipe
 from tf_databuf.tables import source
 from tf_databuf.tables.arrays import common_shape, size_of
 from tf_databuf.tables.source import Batch, Source, SpecChanged, child_name

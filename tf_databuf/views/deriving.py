@@ -13,7 +13,8 @@ import tensorflow as tf
 
 from tf_databuf.snapshots import spec_json
 from tf_databuf.snapshots.columns import leaves_of, nest
-from tf_databuf.snapshots.keys import attributes_of_recipe, python_files
+from tf_databuf.snapshots.keys import python_files
+from tf_databuf.snapshots.keys.pipeline import attributes_of_recipe
 from tf_databuf.snapshots.stored import Snapshot, rows_of
 from tf_databuf.snapshots.writing import intake, materializing
 from tf_databuf.snapshots.writing.progress import Bar

@@ -1,9 +1,1 @@
-"""Python's share of a snapshot's key: what the graph holds only as a token, or not at all."""
-
-from tf_databuf.snapshots.keys.pipeline import (
-    attributes_of_recipe,
-    code_attributes,
-    code_digests,
-)
-
-__all__ = ["attributes_of_recipe", "code_attributes", "code_digests"]
+"""Python's share of a snapshot's key: code, values and files that the graph does not hold."""

@@ -17,7 +17,8 @@ from tf_databuf.pipelines import hazards
 from tf_databuf.pipelines.description import Described, Description
 from tf_databuf.pipelines.stages import stages_of
 from tf_databuf.snapshots import arguments, columns, spec_json
-from tf_databuf.snapshots.keys import code_attributes, python_files
+from tf_databuf.snapshots.keys import python_files
+from tf_databuf.snapshots.keys.pipeline import code_attributes
 from tf_databuf.snapshots.keys.sources import Sources, declared
 from tf_databuf.snapshots.labels import Labels
 from tf_databuf.snapshots.reading.reader import Reader
