@@ -72,8 +72,8 @@ class NumPy {
                       Reference owner) const {
     constexpr int kType = 2, kNewFromDescr = 94, kSetBaseObject = 282;
     constexpr int kContiguousAlignedWritable = 0x501;
-    using New = PyObject*(void*, PyObject*, int, const intptr_t*, const intptr_t*, void*, int,
-                          PyObject*);
+    using New =
+        PyObject*(void*, PyObject*, int, const intptr_t*, const intptr_t*, void*, int, PyObject*);
     using SetBase = int(PyObject*, PyObject*);
     if (owner == nullptr) return nullptr;
     Py_IncRef(dtype);

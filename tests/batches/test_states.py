@@ -100,7 +100,6 @@ def test_a_state_of_other_rows_or_another_order_is_refused(snap, tmp_path):
         ({"epochs_done": "1"}, "epochs_done"),
         ({"order": object()}, "order"),
     ],
-
 )
 def test_a_damaged_state_is_refused(snap, change, message):
     iterator = iter(snap.batches(4))

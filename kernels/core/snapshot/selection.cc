@@ -13,6 +13,13 @@ namespace {
 // The start of item `i`, and the end of the one before it.
 int64_t Start(const Chunk& ends, int64_t i) { return i == 0 ? 0 : ends.Integer(i - 1); }
 
+// To GCC a function that only prefetches has no effect, and it drops the calls that it has not
+// inlined by then.
+[[gnu::flatten]] inline void AskFor(const Chunk& chunk, int64_t begin, int64_t count) {
+  chunk.Prefetch(begin, count);
+  asm volatile("");
+}
+
 bool VisitPlainRow(const Chunk& ends, const Chunk& values, int64_t row, int64_t begin,
                    int64_t count, int64_t number, StringVisitor visit) {
   const int64_t first = Start(ends, begin), last = Start(ends, begin + count);
@@ -82,7 +89,7 @@ absl::Status Selection::ForEachRun(int column, int64_t begin, int64_t end, Work 
   for (int64_t position = begin; position < end; ++run) {
     // Shuffled rows each miss the cache, and asking early lets the misses overlap.
     for (; asked != runs.end() && asked - run < kLookAhead; ++asked) {
-      asked->chunk(column, first_read).Prefetch(asked->first * elements, elements);
+      AskFor(asked->chunk(column, first_read), asked->first * elements, elements);
     }
     const int64_t count = std::min(end, run->position + run->count) - position;
     if (!work(*run, run->first + position - run->position, count, position)) {
@@ -97,7 +104,7 @@ absl::Status Selection::ForEachRun(int column, int64_t begin, int64_t end, Work 
 template <typename T>
 bool Selection::CopyScalars(int column, char* out) const {
   const std::vector<Run>& runs = runs_of(column);
-  for (const Run& run : runs) run.chunk(column, kValues).Prefetch(run.first, 1);
+  for (const Run& run : runs) AskFor(run.chunk(column, kValues), run.first, 1);
   for (const Run& run : runs) {
     const Chunk& values = run.chunk(column, kValues);
     if (values.compressed_by_row()) return false;
@@ -143,7 +150,7 @@ bool Selection::VisitEntries(int column, StringVisitor visit) const {
   for (const Run& run : runs) {
     const Chunk& codes = run.chunk(column, kStringEnds);
     if (!codes.holds_codes()) return false;
-    codes.Prefetch(run.first, 1);
+    AskFor(codes, run.first, 1);
   }
   std::vector<absl::string_view> strings(size_);
   absl::string_view* next = strings.data();
@@ -203,7 +210,7 @@ absl::StatusOr<SelectedColumn> Selection::Open(int column) const {
           ends.Integer(row) != begin + count) {
         return Malformed(*run.map, *run.block, column);
       }
-      elements.Prefetch(begin, count);
+      AskFor(elements, begin, count);
       selected.shapes_.Add(shape);
       selected.places_.push_back({run.map, run.block, row, begin, count});
     }
@@ -216,7 +223,7 @@ absl::Status Selection::CopyLengths(int column, int64_t* out) const {
   for (const Run& run : runs) {
     const ColumnMap::Entry& stored = (*run.map)[column];
     if (stored.row_elements >= 0) continue;
-    run.chunk(column, kShapes).Prefetch(run.first * stored.declared->shape->size(), 1);
+    AskFor(run.chunk(column, kShapes), run.first * stored.declared->shape->size(), 1);
   }
   for (const Run& run : runs) {
     const std::vector<int64_t>& shape = *(*run.map)[column].declared->shape;

@@ -1,8 +1,7 @@
-#include "kernels/core/read_ahead.h"
-
 #include <atomic>
 #include <thread>
 
+#include "kernels/core/read_ahead.h"
 #include "tests/kernels/testing.h"
 
 namespace tf_databuf {
