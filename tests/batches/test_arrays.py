@@ -4,6 +4,7 @@ import collections
 import gc
 import inspect
 import itertools
+import socket
 import weakref
 
 import numpy as np
@@ -103,7 +104,8 @@ def test_lengths_and_ends(snap):
     assert len(snap.batches(8, num_epochs=2)) == 14
     nothing = snap.batches(ROWS + 1, drop_remainder=True, num_epochs=None)
     assert not nothing and list(nothing) == []
-    assert (endless := snap.batches(8, num_epochs=None))
+    endless = snap.batches(8, num_epochs=None)
+    assert endless
     with pytest.raises(TypeError, match="no end"):
         len(endless)
     iterator = iter(snap.batches(ROWS))
@@ -166,28 +168,31 @@ def test_other_libraries_take_the_arrays_without_a_copy(tmp_path, library):
     assert found[0] == found[1]
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_no_op_runs_on_the_default_device_and_none_for_a_batch(snap, kind):
-    """With a GPU, that is where an op's inputs go. Here, another device stands in for it."""
-
-    def devices():
-        tf.config.set_logical_device_configuration(
-            tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
-        )
-        source, seen = KINDS[kind](snap_again()), []
-
-        def note(_, inputs):
-            seen.extend(each.device[-5:] for each in inputs if tf.is_tensor(each))
-
-        with tf.device("CPU:1"), _tf_private.watching_ops(note):
-            batches = source.batches(4)
-            built, seen = set(seen), []
-            read(batches)
-        return built, seen
-
+def test_ops_run_on_the_local_cpu_and_none_for_a_batch(snap):
+    """With a GPU, an op's inputs would go there. A second CPU device stands in for it."""
     path = snap.path
 
-    def snap_again():
-        return tdb.Snapshot.open(path)
+    def devices_used(source, default):
+        def note(_, inputs):
+            seen.extend(each.device for each in inputs if tf.is_tensor(each))
 
-    assert in_new_process(devices) == ({"CPU:0"}, [])
+        seen = []
+        with tf.device(default), _tf_private.watching_ops(note):
+            batches = source.batches(4)
+            built, seen = set(seen), []
+            assert read(batches) and seen == []
+        return built
+
+    def scenario():
+        (cpu,) = tf.config.list_physical_devices("CPU")
+        two = [tf.config.LogicalDeviceConfiguration()] * 2
+        tf.config.set_logical_device_configuration(cpu, two)
+        with socket.create_server(("localhost", 0)) as free:
+            cluster = tf.train.ClusterSpec({"worker": [f"localhost:{free.getsockname()[1]}"]})
+        tf.distribute.Server(cluster)
+        tf.config.experimental_connect_to_cluster(cluster)
+        snap = tdb.Snapshot.open(path)
+        used = [devices_used(kind(snap), "CPU:1") for kind in KINDS.values()]
+        return [*used, devices_used(snap, "/job:worker/task:0")]
+
+    assert in_new_process(scenario) == [{"/job:localhost/replica:0/task:0/device:CPU:0"}] * 6

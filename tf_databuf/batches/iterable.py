@@ -11,6 +11,7 @@ import tensorflow as tf
 from tf_databuf import _tf_private
 from tf_databuf._native import load_ops
 from tf_databuf.batches import calls
+from tf_databuf.batches.placement import on_own_cpu
 from tf_databuf.snapshots.reading.elements import Packer
 
 
@@ -23,7 +24,7 @@ class Batches:
     """
 
     def __init__(self, reader: tf.data.Dataset, pack: Packer) -> None:
-        with _tf_private.eagerly(), tf.device("CPU:0"):
+        with on_own_cpu():
             self._reader = _tf_private.variant_of(reader)  # It keeps the address valid.
             self._address = int(load_ops().databuf_reader_address(self._reader))
             self._length = int(reader.cardinality())
@@ -62,7 +63,7 @@ class _Run:
         if batches._process != os.getpid():  # Its epoch counter would never move.
             message = (
                 f"What batches() gave belongs to process {batches._process}, which would not see "
-                f"the epochs that the forked process {os.getpid()} takes. Call batches() in this one."
+                f"the epochs that the forked process {os.getpid()} takes. Call batches() anew."
             )
             raise tf.errors.FailedPreconditionError(None, None, message)
         self.owner, self.address = calls.load().open(batches._address)

@@ -1,12 +1,13 @@
 """What stands for a column in a batch of NumPy arrays."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from tf_databuf import _tf_private
+from tf_databuf.batches.placement import on_own_cpu
 from tf_databuf.snapshots.columns import Leaf
 from tf_databuf.snapshots.reading.elements import Packer, ragged_parts
 
@@ -30,7 +31,7 @@ class Sparse(NamedTuple):
 
 
 def numpy_packer(leaf: Leaf, spec: Any) -> Packer:
-    """Makes a leaf's value of what the kernels give. `spec` is a pair for flat values and shapes."""
+    """Makes a leaf's value of what the kernels give: flat values and shapes if `spec` is a pair."""
     if isinstance(spec, tuple):
         values = numpy_packer(leaf, spec[0])
         return lambda parts: _ragged(*ragged_parts(np, leaf.spec.shape, values(parts), next(parts)))
@@ -59,7 +60,7 @@ def _ragged(values: Any, lengths: Sequence[np.ndarray]) -> Any:
 
 def _decoded(spec: tf.TypeSpec, serialized: bytes) -> Any:
     """Only TensorFlow's ops know the variants in which it keeps ragged and sparse rows."""
-    with _tf_private.eagerly(), tf.device("CPU:0"):
+    with on_own_cpu():
         variants = tf.io.parse_tensor(serialized, tf.variant)
         return _arrays_of(_tf_private.from_components(spec, [variants]))
 
@@ -67,5 +68,5 @@ def _decoded(spec: tf.TypeSpec, serialized: bytes) -> Any:
 def _arrays_of(value: Any) -> Any:
     if isinstance(value, tf.Tensor):
         return np.asarray(value.numpy(), value.dtype.as_numpy_dtype)
-    kind: Callable[..., Any] = Ragged if isinstance(value, tf.RaggedTensor) else Sparse
-    return kind(*(_arrays_of(getattr(value, field)) for field in kind._fields))  # type: ignore[attr-defined]
+    kind: Any = Ragged if isinstance(value, tf.RaggedTensor) else Sparse
+    return kind(*(_arrays_of(getattr(value, field)) for field in kind._fields))

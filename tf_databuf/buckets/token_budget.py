@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tf_databuf.batches.placement import off_gpus
 from tf_databuf.checks import boolean, integer
 from tf_databuf.snapshots import arguments
 from tf_databuf.snapshots.columns import Leaf, names_in, nest, select
-from tf_databuf.snapshots.reading.reader import Reader, off_gpus
+from tf_databuf.snapshots.reading.reader import Reader
 from tf_databuf.snapshots.stored import Columns, Snapshot, rows_of
 
 

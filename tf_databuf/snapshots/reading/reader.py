@@ -3,7 +3,6 @@
 import functools
 import itertools
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from typing import Any, ParamSpec
 
 import tensorflow as tf
@@ -11,6 +10,7 @@ import tensorflow as tf
 from tf_databuf import _tf_private
 from tf_databuf._native import load_ops
 from tf_databuf.batches.iterable import Batches
+from tf_databuf.batches.placement import on_own_cpu
 from tf_databuf.batches.values import numpy_packer
 from tf_databuf.paths import let_ctrl_c_end_waits
 from tf_databuf.pipelines.description import Described, Description
@@ -165,16 +165,11 @@ def as_batches(dataset: Callable[Arguments, tf.data.Dataset]) -> Callable[Argume
     @functools.wraps(dataset, assigned=["__module__"])
     def batches(*arguments: Arguments.args, **named: Arguments.kwargs) -> Batches:
         """The batches of `dataset` with these arguments, as NumPy arrays that are read ahead."""
-        with _tf_private.eagerly(), off_gpus():
+        with on_own_cpu():
             made = dataset(*arguments, **named)
         return (made if isinstance(made, Reader) else _tf_private.inputs_of(made)[0]).batches()
 
     return batches
-
-
-def off_gpus() -> AbstractContextManager[Any]:
-    """An eager op's numbers would go to a GPU first, where TensorFlow then claims all memory."""
-    return tf.device("CPU:0") if tf.executing_eagerly() else nullcontext()
 
 
 def _packer_of(spec: tf.TypeSpec) -> Packer:
