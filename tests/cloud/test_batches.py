@@ -5,7 +5,7 @@ import threading
 
 from tests.cloud.proxy import DROPPED
 from tests.cloud.rows import start_program, write_blocks
-from tests.processes import DEADLINE_SECONDS
+from tests.processes import DEADLINE_SECONDS, wait_until
 
 PROGRAM = """
 import signal
@@ -23,7 +23,7 @@ for path in sys.argv[1:]:
 
 def test_ctrl_c_ends_a_wait_and_loses_nothing_and_the_exit_waits_for_no_store(store):
     names = ("first", "second")
-    paths = [write_blocks(f"{store.url}/{name}", 2).path for name in names]
+    paths = [write_blocks(f"{store.url}/{name}", 2 + i).path for i, name in enumerate(names)]
     stalled, answers = ({name: threading.Event() for name in names} for _ in range(2))
 
     def rule(request):
@@ -36,7 +36,9 @@ def test_ctrl_c_ends_a_wait_and_loses_nothing_and_the_exit_waits_for_no_store(st
     with start_program(PROGRAM, *paths) as child:
         try:
             for name in names:
-                assert stalled[name].wait(DEADLINE_SECONDS)
+                event = stalled[name]
+                wait_until(lambda e=event: e.is_set() or child.poll() is not None, "it stalls")
+                assert event.is_set(), child.communicate()
                 child.send_signal(signal.SIGINT)
                 assert child.stdout.readline() == "at 0\n", child.communicate()[1]
                 if name == "first":

@@ -107,8 +107,10 @@ class BatchIterator(_tf_private.PythonState):
                 status, is_outcome = calls.Status(*found[0]), found[1]
                 if is_outcome and run.taken == taken:
                     run.taken = taken + 1
-                # What went wrong ahead of its turn may have passed since.
-                if has_waited or not status.keeps_position:
+                # What went wrong ahead of its turn may have passed since. Only Ctrl-C cancels a
+                # read, and Python reports that itself.
+                is_news = has_waited and status.code != tf.errors.CANCELLED
+                if is_news or not status.keeps_position:
                     raise status.error()
 
     def get_state(self) -> dict[str, Any]:
