@@ -439,10 +439,14 @@ def handles_of(variable: tf.Variable) -> list[tf.Tensor]:
     return [vars(copy)["_handle"] for copy in copies if "_handle" in vars(copy)]
 
 
-def is_generator_state(variable: tf.Variable) -> bool:
-    """Whether it is that of a Keras `SeedGenerator` or of a `tf.random.Generator`."""
+def seed_of_generator(variable: tf.Variable) -> tuple[int, ...] | None:
+    """None unless it is the state of a Keras `SeedGenerator` or of a `tf.random.Generator`."""
     name = variable.name.rpartition("/")[2]
-    return variable.dtype == tf.int64 and name.startswith(("seed_generator_state", "StateVar"))
+    if variable.dtype != tf.int64 or not name.startswith(("seed_generator_state", "StateVar")):
+        return None
+    state = tuple(variable.numpy().tolist())
+    # Keras counts its calls after the seed. The parts of a `split` differ only in the last number.
+    return state if name.startswith("StateVar") else state[:1]
 
 
 def demands_seeds() -> bool:

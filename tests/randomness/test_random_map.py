@@ -146,6 +146,16 @@ def test_ops_and_layers_with_one_seed_treat_an_image_and_its_mask_alike():
         assert d == e != f
 
 
+def test_generators_draw_alike_only_where_their_states_are_equal():
+    seeded, keyed = tf.random.Generator.from_seed, tf.random.Generator.from_key_counter
+    generators = [seeded(1), seeded(1), *seeded(1).split(2)]
+    generators += [keyed(key, [0, 0], "philox") for key in (1, 2)]
+
+    for first, second, *others in listed(drawn(lambda: tuple(g.normal([]) for g in generators))):
+        assert first == second
+        assert len({first, *others}) == 5
+
+
 def test_the_draws_are_the_same_in_every_process_and_release():
     def first_draws(global_seed, is_deterministic=False):
         if global_seed is not None:

@@ -60,16 +60,16 @@ class Keyed:
 
 def _generators_of(function: Any) -> Generators:
     states = {
-        id(handle): variable.numpy()
+        id(handle): (seed, variable.shape[0])
         for variable in function.variables
-        if _tf_private.is_generator_state(variable)
+        if (seed := _tf_private.seed_of_generator(variable))
         for handle in _tf_private.handles_of(variable)
     }
     # Only which seeds are equal counts: a layer without one has another in each process.
-    seeds: dict[tuple[int, int], int] = {}
+    numbers: dict[tuple[int, ...], int] = {}
     generators = {}
     for handle, inner in function.graph.captures:
-        if (state := states.get(id(handle))) is not None:
-            number = seeds.setdefault((len(state), int(state[0])), len(seeds))
-            generators[inner.op.name] = number, len(state)
+        if id(handle) in states:
+            seed, size = states[id(handle)]
+            generators[inner.op.name] = numbers.setdefault(seed, len(numbers)), size
     return generators
