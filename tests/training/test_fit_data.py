@@ -1,5 +1,6 @@
 """Every kind of data resumes at every step, and hands the model the right rows."""
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -118,6 +119,26 @@ def test_a_cached_shuffle_that_validation_shares_runs_with_a_warning(tmp_path):
         assert_resumes_from_every_save(
             Validated(), make, tmp_path, lambda: {"validation_data": made[-1]}, epochs=2
         )
+
+
+@pytest.mark.parametrize("reader", ["validation", "callback"])
+def test_a_shuffle_that_is_also_read_between_the_passes(tmp_path, reader):
+    class Validated(Listener):
+        test_step = Listener.train_step
+
+    made = []
+
+    def make():
+        made.append(Range(9).shuffle(9, seed=1).batch(3))
+        return made[-1].take(2)
+
+    def more():
+        rest = made[-1].skip(2)
+        if reader == "validation":
+            return {"validation_data": rest}
+        return {"callbacks": [keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: list(rest))]}
+
+    assert_resumes_from_every_save(Validated(), make, tmp_path, more)
 
 
 def test_a_mix_of_datasets_of_which_one_ends_first(tmp_path):

@@ -183,6 +183,18 @@ def test_a_py_dataset_resumes_at_every_step(tmp_path, make, steps):
     assert len(set(passes.ravel() % 1000)) == 3 * len(passes)
 
 
+@pytest.mark.filterwarnings("error:tdb.fit")
+@pytest.mark.parametrize("seed", [None, 1])
+def test_the_flow_of_an_image_data_generator_resumes_at_every_step(tmp_path, seed):
+    def make():
+        generator = tf.keras.preprocessing.image.ImageDataGenerator(horizontal_flip=True)
+        return generator.flow(np.arange(10).reshape(5, 1, 2, 1), batch_size=2, seed=seed)
+
+    model = Listener()
+    assert_resumes_from_every_save(model, make, tmp_path)
+    assert (np.sort(np.reshape(model.numbers(), [3, 10])) == np.arange(10)).all()
+
+
 def test_a_py_dataset_gives_the_same_with_workers(tmp_path):
     def outcome(folder, **options):
         return train(Listener(), Augmented(**options), tmp_path / folder)
@@ -216,8 +228,41 @@ def test_a_py_dataset_that_begins_in_another_state_is_reported(tmp_path):
         train(Listener(), other, tmp_path)
 
 
+def test_a_py_dataset_that_draws_from_tensorflows_generators_is_reported(tmp_path):
+    class Noisy(Augmented):
+        def __getitem__(self, index):
+            return tf.random.uniform([2], 0, 99, tf.int64)
+
+    with pytest.warns(UserWarning, match="Noisy.__getitem__ holds or uses state that cannot be"):
+        train(Listener(), Noisy(), tmp_path, epochs=1)
+
+
 class Validated(Listener):
     test_step = Listener.train_step
+
+
+class WithACursor(keras.utils.PyDataset):
+    def __init__(self):
+        super().__init__()
+        self.at = 0
+
+    def __len__(self):
+        return 2
+
+    def __getitem__(self, _):
+        self.at += 1
+        return np.array([self.at])
+
+    def on_epoch_end(self):
+        self.at = 0
+
+
+def test_a_look_at_a_py_dataset_does_not_move_its_cursor(tmp_path):
+    model = Validated()
+    assert_resumes_from_every_save(
+        model, WithACursor, tmp_path, lambda: {"validation_data": WithACursor()}
+    )
+    assert model.numbers() == [1, 2] * 6
 
 
 def noisy_loader():

@@ -63,6 +63,25 @@ def test_it_resumes_at_every_step(tmp_path, root, name):
     assert first != second
 
 
+class Validated(Hashing):
+    test_step = Hashing.train_step
+
+
+@pytest.mark.parametrize("is_split_off", [False, True])
+def test_the_validation_data_keeps_its_seed_too(tmp_path, root, is_split_off):
+    made = []
+
+    def training():
+        made.append(LOADERS["texts"](root))
+        return made[-1].skip(1)
+
+    def validation():
+        return {"validation_data": (made[-1] if is_split_off else LOADERS["texts"](root)).take(1)}
+
+    np.random.seed(0)
+    assert_resumes_from_every_save(Validated(), training, tmp_path, validation)
+
+
 def test_other_files_and_another_split_are_refused(tmp_path, root):
     split = {"validation_split": 0.2, "subset": "training"}
     train(Hashing(), images(root, seed=1, **split), tmp_path, epochs=1)

@@ -5,7 +5,7 @@ labels or windows in NumPy's shuffled order, and seed a `shuffle`, where it can 
 is only a guess at the earlier pipeline, which the caller has to check by its fingerprint.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import tensorflow as tf
@@ -15,32 +15,40 @@ from tf_databuf.pipelines.stages import Stage
 
 _MOST_SEED = 1_000_000  # Keras draws below this.
 
+# What takes the place of each dataset. It holds the datasets, which compare by identity.
+Rebuilt = Mapping[tf.data.Dataset, tf.data.Dataset]
+
 
 def shuffle_seeds(stages: Sequence[Stage]) -> list[int]:
     return [int(stage.constant("seed2")) for stage in stages if stage.kind == "Shuffle"]
 
 
-def with_seeds(stages: Sequence[Stage], seeds: Sequence[int]) -> tf.data.Dataset | None:
-    """The pipeline with these `shuffle_seeds`. None if it has them, or cannot be built again."""
+def with_seeds(stages: Sequence[Stage], seeds: Sequence[int], shared: Rebuilt) -> Rebuilt:
+    """The stages with these `shuffle_seeds`. Empty if they have them, or cannot be built again.
+
+    `shared` is of another pipeline. A shuffle that both read must stay one, to count for both.
+    """
     shuffles = [stage for stage in stages if stage.kind == "Shuffle"]
     if len(shuffles) != len(seeds):
-        return None
+        return {}
     changes = {
         stage: (now, wanted)
         for stage, now, wanted in zip(shuffles, shuffle_seeds(stages), seeds, strict=True)
         if now != wanted and max(now, wanted) < _MOST_SEED
     }
-    built: dict[Stage, tf.data.Dataset] = {}
+    built = {stage.dataset: shared[stage.dataset] for stage in stages if stage.dataset in shared}
     for stage in reversed(stages):  # Inputs first.
+        if stage.dataset in built:
+            continue
         shuffle = next((each for each in stage.later() if each.kind == "Shuffle"), None)
         if shuffle in changes and _holds_an_order(stage):
-            built[stage] = _reordered(stage, *changes[shuffle])
-        elif any(each in built for each in stage.inputs):
-            inputs = [built.get(each, each.dataset) for each in stage.inputs]
+            built[stage.dataset] = _reordered(stage, *changes[shuffle])
+        elif any(each.dataset in built for each in stage.inputs):
+            inputs = [built.get(each.dataset, each.dataset) for each in stage.inputs]
             if (dataset := _over(stage, inputs, changes.get(stage))) is None:
-                return None
-            built[stage] = dataset
-    return built.get(stages[0])
+                return {}
+            built[stage.dataset] = dataset
+    return built
 
 
 def _holds_an_order(stage: Stage) -> bool:

@@ -155,7 +155,9 @@ def _params(callback: keras.callbacks.Callback) -> str:
 
 
 def _of_keras(callback: keras.callbacks.Callback) -> set[str]:
-    """The attributes that the methods of Keras's classes keep up to date."""
+    """The attributes that the methods of Keras's callbacks keep up to date."""
+    if isinstance(callback, keras.utils.PyDataset):  # Keras's own keep their order in attributes.
+        return set()
     return {
         *_attributes(callback),
         *(

@@ -63,6 +63,7 @@ class DatasetFeed(Feed):
         if self.iterator is None:
             if not self._has_begun:
                 self._begin_pass()
+            self._note_start()
             self.iterator = iter(self._dataset)
         batch = next(self.iterator, END)
         if batch is END:
@@ -81,6 +82,7 @@ class DatasetFeed(Feed):
     def position(self) -> Any:
         if self.iterator is not None and self._may_be_anchored:
             self._move_anchor()
+        self._note_start()
         return {
             "start": self._start,
             "batches": self._batches,
@@ -117,9 +119,9 @@ class DatasetFeed(Feed):
     def adopt(self, saved: dict[str, Any]) -> str | None:
         if saved["type"] != "tf.data.Dataset":
             return f"it was a {saved['type']}, and this is a tf.data.Dataset"
-        earlier = keras_loaders.with_seeds(self.stages, saved.get("shuffle_seeds", []))
-        if earlier is not None and not Passes(earlier).difference(saved["stages"]):
-            self._use(earlier)
+        if rebuilt := self._passes.with_seeds_of(saved, shared={}):
+            self.rebuilt = rebuilt
+            self._use(rebuilt[self.stages[0].dataset])
         symbolic = saved["checkpoint_kind"] == "symbolic"
         self._is_redealt = saved["layout"] != self._layout
         if self._is_redealt and not symbolic and saved["layout"] and self._layout:
@@ -152,6 +154,11 @@ class DatasetFeed(Feed):
     def _begin_pass(self) -> None:
         self._start = self._passes.begin(is_first=not self._has_begun)
         self._anchor, self._batches, self._has_begun = None, 0, True
+
+    def _note_start(self) -> None:
+        """Between two passes, the validation or a callback may read one of the shuffles."""
+        if self.iterator is None and not self._batches:
+            self._start = self._passes.counters.read()
 
     def _move_anchor(self) -> None:
         try:

@@ -1,6 +1,7 @@
 """Where the batches come from: the interface between a run and its data."""
 
 import abc
+import types
 from collections.abc import Sequence, Sized
 from typing import Any
 
@@ -8,6 +9,7 @@ import tensorflow as tf
 
 from tf_databuf._tf_private import Trackable
 from tf_databuf.pipelines.hazards import Hazard
+from tf_databuf.pipelines.keras_loaders import Rebuilt
 from tf_databuf.pipelines.stages import Stage
 
 END: Any = object()
@@ -20,6 +22,7 @@ class Feed(abc.ABC):
         length: the batches in a pass, where that is known.
         may_be_shared: whether workers whose feeds have the same description have the same rows.
         stages: those of its tf.data pipeline, if it has one.
+        rebuilt: the stages that `adopt` has given the seeds that the run began with.
         objects: what has to be saved beside `position()`.
         saves_state_of: the user's objects whose state is in `position()`.
         iterator: a tf.data iterator to draw from in a graph. Report such draws to `count`.
@@ -28,6 +31,7 @@ class Feed(abc.ABC):
     length: int | None = None
     may_be_shared = False
     stages: Sequence[Stage] = ()
+    rebuilt: Rebuilt = types.MappingProxyType({})
     objects: dict[str, Trackable]
     saves_state_of: Sequence[object] = ()
     iterator: tf.data.Iterator | None = None

@@ -9,6 +9,7 @@ import dataclasses
 import datetime
 import enum
 import functools
+import inspect
 import io
 import logging
 import os
@@ -121,7 +122,7 @@ class Freezer:
             for name, value in vars(kind).items():
                 if isinstance(value, types.MemberDescriptorType) and hasattr(record, name):
                     found[name] = getattr(record, name)
-                elif name == "__call__" or not name.startswith(("__", "_abc_")):
+                elif name in ("__call__", "__getitem__") or not name.startswith(("__", "_abc_")):
                     found[name] = value
         return found | getattr(record, "__dict__", {})
 
@@ -219,6 +220,8 @@ class Freezer:
             self._is_blind |= any(id(each) in _DRAWING for each in bytecode.named_by(value))
             outer = [*bytecode.outer_values(value).values(), value.__defaults__]
             return value.__qualname__, bytecode.constants_in(value.__code__), self._freeze(outer)
+        if inspect.isgenerator(value) and inspect.getgeneratorstate(value) == inspect.GEN_CREATED:
+            return None
         is_ours = type(value).__module__.startswith("tf_databuf.")
         self._is_blind |= isinstance(value, Iterator) or (is_ours and isinstance(value, Trackable))
         if is_ours or callable(value):

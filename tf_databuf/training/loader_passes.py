@@ -1,5 +1,7 @@
 """Any pass of a loader or a PyDataset, by its number."""
 
+import contextlib
+import functools
 import itertools
 import operator
 from collections.abc import Callable, Iterator, Sized
@@ -39,10 +41,10 @@ class LoaderPasses:
 
     def as_dataset(self, number: Callable[[], int], steps: int | None) -> tf.data.Dataset:
         """Each pass reads the first `steps` batches of the epoch that `number` then gives."""
+        with self.peeking():
+            spec = self.loader.as_dataset().element_spec
         dataset = make_dataset(
-            lambda: itertools.islice(self.read(number()), steps),
-            self.loader.as_dataset().element_spec,
-            self.loader.close,
+            lambda: itertools.islice(self.read(number()), steps), spec, self.loader.close
         )
         if (length := length_of(self.loader)) is not None:
             length = min(length, steps or length)
@@ -50,6 +52,10 @@ class LoaderPasses:
         options = tf.data.Options()  # The user's code must not run beside the callbacks.
         options.experimental_optimization.inject_prefetch = False
         return position.on_demand(dataset.with_options(options))
+
+    def peeking(self) -> contextlib.AbstractContextManager[None]:
+        """To be put around reads that are no part of a pass."""
+        return contextlib.nullcontext()
 
     def begin(self, number: int) -> None:
         """To be called before a pass, but not before the rest of one."""
@@ -119,6 +125,15 @@ class PyDatasetPasses(LoaderPasses):
     def read(self, number: int, offset: int = 0) -> Iterator[Any]:
         self._batches.go_to_pass(number)
         return super().read(number, offset)
+
+    @contextlib.contextmanager
+    def peeking(self) -> Iterator[None]:
+        """Undoes their changes. `put` would not, to an attribute that was saved as it began."""
+        states = functools.partial(CallbackStates, [self.source], "a peek", set, is_loud=False)
+        before = states()
+        yield
+        before.close()
+        states().rewind()
 
     def begin(self, number: int) -> None:
         self._call_hook("on_epoch_begin", number, index=-1)

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tf_databuf.pipelines import fingerprint, position, release_0_1
+from tf_databuf.pipelines import fingerprint, keras_loaders, position, release_0_1
 from tf_databuf.pipelines.fingerprint import StagePrint
+from tf_databuf.pipelines.keras_loaders import Rebuilt
 from tf_databuf.pipelines.stages import stages_of
 
 # After these, a reader's position means the same at any batch size.
@@ -77,6 +78,12 @@ class Passes:
         if (first := next(changed, None)) is not None:
             return f"the contents, arguments or function of {self._name(first)} have changed"
         return None
+
+    def with_seeds_of(self, saved: dict[str, Any], shared: Rebuilt) -> Rebuilt:
+        """The saved pipeline, where only a Keras loader's seed has changed. Otherwise empty."""
+        rebuilt = keras_loaders.with_seeds(self.stages, saved.get("shuffle_seeds", []), shared)
+        earlier = rebuilt.get(self.stages[0].dataset)
+        return {} if earlier is None or Passes(earlier).difference(saved["stages"]) else rebuilt
 
     def changed_strings(self, saved: list[Any]) -> str | None:
         """The first stage whose functions hold other strings, in a pipeline that is the same."""

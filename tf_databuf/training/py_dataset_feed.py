@@ -27,7 +27,8 @@ class PyDatasetFeed(NumberedFeed):
         self.length = len(passes.loader)
 
     def example(self, needs_values: bool) -> Any:
-        return next(map(self._weighed, self._passes.read(0)), END)
+        with self._passes.peeking():
+            return next(map(self._weighed, self._passes.read(0)), END)
 
     def position(self) -> Any:
         return super().position() | {"state": self._passes.state()}

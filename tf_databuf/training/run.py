@@ -136,6 +136,7 @@ class Run:
         if new_data:
             self._start_on_new_data()
         self.logs = self._values.value["logs"]
+        self.validation.adopt(self._values.value["validation"], self.feed.rebuilt)
         # Format 1 saved on after the loss had stopped being finite.
         if (
             saved["fit_version"] == 1

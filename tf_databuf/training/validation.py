@@ -7,7 +7,7 @@ import keras
 import tensorflow as tf
 
 from tf_databuf.loader import DataLoader
-from tf_databuf.pipelines import hazards, position
+from tf_databuf.pipelines import hazards, keras_loaders, position
 from tf_databuf.pipelines.hazards import Hazard, Kind
 from tf_databuf.pipelines.overruns import overruns
 from tf_databuf.pipelines.stages import Stage
@@ -40,17 +40,28 @@ class Validation:
         """`is_cut_short`: whether `validation_steps` may end a pass."""
         self.data = data
         self.stages: Sequence[Stage] = ()
-        self._passes = None
+        self._passes: Passes | None = None
+        self._is_cut_short = is_cut_short
         if isinstance(data, tf.data.Dataset):
-            self._passes = Passes(data)
-            self.data, self.stages = position.on_demand(data), self._passes.stages
-            self._passes.jumps = any(overruns(self.stages, is_cut_short))
-            self._passes.begin(is_first=True)
+            self._use(data)
         elif type(data).__module__.startswith("tf_databuf."):  # Keras would fail an epoch later.
             raise TypeError(
                 f"tdb.fit: Keras does not take a {type(data).__name__} as validation_data. Pass "
                 "its dataset: a Snapshot's dataset(batch_size), or else as_dataset()."
             )
+
+    def _use(self, dataset: tf.data.Dataset) -> None:
+        self._passes = Passes(dataset)
+        self.data, self.stages = position.on_demand(dataset), self._passes.stages
+        self._passes.jumps = any(overruns(self.stages, self._is_cut_short))
+        self._passes.begin(is_first=True)
+
+    def adopt(self, saved: Any, shared: keras_loaders.Rebuilt) -> None:
+        """Gives a Keras loader the seed that it had in a `position`, before Keras takes `data`."""
+        if self._passes is None or not isinstance(saved, dict):
+            return
+        if rebuilt := self._passes.with_seeds_of(saved, shared):
+            self._use(rebuilt[self.stages[0].dataset])
 
     def hazards(self, beside: Sequence[Stage], tracked: Iterable[Any]) -> list[Hazard]:
         """No pass is resumed in its middle, so only what changes from pass to pass counts."""
@@ -75,6 +86,7 @@ class Validation:
     def position(self) -> Any:
         return self._passes and {
             "stages": [list(each) for each in self._passes.prints],
+            "shuffle_seeds": keras_loaders.shuffle_seeds(self.stages),
             "counters": self._passes.counters.read(),
             "jumps": self._passes.jumps,
         }
