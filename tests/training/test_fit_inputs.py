@@ -265,6 +265,13 @@ def test_a_look_at_a_py_dataset_does_not_move_its_cursor(tmp_path):
     assert model.numbers() == [1, 2] * 6
 
 
+def test_a_cursor_that_stays_in_a_worker_is_reported(tmp_path):
+    data = WithACursor()
+    data.workers = 2
+    with pytest.warns(UserWarning, match=r"WithACursor\.__getitem__ sets at, which stays in one"):
+        train(Validated(), data, tmp_path, epochs=1)
+
+
 def noisy_loader():
     rows = Calls(5, lambda row: row * 1000 + np.random.randint(1000))
     return tdb.DataLoader(rows, batch_size=2, shuffle=True)

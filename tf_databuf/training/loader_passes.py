@@ -15,7 +15,7 @@ from tf_databuf.loader import DataLoader, seeding
 from tf_databuf.loader.position import Position
 from tf_databuf.loader.tf_data import make_dataset
 from tf_databuf.pipelines import position
-from tf_databuf.training import notices
+from tf_databuf.training import bytecode, notices
 from tf_databuf.training.callback_state import CallbackStates
 from tf_databuf.training.feed import global_seed, length_of
 
@@ -107,6 +107,11 @@ class PyDatasetPasses(LoaderPasses):
         self._is_loud = is_loud
         self.identity = [type(dataset).__name__, dataset.num_batches]
         self.use_seed(global_seed())
+        if is_loud and _workers_of(dataset) and (names := _set_by_loading(dataset)):
+            notices.warn(
+                f"{type(dataset).__name__}.__getitem__ sets {', '.join(names)}, which stays in one "
+                "worker and is not saved. Let a batch follow from its index, or use workers=1."
+            )
 
     def use_seed(self, seed: int) -> None:
         dataset = self._batches.dataset
@@ -115,10 +120,7 @@ class PyDatasetPasses(LoaderPasses):
             self._batches,
             shuffle=self._shuffle,
             seed=seed,
-            # Threads would share NumPy's generator, and so draw in an order that varies.
-            num_workers=dataset.workers
-            if dataset.workers > 1 or dataset.use_multiprocessing
-            else 0,
+            num_workers=_workers_of(dataset),
             collate_fn=operator.itemgetter(0),
         )
 
@@ -168,6 +170,19 @@ class PyDatasetPasses(LoaderPasses):
             with seeding.preserved_random_state(()):
                 seeding.seeder(self._seed, number)(index)
                 hook()
+
+
+def _workers_of(dataset: keras.utils.PyDataset) -> int:
+    """Processes: threads would share NumPy's generator, and so draw in an order that varies."""
+    return dataset.workers if dataset.workers > 1 or dataset.use_multiprocessing else 0
+
+
+def _set_by_loading(dataset: keras.utils.PyDataset) -> list[str]:
+    """Keras's own `__getitem__` only counts, and makes an order where there is none."""
+    load = type(dataset).__getitem__
+    if not hasattr(load, "__code__") or load.__module__.startswith("keras."):
+        return []
+    return sorted(bytecode.attributes_set_by(load.__code__) & set(vars(dataset)))
 
 
 class _Batches:
