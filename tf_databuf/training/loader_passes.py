@@ -1,5 +1,7 @@
 """Any pass of a loader or a PyDataset, by its number."""
 
+import contextlib
+import functools
 import itertools
 import operator
 from collections.abc import Callable, Iterator, Sized
@@ -13,7 +15,7 @@ from tf_databuf.loader import DataLoader, seeding
 from tf_databuf.loader.position import Position
 from tf_databuf.loader.tf_data import make_dataset
 from tf_databuf.pipelines import position
-from tf_databuf.training import notices
+from tf_databuf.training import bytecode, notices
 from tf_databuf.training.callback_state import CallbackStates
 from tf_databuf.training.feed import global_seed, length_of
 
@@ -39,10 +41,10 @@ class LoaderPasses:
 
     def as_dataset(self, number: Callable[[], int], steps: int | None) -> tf.data.Dataset:
         """Each pass reads the first `steps` batches of the epoch that `number` then gives."""
+        with self.peeking():
+            spec = self.loader.as_dataset().element_spec
         dataset = make_dataset(
-            lambda: itertools.islice(self.read(number()), steps),
-            self.loader.as_dataset().element_spec,
-            self.loader.close,
+            lambda: itertools.islice(self.read(number()), steps), spec, self.loader.close
         )
         if (length := length_of(self.loader)) is not None:
             length = min(length, steps or length)
@@ -50,6 +52,10 @@ class LoaderPasses:
         options = tf.data.Options()  # The user's code must not run beside the callbacks.
         options.experimental_optimization.inject_prefetch = False
         return position.on_demand(dataset.with_options(options))
+
+    def peeking(self) -> contextlib.AbstractContextManager[None]:
+        """To be put around reads that are no part of a pass."""
+        return contextlib.nullcontext()
 
     def begin(self, number: int) -> None:
         """To be called before a pass, but not before the rest of one."""
@@ -101,6 +107,11 @@ class PyDatasetPasses(LoaderPasses):
         self._is_loud = is_loud
         self.identity = [type(dataset).__name__, dataset.num_batches]
         self.use_seed(global_seed())
+        if is_loud and _workers_of(dataset) and (names := _set_by_loading(dataset)):
+            notices.warn(
+                f"{type(dataset).__name__}.__getitem__ sets {', '.join(names)}, which stays in one "
+                "worker and is not saved. Let a batch follow from its index, or use workers=1."
+            )
 
     def use_seed(self, seed: int) -> None:
         dataset = self._batches.dataset
@@ -109,16 +120,22 @@ class PyDatasetPasses(LoaderPasses):
             self._batches,
             shuffle=self._shuffle,
             seed=seed,
-            # Threads would share NumPy's generator, and so draw in an order that varies.
-            num_workers=dataset.workers
-            if dataset.workers > 1 or dataset.use_multiprocessing
-            else 0,
+            num_workers=_workers_of(dataset),
             collate_fn=operator.itemgetter(0),
         )
 
     def read(self, number: int, offset: int = 0) -> Iterator[Any]:
         self._batches.go_to_pass(number)
         return super().read(number, offset)
+
+    @contextlib.contextmanager
+    def peeking(self) -> Iterator[None]:
+        """Undoes their changes. `put` would not, to an attribute that was saved as it began."""
+        states = functools.partial(CallbackStates, [self.source], "a peek", set, is_loud=False)
+        before = states()
+        yield
+        before.close()
+        states().rewind()
 
     def begin(self, number: int) -> None:
         self._call_hook("on_epoch_begin", number, index=-1)
@@ -153,6 +170,19 @@ class PyDatasetPasses(LoaderPasses):
             with seeding.preserved_random_state(()):
                 seeding.seeder(self._seed, number)(index)
                 hook()
+
+
+def _workers_of(dataset: keras.utils.PyDataset) -> int:
+    """Processes: threads would share NumPy's generator, and so draw in an order that varies."""
+    return dataset.workers if dataset.workers > 1 or dataset.use_multiprocessing else 0
+
+
+def _set_by_loading(dataset: keras.utils.PyDataset) -> list[str]:
+    """Keras's own `__getitem__` only counts, and makes an order where there is none."""
+    load = type(dataset).__getitem__
+    if not hasattr(load, "__code__") or load.__module__.startswith("keras."):
+        return []
+    return sorted(bytecode.attributes_set_by(load.__code__) & set(vars(dataset)))
 
 
 class _Batches:
