@@ -18,7 +18,7 @@ from benchmarks.measure import in_new_process, print_table
 from benchmarks.workloads import WORKLOADS, click_columns, wide_columns
 
 ROUNDS = 5
-SECONDS = 0.4  # For each contender in each round.
+SECONDS = 0.3  # For each contender in each round.
 
 Columns = dict[str, np.ndarray]
 Endless = Iterator[Any]
@@ -85,8 +85,8 @@ def with_datasets(columns: Columns, size: int) -> Endless:
 def with_torch(columns: Columns, size: int, workers: int) -> Endless:
     from torch.utils.data import DataLoader
 
-    options = {"num_workers": workers, "persistent_workers": workers > 0, "drop_last": True}
-    loader = DataLoader(Rows(columns), size, shuffle=True, **options)
+    pool = {"persistent_workers": True, "multiprocessing_context": "fork"} if workers else {}
+    loader = DataLoader(Rows(columns), size, True, num_workers=workers, drop_last=True, **pool)
     while True:
         yield from loader
 
@@ -123,15 +123,15 @@ def compare(name: str) -> list[list[str]]:
     rates = {peer: statistics.median(lap[peer] for lap in laps[1:]) for peer in contenders}
     ours = rates.pop("ours")
     return [
-        [name, f"{ours:,.0f}", peer, f"{theirs:,.0f}", f"{ours / theirs:.2f}"]
+        [f"{ours:,.0f}", peer, f"{theirs:,.0f}", f"{ours / theirs:.2f}"]
         for peer, theirs in rates.items()
     ]
 
 
 def main() -> None:
-    lines = [line for name in sys.argv[1:] or TABLES for line in in_new_process(compare, name)]
-    header = ["Workload", "Ours, rows/s", "Peer", "Its", "Ratio"]
-    print_table("Shuffled NumPy batches", header, lines)
+    for name in sys.argv[1:] or TABLES:
+        header = ["Ours, rows/s", "Peer", "Its", "Ratio"]
+        print_table(f"Shuffled NumPy batches: {name}", header, in_new_process(compare, name))
 
 
 if __name__ == "__main__":
