@@ -9,7 +9,8 @@ import tensorflow as tf
 from tf_databuf._tf_private import PythonState
 from tf_databuf.checks import boolean, integer, real
 from tf_databuf.loader.dataset import check_dataset
-from tf_databuf.loader.feed import Epoch, Feed, Runner
+from tf_databuf.loader.epoch import Epoch, Positioned
+from tf_databuf.loader.feed import Feed, Runner
 from tf_databuf.loader.in_process import InProcess
 from tf_databuf.loader.plans import DatasetPlan, GeneratorPlan
 from tf_databuf.loader.pool import Pool
@@ -23,11 +24,11 @@ _MAX_WORKERS = 1024
 _BATCHES_FOR_SPEC = 4
 
 
-class DataLoader(PythonState):
+class DataLoader(Positioned, PythonState):
     """Batches of `tf.Tensor`s from a Python dataset, the same for any number of workers.
 
-    Each iteration is one epoch. After a restore through `tf.train.Checkpoint`, the next iteration
-    is the rest of the epoch that was saved.
+    Each iteration is one epoch. After `set_state`, or a restore from a checkpoint, the next
+    iteration is the rest of the epoch that was saved. `batches` gives NumPy arrays instead.
 
     >>> pairs = [(np.full(3, i, np.float32), i) for i in range(5)]
     >>> with tdb.DataLoader(pairs, batch_size=2, num_workers=2) as loader:
@@ -125,9 +126,9 @@ class DataLoader(PythonState):
         """The number of the epoch that is under way or, between epochs, of the next one."""
         return self._feed.position.epoch
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Epoch:
         """Starts an epoch, and so ends any earlier iterator's."""
-        return Epoch(self._feed, self._feed.begin_epoch())
+        return Epoch(self._feed, as_numpy=False)
 
     def __call__(self) -> Iterator[Any]:
         return iter(self)
@@ -148,6 +149,14 @@ class DataLoader(PythonState):
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def batches(self) -> "Batches":
+        """The same epochs as nests of writable NumPy arrays. It shares the loader's position.
+
+        >>> list(tdb.DataLoader(range(3), batch_size=2).batches())
+        [array([0, 1]), array([2])]
+        """
+        return Batches(self)
 
     def as_dataset(self, element_spec: Any = None) -> tf.data.Dataset:
         """A `tf.data.Dataset` of which each pass is one of this loader's epochs.
@@ -247,8 +256,29 @@ class GeneratorLoader(DataLoader):
         return self
 
 
+class Batches(Positioned):
+    """What `DataLoader.batches` returns. Each iteration is one of the loader's epochs."""
+
+    def __init__(self, loader: DataLoader) -> None:
+        self._loader = loader
+
+    def __iter__(self) -> Epoch:
+        return Epoch(feed_of(self._loader), as_numpy=True)
+
+    def __len__(self) -> int:
+        return len(self._loader)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def serialize(self) -> str:
+        return self._loader.serialize()
+
+    def deserialize(self, string_value: str) -> None:
+        self._loader.deserialize(string_value)
+
+
 def feed_of(loader: DataLoader) -> Feed:
-    """For `materialize`."""
     return loader._feed
 
 

@@ -18,7 +18,7 @@ from tf_databuf.loader.plans import Plan
 from tf_databuf.loader.pool import Pool
 from tf_databuf.loader.position import Position
 from tf_databuf.loader.sources import End, GeneratorSource, Source
-from tf_databuf.loader.tensors import check_device, to_tensors
+from tf_databuf.loader.tensors import check_device, to_arrays, to_tensors
 
 Runner = InProcess | Pool
 
@@ -77,6 +77,12 @@ class Feed:
         feed.position = Position(epoch, offset, feed._settings(), self.position.is_version_1)
         return feed
 
+    def idle_copy(self) -> "Feed":
+        """Another feed at this position, which has yet to start workers."""
+        feed = Feed(self._seed, self._make_runner)
+        feed._plan, feed._device, feed.position = self._plan, self._device, self.position
+        return feed
+
     def save(self) -> str:
         return self.position.serialize(self._settings())
 
@@ -103,8 +109,8 @@ class Feed:
             if self.position.offset and self.plan.num_batches(self.position.offset) == 0:
                 self.position, self._run = self.position.next_epoch(), None
 
-    def next_batch(self, ticket: object) -> Any:
-        """A nest of tensors, or None at the end of the epoch."""
+    def next_batch(self, ticket: object, as_numpy: bool = False) -> Any:
+        """A nest of tensors or arrays, or None at the end of the epoch."""
         with self._lock:
             if ticket is not self._ticket:
                 raise RuntimeError(
@@ -119,9 +125,9 @@ class Feed:
                     raise Closed
                 if isinstance(batch, Batch):
                     self._dtypes.check(batch)
-                    tensors = to_tensors(batch, self._device)
+                    nest = to_arrays(batch) if as_numpy else to_tensors(batch, self._device)
                     self.position = self.position.moved_to(self.plan.advance(offset))
-                    return tensors
+                    return nest
                 if batch and batch.num_batches < offset:
                     raise ValueError(
                         f"DataLoader: the generator was to continue after {offset} batches, but "
@@ -198,22 +204,3 @@ class Feed:
         if runner:
             runner.close()
         self._run = None
-
-
-class Epoch(Iterator[Any]):
-    """An iterator over the batches of one epoch."""
-
-    def __init__(self, feed: Feed, ticket: object) -> None:
-        self._feed: Feed | None = feed
-        self._ticket = ticket
-
-    def __next__(self) -> Any:
-        batch = self._feed.next_batch(self._ticket) if self._feed else None
-        if batch is None:
-            self._feed = None
-            raise StopIteration
-        return batch
-
-    def __del__(self) -> None:
-        if self._feed:
-            self._feed.abandon(self._ticket)

@@ -1,4 +1,4 @@
-"""Hands a batch's arrays to TensorFlow."""
+"""Hands out a batch's arrays, as they are or as tensors."""
 
 import contextlib
 from typing import Any
@@ -36,6 +36,11 @@ def check_device(device: str) -> None:
     raise ValueError(f"DataLoader: there is no device {device!r}. TensorFlow has {names}.")
 
 
+def to_arrays(batch: Batch) -> Any:
+    """The batch as a nest of writable arrays. Those in its memory keep that memory alive."""
+    return fill(batch.structure, [_to_array(leaf, batch.memory) for leaf in batch.leaves])
+
+
 def to_tensors(batch: Batch, device: str | None) -> Any:
     """The batch as a nest of tensors. Those in its memory keep that memory alive."""
     tensors = [_to_tensor(leaf, batch.memory) for leaf in batch.leaves]
@@ -48,7 +53,13 @@ def to_tensors(batch: Batch, device: str | None) -> Any:
 def _to_tensor(leaf: Packed | np.ndarray, memory: np.ndarray | None) -> tf.Tensor:
     if isinstance(leaf, np.ndarray):
         return tf.constant(leaf, tf.string if leaf.dtype.hasobject else None)
+    return tf.experimental.dlpack.from_dlpack(_to_array(leaf, memory).__dlpack__())
+
+
+def _to_array(leaf: Packed | np.ndarray, memory: np.ndarray | None) -> np.ndarray:
+    if isinstance(leaf, np.ndarray):
+        return leaf
     where, shape, dtype = leaf
     if isinstance(where, bytes):
         memory, where = private_copy(where), 0
-    return tf.experimental.dlpack.from_dlpack(np.ndarray(shape, dtype, memory, where).__dlpack__())
+    return np.ndarray(shape, dtype, memory, where)

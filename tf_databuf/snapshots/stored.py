@@ -3,7 +3,7 @@
 import functools
 import json
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -16,6 +16,7 @@ from tf_databuf.cloud.settings import StorageOptions, configure_storage
 from tf_databuf.snapshots import arguments, spec_json
 from tf_databuf.snapshots import columns as column_map
 from tf_databuf.snapshots import indices as row_indices
+from tf_databuf.snapshots.numpy_rows import NumpyRows
 from tf_databuf.snapshots.progress import Bar
 from tf_databuf.snapshots.reader import Reader
 from tf_databuf.snapshots.sources import Sources
@@ -134,6 +135,18 @@ class Snapshot:
         elif index.dtype == tf.bool:
             raise TypeError("A snapshot takes a row's number in [], not a single boolean.")
         return self._reader(None, ragged=False, batched=False).gather(row_indices.as_tensor(index))
+
+    def __getitems__(self, indices: Sequence[int]) -> list[Any]:
+        """A list of rows as NumPy arrays, which is how PyTorch's `DataLoader` asks for a batch."""
+        return self._numpy_rows.__getitems__(indices)
+
+    def numpy_rows(self) -> NumpyRows:
+        """The same rows, with NumPy arrays from `[]` too: for Grain, or a dataset of your own.
+
+        >>> tdb.materialize({"x": [[1, 2], [3]]}, "snapshots").numpy_rows()[1]
+        {'x': array([3])}
+        """
+        return self._numpy_rows
 
     def gather(self, indices: Any, columns: Columns = None, ragged: bool = False) -> Any:
         """One batch of the rows at `indices`: integers from 0, or a mask with a bool for each row.
@@ -410,6 +423,10 @@ class Snapshot:
         empty = scanning.batch_at(Reader.to_gather(self._rows, leaves, ragged=True), range(0))
         batches = (batch for _, batch in scanning.batches(self._rows, leaves))
         return arrow_out.reader(leaves, empty, batches, self._rows.types)
+
+    @functools.cached_property
+    def _numpy_rows(self) -> NumpyRows:
+        return NumpyRows(self._rows)
 
     @functools.cached_property
     def _single_rows(self) -> Reader:

@@ -1,10 +1,10 @@
-"""Numbered checkpoints of any trackable objects, safe against crashes and damage."""
+"""Numbered checkpoints of objects and arrays, safe against crashes and damage."""
 
 import functools
 import json
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,14 +12,17 @@ import tensorflow as tf
 
 from tf_databuf import _tf_private, checks, paths
 from tf_databuf.buffers import frozen
-from tf_databuf.training import background, manifest, reading, storage
+from tf_databuf.training import background, manifest, reading, storage, trackables
 from tf_databuf.training.capture import Capture
 from tf_databuf.training.chunks import Chunks
 from tf_databuf.training.manifest import SavedCheckpoint
+from tf_databuf.training.nests import stateful, stored
 from tf_databuf.training.saves import Saves
 from tf_databuf.training.staging import Staging
-from tf_databuf.training.trackables import check_leaves
 from tf_databuf.training.trackables import check_objects as check_objects
+
+_STATE = "state"  # Beside the places of objects, which begin with a quotation mark.
+_NO_STATE: Any = object()
 
 
 def checked_directory(name: str, directory: paths.PathLike) -> str:
@@ -41,6 +44,12 @@ class Checkpointer:
     >>> int(counter)
     7
 
+    Arrays that each step replaces, as JAX's are, go to `save` and come back from `restore`:
+
+    >>> _ = tdb.Checkpointer("arrays").save(10, state={"w": np.ones(2)})
+    >>> tdb.Checkpointer("arrays").restore({"w": np.zeros(2)})
+    (10, {'w': array([1., 1.])})
+
     A process may die at any moment of a save. The checkpoints are ordinary ones, so
     `tf.train.latest_checkpoint` and `tf.train.Checkpoint` read them too. One thread at a time may
     save into a folder, and any number of processes may load from it meanwhile.
@@ -48,8 +57,9 @@ class Checkpointer:
     Args:
         directory: the folder for the checkpoints. The first save creates it.
         max_to_keep: how many of the latest saves stay; None keeps all.
-        **objects: anything that `tf.train.Checkpoint` takes. Every leaf of a dict, list or tuple
-            must be trackable too.
+        **objects: what is restored in place: anything that `tf.train.Checkpoint` takes, or that
+            has `state_dict` and `load_state_dict`, or `get_state` and `set_state`. Every leaf of a
+            dict, list or tuple must be such an object too.
     """
 
     def __init__(
@@ -58,16 +68,29 @@ class Checkpointer:
         if max_to_keep is not None:
             max_to_keep = checks.integer("Checkpointer: max_to_keep", max_to_keep, 1)
         self.directory = checked_directory("Checkpointer: directory", directory)
-        check_objects("Checkpointer", objects)
+        self._untracked = {
+            name: value
+            for name, value in objects.items()
+            if not trackables.is_trackable(value) and _stateful_in("Checkpointer", {name: value})
+        }
+        tracked = {name: value for name, value in objects.items() if name not in self._untracked}
+        trackables.check_roots("Checkpointer", tracked)
+        _stateful_in("Checkpointer", tracked)
         self._max_to_keep = max_to_keep
-        self._checkpoint = tf.train.Checkpoint(**objects)
+        self._checkpoint = tf.train.Checkpoint(**tracked)
         _ = self._checkpoint.save_counter  # Created on first use, and every save holds it.
-        self._staging = Staging()
+        self._staging, self._staging_of_nests = Staging(), Staging()
+        self._has_state = False
         self._saves: Saves | None = None
         self._renames: bool | None = None
 
     def save(
-        self, step: int | tf.Tensor | tf.Variable, metadata: Any = None, blocking: bool = True
+        self,
+        step: int | tf.Tensor | tf.Variable,
+        metadata: Any = None,
+        blocking: bool = True,
+        *,
+        state: Any = None,
     ) -> str:
         """Saves the objects as they are now, and returns the checkpoint's path.
 
@@ -79,6 +102,7 @@ class Checkpointer:
             blocking: whether to return only once the checkpoint is on the disk. Otherwise it
                 returns once the state is copied, and a thread writes it. Exit and SIGTERM wait
                 for that thread.
+            state: a nest of NumPy, JAX and PyTorch arrays and plain values, for `restore`.
         """
         if not tf.executing_eagerly():
             raise RuntimeError("Checkpointer.save runs eagerly. Call it outside tf.function.")
@@ -87,15 +111,30 @@ class Checkpointer:
         try:
             metadata = json.loads(json.dumps(metadata))  # The caller may change the original.
         except TypeError as error:
-            raise TypeError(f"Checkpointer.save: metadata must fit JSON. {error}.") from None
-        check_leaves("Checkpointer.save", tf.train.TrackableView.children(self._checkpoint))
+            raise TypeError(
+                f"Checkpointer.save: metadata must fit JSON. {error}. Pass arrays as state=."
+            ) from None
+        if state is None and self._has_state:
+            raise ValueError(
+                "Checkpointer.save: state= is missing, though this Checkpointer has saved or "
+                "restored one. Such checkpoints would replace those that have it."
+            )
+        objects = self._stateful("Checkpointer.save")
 
         self.wait()
+        nests = {place: each.get() for place, each in objects.items()}
+        nests |= {} if state is None else {_STATE: state}
+        root = self._checkpoint
+        if nests:
+            copied = stored.Copied(nests, Staging() if blocking else self._staging_of_nests)
+            root = tf.train.Checkpoint(root, **{stored.NAME: copied})
+        self._has_state = state is not None
         with storage.never_out_of_range():
             saves = self._prepare_folder()
             checkpoint = SavedCheckpoint(saves.path(saves.new_name(step)), step, metadata)
-            self._checkpoint.save_counter.assign_add(1)
-            capture = Capture(self._checkpoint)
+            with tf.device("CPU:0"):
+                self._checkpoint.save_counter.assign_add(1)
+            capture = Capture(root)
         store = functools.partial(self._store, capture, checkpoint, saves)
         if blocking or not capture.is_whole:
             store()
@@ -124,24 +163,38 @@ class Checkpointer:
             tf.errors.DataLossError: the given checkpoint is damaged, or all of them are.
             ValueError: the checkpoint is of other objects.
         """
-        if not isinstance(checkpoint, SavedCheckpoint | None):
-            raise TypeError(
-                f"Checkpointer.load takes one of checkpoints(), not {checkpoint!r}. Without an "
-                "argument it loads the newest."
-            )
         if checkpoint is None:
-            return next(reading.newest_first(self.directory, self._restore), -1)
-        background.settle(self.directory)
-        try:
-            with storage.never_out_of_range():
-                return self._restore(checkpoint.path)
-        except manifest.DamageError as damage:
-            message = f"Checkpoint {checkpoint.path} is damaged or has been removed: {damage}."
-            raise tf.errors.DataLossError(None, None, message) from damage
+            restore = functools.partial(self._restore, state=_NO_STATE)
+            return next(reading.newest_first(self.directory, restore), (-1, None))[0]
+        return self._restore_given("load", checkpoint, _NO_STATE)[0]
+
+    def restore(self, state: Any, checkpoint: SavedCheckpoint | None = None) -> tuple[int, Any]:
+        """As `load`, but returns `(step, state)`, with the state that was given to `save`.
+
+        Args:
+            state: the initial one, which is returned where nothing was saved, and never changed.
+                The saved one must have its keys, shapes and dtypes, and gets its classes, devices
+                and shardings. None, or an empty list or dict, takes whatever was at its place.
+            checkpoint: as for `load`.
+        """
+        if isinstance(state, SavedCheckpoint):
+            raise TypeError("Checkpointer.restore takes the initial state, and then a checkpoint.")
+        if checkpoint is None:
+            restore = functools.partial(self._restore, state=state)
+            step, state = next(reading.newest_first(self.directory, restore), (-1, state))
+        else:
+            step, state = self._restore_given("restore", checkpoint, state)
+        self._has_state |= state is not None
+        return step, state
 
     def checkpoints(self) -> Iterator[SavedCheckpoint]:
         """The whole checkpoints, newest first. Each is verified when its turn comes."""
         return reading.newest_first(self.directory, manifest.verify)
+
+    def _stateful(self, caller: str) -> dict[str, stateful.Stateful]:
+        """Containers may have changed since the last call."""
+        tracked = tf.train.TrackableView.children(self._checkpoint)
+        return _stateful_in(caller, {**tracked, **self._untracked})
 
     def _prepare_folder(self) -> Saves:
         known, self._saves = self._saves, None
@@ -179,13 +232,32 @@ class Checkpointer:
             for name in storage.names_in(folder):
                 tf.io.gfile.copy(os.path.join(folder, name), os.path.join(self.directory, name))
 
-    def _restore(self, path: str) -> int:
-        """Gives the step of the checkpoint at `path`, or else leaves the objects as they were."""
+    def _restore_given(self, method: str, checkpoint: Any, state: Any) -> tuple[int, Any]:
+        if not isinstance(checkpoint, SavedCheckpoint):
+            raise TypeError(
+                f"Checkpointer.{method} takes one of checkpoints(), not {type(checkpoint).__name__}"
+                ". Without one it loads the newest. For a state, there is restore(state)."
+            )
+        background.settle(self.directory)
+        try:
+            with storage.never_out_of_range():
+                return self._restore(checkpoint.path, state)
+        except manifest.DamageError as damage:
+            message = f"Checkpoint {checkpoint.path} is damaged or has been removed: {damage}."
+            raise tf.errors.DataLossError(None, None, message) from damage
+
+    def _restore(self, path: str, state: Any) -> tuple[int, Any]:
+        """Gives the step and state saved at `path`, or else leaves the objects as they were."""
         checkpoint = manifest.look_at(path)
         # Objects restore one after another, and the last may be the one that refuses.
         before = Capture(self._checkpoint)
+        objects = stateful.Restoration(self._stateful("Checkpointer.load"))
         with reading.opened(checkpoint) as prefix:
             try:
+                nests = stored.Saved(prefix.name)
+                if state is not _NO_STATE:
+                    state = nests.get(_STATE, state, is_strict=True)
+                objects.load(nests)
                 with frozen.chunks_in(manifest.chunk_folder(os.path.dirname(path))):
                     status = self._checkpoint.read(prefix.name).expect_partial()
                 # A variable that is made later reads its value then.
@@ -193,6 +265,7 @@ class Checkpointer:
                 status.assert_existing_objects_matched()
             except BaseException as error:
                 before.put_back()
+                objects.put_back()
                 if isinstance(error, AssertionError | ValueError) or (
                     isinstance(error, tf.errors.InvalidArgumentError)
                     and _dtypes_differ(prefix.name, before)
@@ -202,7 +275,18 @@ class Checkpointer:
                         f"was saved, or use another folder. {error}"
                     ) from error
                 raise
-        return checkpoint.step
+        return checkpoint.step, state
+
+
+def _stateful_in(caller: str, objects: Mapping[str, Any]) -> dict[str, stateful.Stateful]:
+    """By their places, the leaves that TensorFlow passes over. It raises for any without state."""
+    found = {}
+    for place, value in trackables.untracked_leaves(objects):
+        if (methods := stateful.methods_of(value)) is None:
+            remedy = " Or pass them to save(step, state=...), and get them from restore(state)."
+            raise trackables.refusal(caller, place, value, remedy)
+        found[place] = methods
+    return found
 
 
 def _dtypes_differ(prefix: str, capture: Capture) -> bool:

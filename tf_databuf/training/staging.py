@@ -28,17 +28,19 @@ class Staging:
 
     def copies(self, tensors: Sequence[tf.Tensor]) -> list[tf.Tensor]:
         """Of CPU tensors. The next call overwrites them."""
-        sizes = list(map(_size, tensors))
+        pairs = zip(tensors, self.rooms(list(map(_size, tensors))), strict=True)
+        return [_copy_into(room, each) if room.size else copy_of(each) for each, room in pairs]
+
+    def rooms(self, sizes: Sequence[int]) -> list[np.ndarray]:
+        """So many bytes each, aligned for a tensor. The next call gives the same memory."""
         needed = sum(sizes) + _ALIGNMENT * (len(sizes) + 1)
         if not needed <= len(self._memory) <= 2 * needed:
             self._memory = np.empty(needed + needed // 8, np.uint8)  # Untouched pages are free.
-        start, copies = self._memory.ctypes.data, []
-        for tensor, size in zip(tensors, sizes, strict=True):
-            start += -start % _ALIGNMENT
-            room = self._memory[start - self._memory.ctypes.data :][:size]
-            copies.append(_copy_into(room, tensor) if size else copy_of(tensor))
-            start += size
-        return copies
+        start, rooms = -self._memory.ctypes.data % _ALIGNMENT, []
+        for size in sizes:
+            rooms.append(self._memory[start : start + size])
+            start += size + -size % _ALIGNMENT
+        return rooms
 
 
 def _size(tensor: tf.Tensor) -> int:
