@@ -77,3 +77,7 @@ def block():
 
 def die():
     os.kill(os.getpid(), signal.SIGKILL)
+
+
+def picture(index):
+    return {"image": np.full((40, 40), index, np.float32), "rest": (index, f"row {index}", [])}

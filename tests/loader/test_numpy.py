@@ -9,13 +9,9 @@ import pytest
 import tensorflow as tf
 
 import tf_databuf as tdb
-from tests.loader.datasets import Calls, augmented
+from tests.loader.datasets import Calls, augmented, picture
 from tests.loader.resources import children, shared_ranges
 from tests.resuming import plain
-
-
-def sample(index):
-    return {"image": np.full((40, 40), index, np.float32), "rest": (index, f"row {index}", [])}
 
 
 def shuffled(num_workers=0, size=7, seed=0):
@@ -23,8 +19,8 @@ def shuffled(num_workers=0, size=7, seed=0):
 
 
 def test_the_arrays_are_the_tensors_and_can_be_written_to(num_workers):
-    with tdb.DataLoader(Calls(7, sample), 3, shuffle=True, num_workers=num_workers) as loader:
-        tensors = tdb.DataLoader(Calls(7, sample), 3, shuffle=True)
+    with tdb.DataLoader(Calls(7, picture), 3, shuffle=True, num_workers=num_workers) as loader:
+        tensors = tdb.DataLoader(Calls(7, picture), 3, shuffle=True)
         assert len(loader.batches()) == 3
         for _ in range(2):
             arrays, expected = list(loader.batches()), list(tensors)
@@ -36,7 +32,7 @@ def test_the_arrays_are_the_tensors_and_can_be_written_to(num_workers):
 
 
 def test_arrays_lie_in_shared_memory_and_stay_valid_while_any_view_is_held():
-    with tdb.DataLoader(Calls(60, sample), 2, num_workers=1) as loader:
+    with tdb.DataLoader(Calls(60, picture), 2, num_workers=1) as loader:
         kept = [batch["image"][1] for batch in loader.batches()]
         assert any(kept[0].ctypes.data in each for each in shared_ranges())
     gc.collect()

@@ -16,7 +16,7 @@ Pair = collections.namedtuple("Pair", "z a")
 
 def dense(i):
     return {
-        "z": (i, tf.strings.as_string(i), tf.cast(i, tf.bfloat16)),
+        "z": (i, tf.strings.as_string(i), tf.cast([i], tf.bfloat16)),
         "pair": Pair(tf.fill([2, 2], i), tf.fill([i % 3, 2, i % 2], 0.5)),
         "words": tf.strings.as_string(tf.range(i % 3)),
         "nothing": (),

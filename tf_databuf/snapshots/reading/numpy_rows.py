@@ -11,7 +11,7 @@ import tensorflow as tf
 from tf_databuf import _tf_private
 from tf_databuf.checks import integer
 from tf_databuf.snapshots.columns import Leaf, nest
-from tf_databuf.snapshots.reader import Reader
+from tf_databuf.snapshots.reading.reader import Reader
 from tf_databuf.views.rows import Rows
 
 
