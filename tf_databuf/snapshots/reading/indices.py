@@ -21,6 +21,8 @@ def as_tensor(indices: Any) -> tf.Tensor:
         return indices
     if not indices.dtype.is_integer:
         raise TypeError(f"indices must be integers or a mask, not {indices.dtype.name}.")
+    if tf.executing_eagerly():  # A large cast would wait for threads that a forked child lacks.
+        return tf.constant(indices.numpy().astype(np.int64))
     return tf.cast(indices, tf.int64)
 
 
