@@ -25,7 +25,7 @@ def dense(i):
 
 def odd(i):
     any_rank = tf.cond(i % 2 > 0, lambda: i, lambda: tf.range(i))
-    return {"any_rank": any_rank, "none": None, "ragged": tf.ragged.range([2, 2]) + tf.cast(i, "int32")}
+    return {"any_rank": any_rank, "none": None, "text": tf.strings.as_string(i)}
 
 
 @pytest.mark.parametrize("row", [dense, odd, lambda i: i])
@@ -44,10 +44,13 @@ def test_rows_are_those_of_the_snapshot_without_padding(tmp_path, row):
             assert found.flags.writeable
 
 
-def test_a_sparse_tensor_stays_one(tmp_path):
-    rows = tf.data.Dataset.range(3).map(lambda i: (i, tf.sparse.from_dense([0, i])))
-    number, sparse = tdb.materialize(rows, tmp_path).numpy_rows()[2]
-    assert number == 2 and tf.sparse.to_dense(sparse).numpy().tolist() == [0, 2]
+def test_ragged_and_sparse_tensors_come_as_their_arrays(tmp_path):
+    def row(i):
+        return tf.ragged.range([i, 1]), tf.sparse.from_dense([0, i])
+
+    ragged, sparse = tdb.materialize(tf.data.Dataset.range(3).map(row), tmp_path).numpy_rows()[2]
+    assert plain(ragged._asdict()) == {"values": [0, 1, 0], "row_splits": [0, 2, 3]}
+    assert plain(sparse._asdict()) == {"indices": [[1]], "values": [2], "dense_shape": [2]}
 
 
 def test_writing_to_a_row_changes_no_other(tmp_path):

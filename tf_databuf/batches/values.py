@@ -61,11 +61,11 @@ def _decoded(spec: tf.TypeSpec, serialized: bytes) -> Any:
     """Only TensorFlow's ops know the variants in which it keeps ragged and sparse rows."""
     with _tf_private.eagerly(), tf.device("CPU:0"):
         variants = tf.io.parse_tensor(serialized, tf.variant)
-        return _arrays_of(_tf_private.from_components(spec, [variants]))
+        return arrays_of(_tf_private.from_components(spec, [variants]))
 
 
-def _arrays_of(value: Any) -> Any:
+def arrays_of(value: Any) -> Any:
     if isinstance(value, tf.Tensor):
         return np.asarray(value.numpy(), value.dtype.as_numpy_dtype)
     kind: Callable[..., Any] = Ragged if isinstance(value, tf.RaggedTensor) else Sparse
-    return kind(*(_arrays_of(getattr(value, field)) for field in kind._fields))  # type: ignore[attr-defined]
+    return kind(*(arrays_of(getattr(value, field)) for field in kind._fields))  # type: ignore[attr-defined]

@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from tf_databuf import _tf_private
+from tf_databuf.batches.values import arrays_of
 from tf_databuf.checks import integer
 from tf_databuf.snapshots.columns import Leaf, nest
 from tf_databuf.snapshots.reading.reader import Reader
@@ -95,6 +96,7 @@ def _nests(node: Any, cells: Iterator[list[Any]], count: int) -> list[Any]:
 
 
 def _plain(value: Any) -> Any:
-    """What NumPy has no form for, such as a sparse tensor, stays as it is."""
-    is_plain = isinstance(value, tf.Tensor | tf.RaggedTensor) and value.dtype != tf.variant
-    return value.numpy() if is_plain else value
+    """What NumPy has no form for, such as an extension type, stays as it is."""
+    if isinstance(value, tf.RaggedTensor | tf.SparseTensor):
+        return arrays_of(value)
+    return value.numpy() if isinstance(value, tf.Tensor) and value.dtype != tf.variant else value

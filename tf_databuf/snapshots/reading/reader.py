@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, ParamSpec
 
+import numpy as np
 import tensorflow as tf
 
 from tf_databuf import _tf_private
@@ -151,8 +152,7 @@ class Reader(Unbuffered, Described, _tf_private.DatasetSource):
                 raise ValueError(
                     f'Column "{leaf.name}" has an unknown rank, so it cannot be ragged.'
                 )
-            values, lengths = ragged_parts(tf, leaf.spec.shape, *value)
-            return tf.RaggedTensor.from_nested_row_lengths(values, lengths, validate=False)
+            return _ragged(leaf.spec.shape, *value)
 
         batch = element[0] if self._extras else element
         batch = nest.map_structure_up_to(self._leaves, finish_leaf, self._leaves, batch)
@@ -175,6 +175,17 @@ def as_batches(dataset: Callable[Arguments, tf.data.Dataset]) -> Callable[Argume
 def off_gpus() -> AbstractContextManager[Any]:
     """An eager op's numbers would go to a GPU first, where TensorFlow then claims all memory."""
     return tf.device("CPU:0") if tf.executing_eagerly() else nullcontext()
+
+
+def _ragged(row_shape: tf.TensorShape, values: tf.Tensor, shapes: tf.Tensor) -> tf.RaggedTensor:
+    if not tf.executing_eagerly():
+        values, lengths = ragged_parts(tf, row_shape, values, shapes)
+        return tf.RaggedTensor.from_nested_row_lengths(values, lengths, validate=False)
+    # For many rows, TensorFlow's ops would wait for threads that a forked child lacks.
+    array, lengths = ragged_parts(np, row_shape, _tf_private.array_over(values), shapes.numpy())
+    splits = [np.concatenate([[0], each.cumsum()]) for each in lengths]
+    values = tf.reshape(values, array.shape)
+    return tf.RaggedTensor.from_nested_row_splits(values, splits, validate=False)
 
 
 def _packer_of(spec: tf.TypeSpec) -> Packer:
