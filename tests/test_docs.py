@@ -1,7 +1,11 @@
-"""Runs the examples in the docstrings, the README and docs/."""
+"""Runs the examples in the docstrings, the README and docs/.
+
+A page whose code imports JAX, PyTorch or Grain is skipped where that is not installed.
+"""
 
 import doctest
 import importlib
+import importlib.util
 import os
 import re
 import runpy
@@ -19,6 +23,7 @@ from tests.processes import in_new_process
 ROOT = Path(__file__).parents[1]
 PACKAGE = Path(tdb.__file__).parent
 PYTHON_BLOCK = re.compile(r"^ *```python\n(.*?)^ *```$", re.MULTILINE | re.DOTALL)
+OPTIONAL_IMPORT = re.compile(r"^ *(?:import|from) (jax|torch|grain)\b", re.MULTILINE)
 
 MODULES = sorted(
     ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__")
@@ -62,6 +67,9 @@ def test_docstring_examples_print_what_they_show(module, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("page", PAGES)
 def test_page_runs_from_top_to_bottom(page, tmp_path):
+    code = script_of((ROOT / page).read_text(encoding="utf-8"))
+    if missing := {n for n in OPTIONAL_IMPORT.findall(code) if not importlib.util.find_spec(n)}:
+        pytest.skip(f"needs {', '.join(sorted(missing))}")
     script = tmp_path / "page.py"
-    script.write_text(script_of((ROOT / page).read_text(encoding="utf-8")), encoding="utf-8")
+    script.write_text(code, encoding="utf-8")
     in_new_process(run_script, script)

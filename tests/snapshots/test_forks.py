@@ -1,11 +1,14 @@
 """A forked child has none of its parent's threads, and waits for none of them."""
 
+import threading
+
 import numpy as np
 import tensorflow as tf
 
 import tf_databuf as tdb
 from tests.processes import forked, in_new_process
 from tests.snapshots.on_disk import rows_of, stored_rows
+from tf_databuf.snapshots.reading import forks
 
 Dataset = tf.data.Dataset
 
@@ -80,3 +83,29 @@ def test_a_child_leaves_its_parents_writing_pass_alone(tmp_path):
     outcome, rest = in_new_process(scenario)
     assert "FailedPrecondition" in outcome
     assert [0, *rest] == stored_rows(tmp_path) == [*range(100)]
+
+
+def test_a_child_gathers_more_rows_than_an_op_of_tensorflows_takes_on_one_thread(tmp_path):
+    def scenario():
+        snap = tdb.materialize(Dataset.range(3).map(tf.range), tmp_path)
+        indices = tf.range(600_000) % 3
+        assert indices.dtype == tf.int32
+        return forked(lambda: snap.gather(indices, ragged=True).flat_values.numpy().tolist())
+
+    assert in_new_process(scenario) == [0, 0, 1] * 200_000
+
+
+def test_a_child_in_which_no_op_can_run_gets_an_error(tmp_path):
+    def scenario():
+        snap = tdb.materialize(np.arange(3), tmp_path)
+        reads = (lambda: int(snap[1]), lambda: snap.__getitems__([1])[0])
+        found = [read() for read in reads] + [forked(read) for read in reads]
+        # No test can choose the moment at which another thread holds one of TensorFlow's locks.
+        forks._run_a_new_op, forks._WAITS = threading.Event().wait, 1
+        found += [forked(read) for read in reads]
+        tf.config.experimental.set_synchronous_execution(False)
+        return found + [forked(read) for read in reads]
+
+    found = in_new_process(scenario)
+    assert found[:4] == [1] * 4
+    assert all("FailedPrecondition" in each for each in found[4:])

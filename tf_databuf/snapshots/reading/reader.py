@@ -16,7 +16,7 @@ from tf_databuf.batches.values import numpy_packer
 from tf_databuf.paths import let_ctrl_c_end_waits
 from tf_databuf.pipelines.description import Described, Description
 from tf_databuf.snapshots.columns import Leaf, nest
-from tf_databuf.snapshots.reading import reader_ops
+from tf_databuf.snapshots.reading import forks, reader_ops
 from tf_databuf.snapshots.reading.elements import Packer, joined, ragged_parts
 from tf_databuf.snapshots.reading.empty_batch import empty_variants
 from tf_databuf.snapshots.reading.unbuffered import Unbuffered, unbuffered_map
@@ -48,6 +48,7 @@ class Reader(Unbuffered, Described, _tf_private.DatasetSource):
         checked_on_restore: Sequence[str] = (),
         **settings: Any,
     ) -> None:
+        forks.check_runtime()
         settings = reader_ops.DEFAULTS | settings
         self._leaves, self._batched = leaves, settings["batch_size"] > 0
         self._size = settings["batch_size"] if settings["drop_remainder"] else None
@@ -113,6 +114,7 @@ class Reader(Unbuffered, Described, _tf_private.DatasetSource):
 
     def components(self, indices: Any) -> list[tf.Tensor]:
         """The same as the kernel gives it."""
+        forks.check_runtime()
         variant = _tf_private.variant_of(self)
         return load_ops().databuf_gather(variant, indices, output_types=self._dtypes)
 
