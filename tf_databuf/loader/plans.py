@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 
 from tf_databuf import order
 from tf_databuf.loader.sources import (
@@ -69,9 +70,10 @@ class DatasetPlan:
         steps = self._steps(offset)
         steps_per_call = max(1, _POSITIONS_PER_CALL // self._batch_size)
         for first in range(0, len(steps), steps_per_call):
-            shares = self._shares(steps[first : first + steps_per_call])
-            spans = [share or range(self.size - 1, self.size) for share in shares]
-            indices = self._indices(epoch, itertools.chain.from_iterable(spans))
+            with tf.device("CPU:0"):  # Once it uses a GPU, TensorFlow claims all its memory.
+                shares = self._shares(steps[first : first + steps_per_call])
+                spans = [share or range(self.size - 1, self.size) for share in shares]
+                indices = self._indices(epoch, itertools.chain.from_iterable(spans))
             for share, span in zip(shares, spans, strict=True):
                 yield epoch, list(itertools.islice(indices, len(span))), not share
 

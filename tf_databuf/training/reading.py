@@ -101,9 +101,15 @@ def tensors_of(
     checkpoint: SavedCheckpoint, keys: Sequence[str], dtypes: Sequence[tf.DType]
 ) -> list[tf.Tensor]:
     """Reads these and no others."""
+    with opened(checkpoint) as prefix:
+        return tensors_at(prefix.name, keys, dtypes)
+
+
+def tensors_at(prefix: str, keys: Sequence[str], dtypes: Sequence[tf.DType]) -> list[tf.Tensor]:
+    """The same, from a checkpoint that is `opened`."""
     if not keys:
         return []
-    with opened(checkpoint) as prefix, tf.device("CPU:0"):
+    with tf.device("CPU:0"):
         return tf.raw_ops.RestoreV2(
-            prefix=prefix.name, tensor_names=keys, shape_and_slices=[""] * len(keys), dtypes=dtypes
+            prefix=prefix, tensor_names=keys, shape_and_slices=[""] * len(keys), dtypes=dtypes
         )

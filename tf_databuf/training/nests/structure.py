@@ -7,7 +7,7 @@ after the one at its place in a nest that the program gives.
 import base64
 import collections
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -73,13 +73,13 @@ class Decoder:
     """Makes nests of what `encode` gave. Where the program's differs, that is a ValueError.
 
     Args:
-        read: gives the bytes of the array with a number.
+        data: the bytes of each array, by its number.
         is_strict: whether `like` has to have the same keys and shapes, and says where each array
             goes. Otherwise it is an object's present state, which may have yet to grow.
     """
 
-    def __init__(self, read: Callable[[int], np.ndarray], *, is_strict: bool) -> None:
-        self._read, self._is_strict = read, is_strict
+    def __init__(self, data: Mapping[int, np.ndarray], *, is_strict: bool) -> None:
+        self._data, self._is_strict = data, is_strict
 
     def decode(self, code: Any, like: Any, place: str) -> Any:
         if not isinstance(code, dict):
@@ -111,7 +111,7 @@ class Decoder:
             raise _mismatch(place, header.type_text, like)
         # `load_state_dict` moves tensors itself, and a second copy might not fit their device.
         places_it = self._is_strict or arrays.library_of(like) == header.library == "jax"
-        return arrays.rebuild(self._read(number), header, like if places_it else None)
+        return arrays.rebuild(self._data[number], header, like if places_it else None)
 
     def _container(self, code: dict[str, Any], like: Any, place: str) -> Any:
         saved = {self.decode(key, None, place): child for key, child in code["items"]}
