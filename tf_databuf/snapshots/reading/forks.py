@@ -5,7 +5,7 @@ import threading
 
 import tensorflow as tf
 
-from tf_databuf import _tf_private
+from tf_databuf.batches.placement import on_own_cpu
 
 # The trial takes milliseconds. Short waits add up to no false alarm in a process that is suspended.
 _WAITS, _WAIT_SECONDS = 100, 0.1
@@ -31,7 +31,7 @@ def check_runtime() -> None:
 
 def _run_a_new_op() -> None:
     """One that no cache has takes all the runtime's locks."""
-    with _tf_private.eagerly(), tf.device("CPU:0"):
+    with on_own_cpu():
         tf.raw_ops.StringFormat(inputs=[tf.constant(0)], template=f"%s {os.getpid()}")
 
 

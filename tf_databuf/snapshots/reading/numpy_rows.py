@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from tf_databuf import _tf_private
+from tf_databuf.batches.placement import on_own_cpu
 from tf_databuf.batches.values import arrays_of
 from tf_databuf.checks import integer
 from tf_databuf.snapshots.columns import Leaf, nest
@@ -44,7 +45,7 @@ class NumpyRows:
         numbers = self._numbers(indices)
         if not numbers:
             return []
-        with _tf_private.eagerly(), tf.device("CPU:0"):
+        with on_own_cpu():
             if not self._are_dense:
                 return [nest.map_structure(_plain, self._reader.gather(row)) for row in numbers]
             arrays = map(_tf_private.array_over, self._reader.components(numbers))
