@@ -11,6 +11,7 @@ from tests.faults.injection import Fault, sweep
 from tests.faults.test_snapshots import kinds_of, reset
 from tests.training.runs import Listener
 from tests.training.test_checkpointer import Job, steps_in
+from tests.training.test_checkpointer_state import Box
 
 
 @pytest.mark.parametrize("blocking", [True, False])
@@ -48,6 +49,24 @@ def test_loading(with_shim, tmp_path):
             with fault.caught_under(tmp_path):
                 assert job.load() == 2
             assert int(job.first) == (-1 if fault.error else 2)
+
+        return sweep(trial)
+
+    assert kinds_of(with_shim(check)) >= {"open", "read", "list", "stat"}
+
+
+def test_restoring_a_state(with_shim, tmp_path):
+    def check():
+        warnings.simplefilter("error", RuntimeWarning)
+        for step in (1, 2):
+            tdb.Checkpointer(tmp_path, box=Box(step)).save(step, state=Box(step).array)
+
+        def trial(fault):
+            box, fault.spares_indexes = Box(0), True
+            with fault.caught_under(tmp_path):
+                step, state = tdb.Checkpointer(tmp_path, box=box).restore(None)
+                assert {step, *state} == {2}
+            assert {*box.array} == {0 if fault.error else 2}
 
         return sweep(trial)
 

@@ -125,7 +125,7 @@ def test_what_would_come_back_changed_is_refused(tmp_path):
         keys, wide = tdb.Checkpointer(tmp_path / "keys"), tdb.Checkpointer(tmp_path / "wide")
         keys.save(1, state=jax.random.key(0, impl="rbg"))
         for like in (jax.random.key(0, impl="unsafe_rbg"), np.zeros(4, np.uint32)):
-            with pytest.raises(ValueError, match="was saved as uint32.4. of rbg keys"):
+            with pytest.raises(ValueError, match=r"was saved as uint32\[4\] of rbg keys"):
                 keys.restore(like)
         with pytest.raises(TypeError, match="has no values"):
             keys.save(2, state=jax.ShapeDtypeStruct([1], np.float32))

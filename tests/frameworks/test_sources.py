@@ -15,7 +15,10 @@ def view_in(folder):
     ids = np.arange(2 * SIZE)
     images = np.broadcast_to(ids[:, None].astype(np.float32), (2 * SIZE, 1 << 17))
     snap = tdb.materialize({"id": ids, "image": images, "name": [f"n{i}" for i in ids]}, folder)
-    halves = [snap.select(range(SIZE // 2, SIZE)), snap.filter(lambda batch: batch["id"] < SIZE // 2)]
+    halves = [
+        snap.select(range(SIZE // 2, SIZE)),
+        snap.filter(lambda batch: batch["id"] < SIZE // 2),
+    ]
     return tdb.concat(halves).select((np.arange(SIZE)[::-1] + SIZE // 2) % SIZE)
 
 

@@ -26,7 +26,13 @@ SCHEDULERS = {
 def bits(nest):
     if isinstance(nest, torch.Tensor):
         flat = nest.detach().resolve_conj().contiguous().reshape(-1)
-        return type(nest), nest.dtype, nest.shape, nest.requires_grad, flat.view(torch.uint8).tolist()
+        return (
+            type(nest),
+            nest.dtype,
+            nest.shape,
+            nest.requires_grad,
+            flat.view(torch.uint8).tolist(),
+        )
     if isinstance(nest, dict):
         items = {key: bits(value) for key, value in nest.items()}
         return type(nest), items, getattr(nest, "_metadata", None)

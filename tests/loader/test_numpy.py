@@ -104,7 +104,10 @@ def test_an_iterator_and_its_loader_have_one_position():
 def test_the_state_of_other_rows_is_refused_and_changes_nothing():
     saved = iter(shuffled().batches())
     next(saved)
-    for make, name in [(lambda: shuffled(size=8), "samples=7"), (lambda: shuffled(seed=1), "seed=0")]:
+    for make, name in [
+        (lambda: shuffled(size=8), "samples=7"),
+        (lambda: shuffled(seed=1), "seed=0"),
+    ]:
         batches = iter(make().batches())
         with pytest.raises(ValueError, match=name):
             batches.set_state(saved.get_state())
