@@ -62,11 +62,11 @@ def _decoded(spec: tf.TypeSpec, serialized: bytes) -> Any:
     """Only TensorFlow's ops know the variants in which it keeps ragged and sparse rows."""
     with on_own_cpu():
         variants = tf.io.parse_tensor(serialized, tf.variant)
-        return _arrays_of(_tf_private.from_components(spec, [variants]))
+        return arrays_of(_tf_private.from_components(spec, [variants]))
 
 
-def _arrays_of(value: Any) -> Any:
+def arrays_of(value: Any) -> Any:
     if isinstance(value, tf.Tensor):
         return np.asarray(value.numpy(), value.dtype.as_numpy_dtype)
     kind: Any = Ragged if isinstance(value, tf.RaggedTensor) else Sparse
-    return kind(*(_arrays_of(getattr(value, field)) for field in kind._fields))
+    return kind(*(arrays_of(getattr(value, field)) for field in kind._fields))

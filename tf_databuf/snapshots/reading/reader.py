@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec
 
+import numpy as np
 import tensorflow as tf
 
 from tf_databuf import _tf_private
@@ -15,7 +16,7 @@ from tf_databuf.batches.values import numpy_packer
 from tf_databuf.paths import let_ctrl_c_end_waits
 from tf_databuf.pipelines.description import Described, Description
 from tf_databuf.snapshots.columns import Leaf, nest
-from tf_databuf.snapshots.reading import reader_ops
+from tf_databuf.snapshots.reading import forks, reader_ops
 from tf_databuf.snapshots.reading.elements import Packer, joined, ragged_parts
 from tf_databuf.snapshots.reading.empty_batch import empty_variants
 from tf_databuf.snapshots.reading.unbuffered import Unbuffered, unbuffered_map
@@ -47,6 +48,7 @@ class Reader(Unbuffered, Described, _tf_private.DatasetSource):
         checked_on_restore: Sequence[str] = (),
         **settings: Any,
     ) -> None:
+        forks.check_runtime()
         settings = reader_ops.DEFAULTS | settings
         self._leaves, self._batched = leaves, settings["batch_size"] > 0
         self._size = settings["batch_size"] if settings["drop_remainder"] else None
@@ -112,6 +114,7 @@ class Reader(Unbuffered, Described, _tf_private.DatasetSource):
 
     def components(self, indices: Any) -> list[tf.Tensor]:
         """The same as the kernel gives it."""
+        forks.check_runtime()
         variant = _tf_private.variant_of(self)
         return load_ops().databuf_gather(variant, indices, output_types=self._dtypes)
 
@@ -151,8 +154,7 @@ class Reader(Unbuffered, Described, _tf_private.DatasetSource):
                 raise ValueError(
                     f'Column "{leaf.name}" has an unknown rank, so it cannot be ragged.'
                 )
-            values, lengths = ragged_parts(tf, leaf.spec.shape, *value)
-            return tf.RaggedTensor.from_nested_row_lengths(values, lengths, validate=False)
+            return _ragged(leaf.spec.shape, *value)
 
         batch = element[0] if self._extras else element
         batch = nest.map_structure_up_to(self._leaves, finish_leaf, self._leaves, batch)
@@ -170,6 +172,17 @@ def as_batches(dataset: Callable[Arguments, tf.data.Dataset]) -> Callable[Argume
         return (made if isinstance(made, Reader) else _tf_private.inputs_of(made)[0]).batches()
 
     return batches
+
+
+def _ragged(row_shape: tf.TensorShape, values: tf.Tensor, shapes: tf.Tensor) -> tf.RaggedTensor:
+    if not tf.executing_eagerly():
+        values, lengths = ragged_parts(tf, row_shape, values, shapes)
+        return tf.RaggedTensor.from_nested_row_lengths(values, lengths, validate=False)
+    # For many rows, TensorFlow's ops would wait for threads that a forked child lacks.
+    array, lengths = ragged_parts(np, row_shape, _tf_private.array_over(values), shapes.numpy())
+    splits = [np.concatenate([[0], each.cumsum()]) for each in lengths]
+    values = tf.reshape(values, array.shape)
+    return tf.RaggedTensor.from_nested_row_splits(values, splits, validate=False)
 
 
 def _packer_of(spec: tf.TypeSpec) -> Packer:
