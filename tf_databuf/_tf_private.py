@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
+import itertools
 import random
 import sys
 import weakref
@@ -781,6 +782,47 @@ def without_building(model: keras.Model) -> Iterator[None]:
         yield
     finally:
         del vars(model)["_maybe_symbolic_build"]
+
+
+def repeating(batch: Any) -> Any:
+    """Endless data for `model.fit` on JAX or PyTorch, which costs nothing to loop over."""
+    from keras.src.trainers.data_adapters.data_adapter import DataAdapter
+
+    class Repeating(DataAdapter):
+        num_batches = batch_size = has_partial_batch = partial_batch_size = None
+
+        def get_numpy_iterator(self, **_: Any) -> Iterator[Any]:
+            return itertools.repeat(batch)
+
+        get_jax_iterator = get_torch_dataloader = get_numpy_iterator
+
+    return Repeating()
+
+
+def on_jax_devices(batch: Any) -> Any:
+    """A nest of arrays, spread over the devices as the current distribution says."""
+    from keras.src.backend.jax import trainer
+
+    return (getattr(trainer, "_data_to_jax_arrays_on_devices", None) or trainer._distribute_data)(batch)
+
+
+def as_jax_sparse(tensor: tf.SparseTensor) -> Any:
+    from keras.src.trainers.data_adapters import data_adapter_utils
+
+    return data_adapter_utils.tf_sparse_to_jax_sparse(tensor)
+
+
+def sync_jax_state(model: keras.Model) -> None:
+    """Puts the values that Keras's loop carries back into the variables."""
+    model.jax_state_sync()
+
+
+def give_back_jax_state(model: keras.Model, state: Any) -> None:
+    """The same for the `state` of a train or test function, which Keras's loop has not seen."""
+    parts = ["trainable", "non_trainable", *["optimizer"] * (len(state) == 4), "metrics"]
+    model._jax_state = {f"{part}_variables": each for part, each in zip(parts, state, strict=True)}
+    model._jax_state_synced = False
+    sync_jax_state(model)
 
 
 def choose_monitor_direction(callback: keras.callbacks.Callback) -> None:

@@ -97,16 +97,22 @@ def variables_of(model):
     return [*model.variables, *model.optimizer.variables, *model.metrics_variables]
 
 
+def copies_of(model, variable):
+    """One for each replica."""
+    if keras.backend.backend() != "tensorflow":
+        return [variable]
+    return model.distribute_strategy.experimental_local_results(variable.value)
+
+
 def values_of(model):
-    copies = model.distribute_strategy.experimental_local_results
-    return [[copy.numpy().tobytes() for copy in copies(v.value)] for v in variables_of(model)]
+    return [[copy.numpy().tobytes() for copy in copies_of(model, v)] for v in variables_of(model)]
 
 
 def scramble(model):
     """Stands in for building the model anew, which would cost another trace."""
     for variable in variables_of(model):
-        for copy in model.distribute_strategy.experimental_local_results(variable.value):
-            copy.assign(tf.ones_like(copy) * 3)
+        for copy in copies_of(model, variable):
+            copy.assign(np.full_like(copy.numpy(), 3))
 
 
 class Recorder(keras.callbacks.Callback):

@@ -14,6 +14,8 @@ from tests.processes import Child, in_new_process
 from tests.training import corpora
 from tests.training.programs import on_tensorflow, portable
 
+PROGRAMS = portable.PROGRAMS + on_tensorflow.PROGRAMS * (keras.backend.backend() == "tensorflow")
+
 
 class Killer(keras.callbacks.Callback):
     """Counts the executions in this process, and kills it before the one after `limit`."""
@@ -55,7 +57,7 @@ def root(tmp_path_factory):
     return corpora.write(tmp_path_factory.mktemp("corpora"))
 
 
-@pytest.mark.parametrize("program", portable.PROGRAMS + on_tensorflow.PROGRAMS)
+@pytest.mark.parametrize("program", PROGRAMS)
 def test_a_killed_program_ends_as_an_unbroken_one(tmp_path, root, program):
     steps = random.Random(program.__name__)
     for limit in (steps.randint(5, 7), steps.randint(2, 4)):

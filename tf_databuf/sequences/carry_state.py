@@ -44,6 +44,11 @@ class CarryState(keras.layers.Layer):
     def __init__(
         self, layer: keras.layers.RNN, max_batch_size: int | None = None, **kwargs: Any
     ) -> None:
+        if (backend := keras.backend.backend()) != "tensorflow":
+            raise ValueError(
+                f"CarryState works only on Keras's TensorFlow backend, and this is {backend}. Set "
+                "KERAS_BACKEND=tensorflow."
+            )
         if not isinstance(layer, keras.layers.RNN):
             found = (
                 f"the class {layer.__name__}" if isinstance(layer, type) else type(layer).__name__

@@ -78,6 +78,13 @@ class DatasetFeed(Feed):
     def example(self, needs_values: bool) -> Any:
         return next(iter(self._dataset), END) if needs_values else self._dataset.element_spec
 
+    def peek(self, needs_values: bool) -> Any:
+        """The first pass keeps its orders."""
+        counters = self._passes.counters.read()
+        example = self.example(needs_values)
+        self._passes.counters.write(counters)
+        return example
+
     def position(self) -> Any:
         if self.iterator is not None and self._may_be_anchored:
             self._move_anchor()

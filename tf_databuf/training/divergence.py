@@ -64,7 +64,8 @@ class Divergence:
 
 
 def _has_bad_loss(logs: Mapping[str, Any]) -> bool:
-    return not np.isfinite(np.asarray(logs.get("loss", 0.0), np.float64)).all()
+    loss = keras.ops.convert_to_numpy(logs.get("loss", 0.0))
+    return not np.isfinite(np.asarray(loss, np.float64)).all()
 
 
 def _has_bad_weights(model: keras.Model) -> bool:

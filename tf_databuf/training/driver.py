@@ -6,29 +6,15 @@ from collections.abc import Iterator
 from typing import Any
 
 import keras
-import tensorflow as tf
 
 from tf_databuf import _tf_private
-from tf_databuf.training import draws
-from tf_databuf.training.feed import END
+from tf_databuf.training.backends.step import Logs
+from tf_databuf.training.endings import NotTheEndError, past_keras
+from tf_databuf.training.feed import END, no_batch
 from tf_databuf.training.run import Run
 from tf_databuf.training.signals import DeferredSignals
-from tf_databuf.training.step import Logs, own_test_function
 
 _SECONDS_BETWEEN_SAVES = 60.0
-
-
-class _NotTheEndError(Exception):
-    """Carries an error past Keras's loops, which would take it for the end of the data."""
-
-
-@contextlib.contextmanager
-def _past_keras(*kinds: type[Exception]) -> Iterator[None]:
-    """A full disk, for one, is an OutOfRangeError."""
-    try:
-        yield
-    except (tf.errors.OutOfRangeError, *kinds) as error:
-        raise _NotTheEndError(error) from None
 
 
 class Driver(keras.callbacks.CallbackList):
@@ -67,19 +53,14 @@ class Driver(keras.callbacks.CallbackList):
         self._is_idle_turn = False
         self._saved_step, self._saved_time = run.progress.step, time.monotonic()
         self._agreed = (False, 0)
-        self._is_validating = self._has_validated = False
-        self._test_keys = draws.test_keys(run.step.first_key)
 
     def fit(self, **arguments: Any) -> keras.callbacks.History:
         progress, model = self._run.progress, self._run.model
         first_epoch = self._epochs if progress.stopped else progress.epoch
-        options = tf.data.Options()
-        options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
-        stand_in = tf.data.Dataset.from_tensors(tf.zeros(self._run.workers.replicas)).repeat()
-        with self._signals, self._in_charge_of(model), _tf_private.without_building(model):
+        with self._signals, self._in_charge_of(model), self._run.step.stand_in() as stand_in:
             try:
                 return model.fit(
-                    stand_in.with_options(options),
+                    stand_in,
                     epochs=self._epochs,
                     initial_epoch=first_epoch,
                     callbacks=self,
@@ -87,9 +68,10 @@ class Driver(keras.callbacks.CallbackList):
                     verbose=self.params["verbose"],
                     **arguments,
                 )
-            except _NotTheEndError as carrier:
+            except NotTheEndError as carrier:
                 (error,) = carrier.args
             finally:
+                self._run.step.settle()
                 self._run.archive.close()  # Before a signal that is held back can act.
             raise error
 
@@ -104,7 +86,7 @@ class Driver(keras.callbacks.CallbackList):
         super().on_epoch_begin(epoch, logs)
         self._finish_loading()
 
-    @_past_keras(StopIteration)
+    @past_keras(StopIteration)
     def on_train_batch_begin(self, batch: int, logs: Logs | None = None) -> None:
         progress = self._run.progress
         if self._steps_per_epoch:
@@ -122,7 +104,7 @@ class Driver(keras.callbacks.CallbackList):
                 "repeat. Call tdb.fit once for each phase, and compile between the calls."
             )
 
-    @_past_keras(StopIteration)
+    @past_keras(StopIteration)
     def on_train_batch_end(self, batch: int, logs: Logs | None = None) -> None:
         if self._is_idle_turn:
             self._run.model.stop_training = True
@@ -137,24 +119,22 @@ class Driver(keras.callbacks.CallbackList):
         self._end_idle_turn()
         super().on_test_begin(logs)
         self._stay_in_charge()
-        self._is_validating = True
-        self._test_keys = draws.test_keys(self._run.step.first_key + self._run.progress.step)
+        self._run.step.begin_validation(self._run.progress.step)
         self._run.validation.begin_pass()
 
-    @_past_keras(StopIteration)
+    @past_keras(StopIteration)
     def on_test_batch_begin(self, batch: int, logs: Logs | None = None) -> None:
         super().on_test_batch_begin(batch, logs)
 
-    @_past_keras(StopIteration)
+    @past_keras(StopIteration)
     def on_test_batch_end(self, batch: int, logs: Logs | None = None) -> None:
         super().on_test_batch_end(batch, logs)
 
     def on_test_end(self, logs: Logs | None = None) -> None:
-        self._is_validating = False
+        self._run.step.end_validation()
         super().on_test_end(logs)
         _tf_private.restart_validation(self._run.model)
         self._run.note_validation()
-        self._has_validated = True
 
     def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
         self._end_idle_turn()
@@ -177,7 +157,6 @@ class Driver(keras.callbacks.CallbackList):
         self._compilation = _tf_private.compilation_of(model)
         self._train_function, self._test_function = model.train_function, model.test_function
         model.train_function, model.test_function = self._train, self._test
-        self._own_test = own_test_function(model, self._next_test_key)
         try:
             yield
         finally:
@@ -192,38 +171,19 @@ class Driver(keras.callbacks.CallbackList):
         if _tf_private.compilation_of(model) is not self._compilation:
             return False
         if model.train_function != self._train:
-            model.make_train_function()
             self._run.step.discard_traces()
             self._train_function, model.train_function = model.train_function, self._train
         if model.test_function != self._test:
             model.make_test_function()
-            self._run.step.traced_with.pop("test", None)
+            self._run.step.discard_test_traces()
             self._test_function, model.test_function = model.test_function, self._test
-            self._own_test = own_test_function(model, self._next_test_key)
-            self._has_validated = False
         return True
 
-    def _next_test_key(self) -> int:
-        return next(self._test_keys)
+    def _train(self, *arguments: Any) -> Any:
+        return self._run.step.train_function(self._take_steps, *arguments)
 
-    def _test(self, iterator: Any) -> Logs:
-        """Stands in for the model's test function, also where a callback evaluates."""
-        run, model = self._run, self._run.model
-        is_own = run.workers.count > 1 or (self._is_validating and run.step.draws_in_test)
-        test_function = self._own_test if is_own else self._test_function
-        if not self._is_validating:
-            return test_function(iterator)
-        with contextlib.ExitStack() as stack:
-            if type(model).make_test_function is keras.Model.make_test_function:
-                # Early versions of Keras 3 end the data with the very error that a step may raise.
-                if model.steps_per_execution == 1:
-                    iterator = iter([next(iterator)])
-                stack.enter_context(_past_keras())
-            if model.run_eagerly:
-                stack.enter_context(run.step.eager_draws.under(self._next_test_key()))
-            elif not self._has_validated:
-                stack.enter_context(run.step.tracing("test"))
-            return run.watched(test_function)(iterator)
+    def _test(self, *arguments: Any) -> Any:
+        return self._run.step.test_function(self._test_function, self._run.watched, *arguments)
 
     def _finish_loading(self) -> None:
         self._stay_in_charge()
@@ -234,8 +194,8 @@ class Driver(keras.callbacks.CallbackList):
         if self._run.progress.epoch >= self._epochs:
             _tf_private.drop_raw_weights(self.callbacks)
 
-    @_past_keras(StopIteration)
-    def _train(self, _: Any) -> Logs:
+    @past_keras(StopIteration)
+    def _take_steps(self) -> Logs:
         """Takes `steps_per_execution` steps, or those that the epoch has left."""
         run = self._run
         wanted = 0 if self._is_idle_turn else run.model.steps_per_execution
@@ -248,7 +208,7 @@ class Driver(keras.callbacks.CallbackList):
                 break
             run.train(batch)
             taken = 1
-            if wanted > 1 and self._can_loop_in_a_graph():
+            if wanted > 1 and run.feed.iterator is not None:
                 number = run.progress.step + 1
                 more, run.logs = run.step.run_from(run.feed.iterator, number, wanted - 1, run.logs)
                 run.feed.count(more)
@@ -257,12 +217,6 @@ class Driver(keras.callbacks.CallbackList):
             run.progress.step += taken
             wanted -= taken
         return run.logs
-
-    def _can_loop_in_a_graph(self) -> bool:
-        run = self._run
-        return (
-            run.feed.iterator is not None and run.workers.count == 1 and not run.model.run_eagerly
-        )
 
     def _draw(self) -> Any:
         """The next batch. Without `steps_per_epoch`, `END` where a pass, and so the epoch, ends."""
@@ -279,7 +233,7 @@ class Driver(keras.callbacks.CallbackList):
                 )
             self._agreed = bool(table[:, 1].any()), int(table[:, 2].max())
         if batch is END and (self._steps_per_epoch or not run.progress.batch):
-            raise ValueError("tdb.fit: the data is empty, or can be read only once.")
+            raise no_batch()
         return batch
 
     def _end_idle_turn(self) -> None:
@@ -297,6 +251,7 @@ class Driver(keras.callbacks.CallbackList):
 
     def _save(self) -> None:
         _tf_private.wait_for(self)
+        self._run.step.settle()
         self._stay_in_charge()
         self._run.save()
         self._saved_step, self._saved_time = self._run.progress.step, time.monotonic()

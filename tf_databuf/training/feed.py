@@ -1,11 +1,12 @@
 """Where the batches come from: the interface between a run and its data."""
 
 import abc
-from collections.abc import Sequence, Sized
+from collections.abc import Mapping, Sequence, Sized
 from typing import Any
 
 import tensorflow as tf
 
+from tf_databuf import _tf_private
 from tf_databuf._tf_private import Trackable
 from tf_databuf.pipelines.hazards import Hazard
 from tf_databuf.pipelines.stages import Stage
@@ -78,6 +79,19 @@ def as_tensors(nest: Any) -> Any:
         return leaf if leaf is None or tf.is_tensor(leaf) else tf.convert_to_tensor(leaf)
 
     return tf.nest.map_structure(convert, nest)
+
+
+def weighed(batch: Any, class_weight: Mapping[int, float] | None) -> Any:
+    """The batch, with the weight of each row's class."""
+    if class_weight is None:
+        return batch
+    if not isinstance(batch, tuple) or len(batch) != 2:
+        raise ValueError("tdb.fit: class_weight needs batches (x, y), without sample weights.")
+    return *batch, tf.constant(_tf_private.weights_of_classes(batch[1], class_weight))
+
+
+def no_batch() -> ValueError:
+    return ValueError("tdb.fit: the data is empty, or can be read only once.")
 
 
 def length_of(data: Any) -> int | None:

@@ -30,7 +30,7 @@ import tqdm
 from tf_databuf._tf_private import Trackable
 from tf_databuf.checks import is_a
 from tf_databuf.pipelines.stages import stages_of
-from tf_databuf.training import bytecode
+from tf_databuf.training import backends, bytecode
 from tf_databuf.training.variables import variables_in
 
 MAX_DEPTH = 32
@@ -184,6 +184,8 @@ class Freezer:
         if (variables := self.own_variables(value)) is not None:
             options = getattr(value, "trainable", None) is True
             return "variables", name, options, [np.asarray(each.numpy()) for each in variables]
+        if (frozen := backends.current().freeze(value)) is not None:
+            return "of backend", frozen
         if (state := _state_of_generator(value)) is not None:
             return "generator", name, state
         if isinstance(value, pathlib.Path):
@@ -228,7 +230,7 @@ class Freezer:
             repr(value) if type(value).__hash__ not in (None, object.__hash__) else None
         )
 
-    def own_variables(self, holder: Any) -> list[tf.Variable] | None:
+    def own_variables(self, holder: Any) -> list[Any] | None:
         variables = variables_in(holder)
         if variables is None or type(holder).__module__.startswith("tf_databuf."):
             return None

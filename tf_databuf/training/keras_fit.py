@@ -14,13 +14,12 @@ import tensorflow as tf
 
 from tf_databuf.checks import boolean, integer
 from tf_databuf.paths import PathLike
-from tf_databuf.training import callback_state, inputs, reports
-from tf_databuf.training.checkpointer import check_objects, checked_directory
+from tf_databuf.training import backends, callback_state, inputs, reports, tracked
+from tf_databuf.training.checkpointer import checked_directory
 from tf_databuf.training.driver import Driver
 from tf_databuf.training.feed import Feed
 from tf_databuf.training.phases import Phases
 from tf_databuf.training.run import Progress, Run
-from tf_databuf.training.step import Step
 from tf_databuf.training.switches import Switches
 from tf_databuf.training.validation import validation_of
 from tf_databuf.training.workers import Workers
@@ -52,6 +51,7 @@ def _also_called_like_keras(function: _Function) -> _Function:
 
 
 @_also_called_like_keras
+@backends.placed
 def fit(
     model: keras.Model,
     data: Any,
@@ -81,7 +81,7 @@ def fit(
     [0, 1, 2]
 
     Args:
-        model: a compiled Keras model.
+        model: a compiled Keras model, on TensorFlow, JAX or PyTorch.
         data: `model.fit`'s `x`: arrays, tensors or pandas objects, a `tf.data.Dataset` or a
             `PyDataset`. Or a `tdb.DataLoader`, a bucket iterator, or another trackable iterable.
             With several workers, each passes its own shard.
@@ -123,11 +123,12 @@ def fit(
         steps_per_epoch = integer("tdb.fit: steps_per_epoch", steps_per_epoch, 1)
     if batch_size is not None:
         batch_size = integer("tdb.fit: batch_size", batch_size, 1)
-    track = _trackables({} if track is None else track)
+    track = tracked.trackables({} if track is None else track)
     callbacks = _callback_list(arguments.pop("callbacks", None))
     verbose = arguments.pop("verbose", "auto")
 
-    workers = Workers(model.distribute_strategy)
+    backend = backends.current()
+    workers = Workers(backend.strategy_of(model))
     phases = Phases(model, checked_directory("tdb.fit: checkpoint_dir", checkpoint_dir), epochs)
     directory = phases.folder
     given = inputs.Inputs(
@@ -148,7 +149,7 @@ def fit(
         directory=directory,
         model=model,
         feed=feed,
-        step=Step(model, given.class_weight, pieces, Switches(model, directory), workers.index),
+        step=backend.step(model, given.class_weight, pieces, Switches(model, directory), workers),
         validation=validation,
         track=track,
         workers=workers,
@@ -188,20 +189,13 @@ def _greeting(path: str, run: Run, epochs: int) -> str:
 
 
 def _check_model(model: Any) -> None:
-    if keras.backend.backend() != "tensorflow" or not isinstance(model, keras.Model):
+    if keras.backend.backend() not in backends.NAMES or not isinstance(model, keras.Model):
         raise TypeError(
-            f"tdb.fit needs a Keras 3 model on the TensorFlow backend, not a {type(model)} with "
-            f"the backend {keras.backend.backend()}."
+            f"tdb.fit needs a Keras 3 model on TensorFlow, JAX or PyTorch, not a {type(model)} "
+            f"with the backend {keras.backend.backend()}."
         )
     if not model.compiled:
         raise ValueError("tdb.fit: call model.compile() first.")
-
-
-def _trackables(track: Any) -> dict[str, Any]:
-    if not isinstance(track, Mapping) or not all(isinstance(name, str) for name in track):
-        raise TypeError('tdb.fit: track must map names to objects, as in {"buffer": buffer}.')
-    check_objects("tdb.fit", track)
-    return dict(track)
 
 
 def _callback_list(callbacks: Any) -> callback_state.Callbacks:
@@ -237,6 +231,6 @@ def _is_unsharded(feed: Feed, workers: Workers) -> bool:
     warnings.warn(
         "tdb.fit: all workers have the same dataset, so each reads every row and trains on its "
         "part of each batch. Give each its own shard to read less.",
-        stacklevel=4,
+        stacklevel=5,
     )
     return True

@@ -1,8 +1,9 @@
 """Settings that a model keeps in variables, such as the weight of a loss."""
 
 import keras
+import tensorflow as tf
 
-from tf_databuf.training import earlier_calls, notices
+from tf_databuf.training import backends, earlier_calls, notices
 from tf_databuf.training.variables import held_by_layers
 
 
@@ -13,10 +14,12 @@ class Knobs:
     """
 
     def __init__(self, model: keras.Model, directory: str) -> None:
-        seen = {id(each.value) for each in [*model.metrics_variables, *model.trainable_weights]}
+        others = [*model.metrics_variables, *model.trainable_weights]
+        seen = set(map(id, map(backends.current().variable_of, others)))
         knobs = {}
         for name, variable in held_by_layers(model):
-            if variable.shape.rank == 0 and variable.dtype.is_floating and id(variable) not in seen:
+            is_float = tf.as_dtype(variable.dtype).is_floating
+            if is_float and tf.TensorShape(variable.shape).rank == 0 and id(variable) not in seen:
                 seen.add(id(variable))
                 knobs[name] = float(variable.numpy())
         # An earlier call has left the run's values in them.

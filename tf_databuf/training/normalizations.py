@@ -1,7 +1,6 @@
 """Keras's `Normalization` computes with copies of its weights, which a restore does not reach."""
 
 import keras
-import numpy as np
 
 from tf_databuf import _tf_private
 
@@ -36,4 +35,4 @@ def _weights(layer: keras.layers.Normalization) -> list[bytes]:
 
 
 def _copies(layer: keras.layers.Normalization) -> list[bytes]:
-    return [np.asarray(each).tobytes() for each in (layer.mean, layer.variance)]
+    return [keras.ops.convert_to_numpy(each).tobytes() for each in (layer.mean, layer.variance)]

@@ -3,10 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import tensorflow as tf
-
-from tf_databuf import _tf_private
-from tf_databuf.training.feed import END
+from tf_databuf.training.feed import END, weighed
 from tf_databuf.training.loader_passes import PyDatasetPasses
 from tf_databuf.training.numbered_feed import NumberedFeed
 
@@ -55,8 +52,4 @@ class PyDatasetFeed(NumberedFeed):
         self._passes.end(number)
 
     def _weighed(self, batch: Any) -> Any:
-        if self._class_weight is None:
-            return batch
-        if not isinstance(batch, tuple) or len(batch) != 2:
-            raise ValueError("tdb.fit: class_weight needs batches (x, y), without sample weights.")
-        return *batch, tf.constant(_tf_private.weights_of_classes(batch[1], self._class_weight))
+        return weighed(batch, self._class_weight)

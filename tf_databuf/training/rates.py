@@ -22,7 +22,7 @@ class Rates:
             earlier = earlier_calls.recall(optimizer, directory, "rate")
             if earlier and earlier["left"] == self._given[name]:
                 self._given[name] = earlier["given"]
-            elif earlier or int(optimizer.iterations.numpy()):
+            elif earlier or int(keras.ops.convert_to_numpy(optimizer.iterations)):
                 self._used.add(name)
         self._resumed: dict[str, float | None] = {}
 

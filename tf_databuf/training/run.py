@@ -11,7 +11,7 @@ import tensorflow as tf
 from tf_databuf import _tf_private
 from tf_databuf.pipelines import hazards
 from tf_databuf.pipelines.programs import nodes_of
-from tf_databuf.training import folders, notices, reports
+from tf_databuf.training import backends, folders, notices, reports, tracked
 from tf_databuf.training.archive import Archive
 from tf_databuf.training.callback_state import Callbacks, CallbackStates
 from tf_databuf.training.checkpointer import Checkpointer
@@ -22,7 +22,7 @@ from tf_databuf.training.knobs import Knobs
 from tf_databuf.training.manifest import SavedCheckpoint
 from tf_databuf.training.normalizations import Statistics
 from tf_databuf.training.rates import Rates
-from tf_databuf.training.step import Step
+from tf_databuf.training.backends.step import Step
 from tf_databuf.training.usage import Usage, Watch
 from tf_databuf.training.validation import Validation
 from tf_databuf.training.values import Values
@@ -30,6 +30,7 @@ from tf_databuf.training.variables import Variables, optimizers_of
 from tf_databuf.training.workers import Workers
 
 _FOR_NEW_DATA = " To keep the weights, the optimizer and the epoch, pass allow_new_data=True."
+_FOR_BACKENDS = " tdb.load_weights gives a new run its weights."
 _FOR_PHASES = (
     " Phases share a folder only where one script trains one model to the end of each, and then "
     "compiles it with other trainable weights or another kind of optimizer."
@@ -103,8 +104,12 @@ class Run:
         """Restores and gives the newest checkpoint, if there is one."""
         checkpoint = self.archive.choose()
         if checkpoint is None:
+            self.step.begin(self.feed)
             return None
         saved = checkpoint.metadata
+        if (backend := saved.get("backend", "tensorflow")) != keras.backend.backend():
+            difference = f"it ran on {backend}, and this is {keras.backend.backend()}"
+            raise _refusal(checkpoint, "another backend of Keras", difference, _FOR_BACKENDS)
         new_data = self._adopt_data(checkpoint)
         is_symbolic = saved["data"].get("checkpoint_kind") == "symbolic"
         if saved["workers"] != self.workers.count and not (is_symbolic or new_data):
@@ -120,7 +125,7 @@ class Run:
                 "other objects",
                 f"it tracked {saved['track']}, not {sorted(self.track)}",
             )
-        example = (self.feed.peek if new_data else self.feed.example)(self.model.run_eagerly)
+        example = (self.feed.peek if new_data else self.feed.example)(self.step.builds_by_stepping)
         if example is not END and len(tf.nest.flatten(example)) == len(saved["shapes"]["first"]):
             self.step.shapes = saved["shapes"]
         elif example is END or not new_data:
@@ -148,7 +153,6 @@ class Run:
                 "the mean or variance of a Normalization layer",
                 "For a new one, use another checkpoint_dir.",
             )
-            self.model.make_train_function()
             self.step.discard_traces()
         self.step.switches.resume(saved.get("switches", {}))
         self.news = self._rates.resume(saved.get("rates"))
@@ -190,6 +194,9 @@ class Run:
         self.validation.seek(values["validation"])
         if not self._has_new_data:
             self.feed.seek(values["position"])
+        for name, holder in backends.current().stateful_in(self.model).items():
+            if name in values.get("held", {}):
+                holder.load_state_dict(values["held"][name])
         if saved["workers"] == self.workers.count:
             self._generators.put(values.get("generators", {}))
 
@@ -199,7 +206,8 @@ class Run:
             self.logs = self.step(batch, self.progress.step)
         else:
             logs = self.build(batch)
-            self.logs = logs if self.model.run_eagerly else self.step(batch, self.progress.step)
+            has_stepped = self.step.builds_by_stepping
+            self.logs = logs if has_stepped else self.step(batch, self.progress.step)
 
     def build(self, example: Any, saved: dict[str, Any] | None = None) -> dict[str, Any]:
         """Finds all that the steps use. A model that runs eagerly takes a step, and gives its logs.
@@ -257,6 +265,8 @@ class Run:
             "generators": self._generators.state(),
             "logs": self.logs,
         }
+        if held := backends.current().stateful_in(self.model):
+            self._values.value["held"] = {name: each.state_dict() for name, each in held.items()}
         progress, switches = self.progress, self.step.switches.changes()
         self.step.warn_of_stale_traces(switches)
         metadata = {
@@ -278,6 +288,8 @@ class Run:
             "track": sorted(self.track),
             "model": self._description,
         }
+        if keras.backend.backend() != "tensorflow":
+            metadata["backend"] = keras.backend.backend()
         self.archive.save(progress.step, metadata)
         self._values.value, self._has_saved, self._divergence.resumed_from = None, True, None
 
@@ -348,8 +360,8 @@ class Run:
             *self.model.metrics,
             *optimizers,
             *variables,
-            *(each.value for each in variables),
-            *self.track.values(),
+            *map(backends.current().variable_of, variables),
+            *map(tracked.as_given, self.track.values()),
             *self.feed.objects.values(),
             *self.feed.saves_state_of,
             *self.validation.saves_state_of,

@@ -16,6 +16,7 @@ import numpy as np
 import tensorflow as tf
 
 from tf_databuf.checks import is_a
+from tf_databuf.training import backends
 from tf_databuf.training.freezing import COLLECTIONS, Freezer, name_of, option_of
 
 _FACTORIES = {kind.__name__: kind for kind in (list, dict, set, int, float)}
@@ -58,6 +59,8 @@ class Thawer:
                 return array.reshape(shape)
             case ("tensor", tensor):
                 return tf.constant(tensor[0], tensor[1])
+            case ("of backend", frozen):
+                return backends.current().thaw(frozen, current)
             case ("frame", names, columns):
                 return _thaw_frame(names, [self.thaw(c, None, False) for c in columns], current)
             case ("variables", name, options, arrays):
@@ -98,7 +101,7 @@ class Thawer:
         variables = self._freezer.own_variables(current) if name_of(type(current)) == name else None
         if variables is not None and len(variables) == len(arrays):
             pairs = list(zip(variables, arrays, strict=True))
-            if all(variable.shape.is_compatible_with(array.shape) for variable, array in pairs):
+            if all(tf.TensorShape(a.shape).is_compatible_with(v.shape) for v, a in pairs):
                 for variable, array in pairs:
                     variable.assign(array)
                 return current

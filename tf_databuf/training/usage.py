@@ -24,9 +24,9 @@ class Usage:
         resources: the handles of the tables, buffers and iterators that it uses.
     """
 
-    graph: tf.compat.v1.GraphDef
-    variables: list[tf.Variable]
-    resources: list[tf.Tensor]
+    graph: tf.compat.v1.GraphDef = dataclasses.field(default_factory=tf.compat.v1.GraphDef)
+    variables: list[tf.Variable] = dataclasses.field(default_factory=list)
+    resources: list[tf.Tensor] = dataclasses.field(default_factory=list)
 
 
 def of_function(function: Any, graph: tf.compat.v1.GraphDef) -> Usage:

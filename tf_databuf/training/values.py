@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from tf_databuf._tf_private import SavedTensors
+from tf_databuf.training import backends
 
 
 class Values(SavedTensors):
@@ -40,9 +41,12 @@ def _encode(value: Any, blobs: list[bytes]) -> Any:
         return ["dict", *(_encode(item, blobs) for item in value.items())]
     if isinstance(value, list | tuple):
         return ["list" if isinstance(value, list) else "tuple", *(_encode(v, blobs) for v in value)]
+    if (frozen := backends.current().freeze(value)) is not None:
+        return ["of backend", _encode(frozen, blobs)]
     # Last, because is_tensor is slow, and a history has many numbers.
     if is_numpy or isinstance(value, keras.Variable) or tf.is_tensor(value):
-        tensor = tf.convert_to_tensor(value)
+        is_foreign = isinstance(value, keras.Variable) and not tf.is_tensor(value)
+        tensor = tf.convert_to_tensor(value.numpy() if is_foreign else value)
         blobs.append(tf.io.serialize_tensor(tensor).numpy())
         return ["tensor" if tf.is_tensor(value) else "array", len(blobs) - 1, tensor.dtype.name]
     raise TypeError(
@@ -57,6 +61,8 @@ def _decode(code: Any, blobs: list[bytes]) -> Any:
             return tf.io.parse_tensor(blobs[index], dtype)
         case ["array", index, dtype]:
             return tf.io.parse_tensor(blobs[index], dtype).numpy()
+        case ["of backend", frozen]:
+            return backends.current().thaw(_decode(frozen, blobs))
         case ["bytes", index]:
             return blobs[index]
         case [kind, *items]:

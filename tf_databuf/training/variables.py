@@ -7,9 +7,10 @@ import keras
 import tensorflow as tf
 
 from tf_databuf import _tf_private
-from tf_databuf.training import notices
+from tf_databuf.training import backends, notices
+from tf_databuf.training.backends.backend import Variable
 
-Copies = tuple[tf.Variable, ...]
+Copies = tuple[Variable, ...]
 
 
 class Variables(_tf_private.SavedTensors):
@@ -27,21 +28,23 @@ class Variables(_tf_private.SavedTensors):
     """
 
     def __init__(self, model: keras.Model, traced: Sequence[tf.Variable]) -> None:
-        self._model = model
+        self._model, self._backend = model, backends.current()
+        variable_of = self._backend.variable_of
         self._optimizers = [
             value
             for _, value in sorted(vars(model).items())
             if isinstance(value, keras.optimizers.Optimizer)
         ]
-        self._metrics = [variable.value for variable in model.metrics_variables]
+        self._metrics = list(map(variable_of, model.metrics_variables))
         variables = [
-            *(variable.value for variable in model.variables),
-            *(variable.value for optimizer in self._optimizers for variable in optimizer.variables),
+            *self._backend.variables_of(model),
+            *(variable_of(each) for optimizer in self._optimizers for each in optimizer.variables),
             *self._metrics,
             *traced,
         ]
         copies = map(self._copies_of, variables)
         self._copies = list({id(local[0]): local for local in copies}.values())
+        self.exports_copies = not any(isinstance(each, tf.Variable) for each in variables)
         self._used: dict[str, tf.Variable] = {}
         self._stand_ins: dict[str, int] = {}
 
@@ -72,8 +75,8 @@ class Variables(_tf_private.SavedTensors):
             first = others[name][0] if name in others else None
             if (
                 first is not None
-                and first.dtype == rows.dtype
-                and first.shape.is_compatible_with(rows.shape[1:])
+                and tf.as_dtype(first.dtype) == rows.dtype
+                and rows.shape[1:].is_compatible_with(first.shape)
             ):
                 _assign(others[name], rows)
             else:
@@ -85,11 +88,12 @@ class Variables(_tf_private.SavedTensors):
     def rate_numbers(self) -> dict[str, int]:
         """Where each optimizer's learning rate is among the numbered variables."""
         numbers = {id(local[0]): number for number, local in enumerate(self._copies)}
+        variable_of = self._backend.variable_of
         rates = {name: rate_variable(each) for name, each in optimizers_of(self._model).items()}
         return {
             name: numbers[key]
             for name, rate in rates.items()
-            if rate is not None and (key := id(self._copies_of(rate.value)[0])) in numbers
+            if rate is not None and (key := id(self._copies_of(variable_of(rate))[0])) in numbers
         } | self._stand_ins
 
     def number_rates_as(self, saved: dict[str, int]) -> None:
@@ -103,7 +107,7 @@ class Variables(_tf_private.SavedTensors):
 
     def metric_totals(self) -> list[tf.Tensor]:
         """The metrics' variables, summed over all workers, which must all call this."""
-        return [tf.convert_to_tensor(variable.read_value()) for variable in self._metrics]
+        return [tf.convert_to_tensor(read(variable)) for variable in self._metrics]
 
     def set_metric_totals(self, totals: list[tf.Tensor], is_first_worker: bool) -> None:
         """For a run whose replicas have changed: the first one gets all that was counted."""
@@ -118,11 +122,11 @@ class Variables(_tf_private.SavedTensors):
         return {
             "layer": [_describe(layer) for layer in _tf_private.layers_in(self._model)],
             "optimizer": [type(optimizer).__name__ for optimizer in self._optimizers],
-            "variable": [f"{local[0].dtype.name}{list(local[0].shape)}" for local in self._copies],
+            "variable": [kind_of(local[0]) for local in self._copies],
         }
 
-    def _copies_of(self, variable: tf.Variable) -> Copies:
-        return self._model.distribute_strategy.experimental_local_results(variable)
+    def _copies_of(self, variable: Variable) -> Copies:
+        return self._backend.strategy_of(self._model).experimental_local_results(variable)
 
     def _others(self) -> dict[str, Copies]:
         seen = {id(local[0]) for local in self._copies}
@@ -161,7 +165,7 @@ def rate_variable(optimizer: keras.optimizers.Optimizer) -> keras.Variable | Non
     return rate if isinstance(rate, keras.Variable) else None
 
 
-def variables_in(holder: Any) -> list[tf.Variable] | None:
+def variables_in(holder: Any) -> list[Variable] | None:
     """Those of a variable, a generator, a layer, a module and the like. Otherwise None."""
     if isinstance(holder, keras.random.SeedGenerator | tf.random.Generator):
         found = [holder.state]
@@ -171,10 +175,11 @@ def variables_in(holder: Any) -> list[tf.Variable] | None:
         found = holder.variables
     else:
         return None
-    return [each.value if isinstance(each, keras.Variable) else each for each in found]
+    variable_of = backends.current().variable_of
+    return [variable_of(each) if isinstance(each, keras.Variable) else each for each in found]
 
 
-def held_by_layers(model: keras.Model) -> Iterator[tuple[str, tf.Variable]]:
+def held_by_layers(model: keras.Model) -> Iterator[tuple[str, Variable]]:
     """Keras's lists miss some, such as a stateful RNN's, and an eager step may use them late."""
     for path, layer in _tf_private.layers_by_path(model).items():
         # Public names first, since Keras keeps most variables in private lists too.
@@ -193,8 +198,23 @@ def held_by_layers(model: keras.Model) -> Iterator[tuple[str, tf.Variable]]:
                 yield f"{path}.{name}[{number}]".removesuffix("[0]"), variable
 
 
+def kind_of(variable: Variable) -> str:
+    """Its dtype and shape, as a checkpoint's description has them."""
+    return f"{tf.as_dtype(variable.dtype).name}{list(variable.shape)}"
+
+
+def read(variable: Variable) -> tf.Tensor:
+    if isinstance(variable, tf.Variable):
+        return variable.read_value()
+    return tf.constant(variable.numpy())
+
+
+def assign(variable: Variable, tensor: tf.Tensor) -> None:
+    variable.assign(tensor if isinstance(variable, tf.Variable) else tensor.numpy())
+
+
 def _rows(copies: Copies) -> tf.Tensor:
-    first, *others = (copy.read_value() for copy in copies)
+    first, *others = map(read, copies)
     agree = all(tf.reduce_all(first == other) for other in others)
     return tf.expand_dims(first, 0) if agree else tf.stack([first, *others])
 
@@ -202,7 +222,7 @@ def _rows(copies: Copies) -> tf.Tensor:
 def _assign(copies: Copies, tensor: tf.Tensor) -> None:
     rows = tf.unstack(tensor)
     for replica, copy in enumerate(copies):
-        copy.assign(rows[replica if len(rows) == len(copies) else 0])
+        assign(copy, rows[replica if len(rows) == len(copies) else 0])
 
 
 def _describe(layer: keras.Layer) -> str:

@@ -1,18 +1,21 @@
 """Takes a model's weights out of the checkpoints of `tdb.fit`."""
 
 import itertools
+from collections.abc import Container
 from typing import Any
 
 import keras
+import tensorflow as tf
 
 from tf_databuf import checks, paths
-from tf_databuf.training import folders, manifest, reading
+from tf_databuf.training import backends, folders, manifest, reading
 from tf_databuf.training.checkpointer import checked_directory
 from tf_databuf.training.manifest import SavedCheckpoint
 from tf_databuf.training.normalizations import Statistics
-from tf_databuf.training.variables import Variables
+from tf_databuf.training.variables import Variables, assign
 
 
+@backends.placed
 def load_weights(
     model: keras.Model, checkpoint_dir: paths.PathLike, step: int | None = None
 ) -> int:
@@ -28,7 +31,8 @@ def load_weights(
     >>> tdb.load_weights(build(), "run")
     4
 
-    Only `model.variables` are read and set. After an error the model is as it was.
+    Only `model.variables`, and the buffers of PyTorch's modules, are read and set. The run may be
+    of another backend. After an error the model is as it was.
 
     Args:
         model: a built model with the run's layers. It need not be compiled.
@@ -72,21 +76,28 @@ def load_weights(
 def _load(model: keras.Model, checkpoint: SavedCheckpoint) -> None:
     """In every release, the model's variables have the first numbers among the `Variables`."""
     folders.check_is_of_fit(checkpoint)
-    variables = list({id(variable): variable for variable in model.variables}.values())
-    if difference := _difference(checkpoint.metadata["model"], model, len(variables)):
+    backend, saved = backends.current(), checkpoint.metadata
+    variables = list({id(each): each for each in backend.variables_of(model)}.values())
+    seeds = set()
+    if saved.get("backend", "tensorflow") != keras.backend.backend():  # Each has its own kind.
+        weights = set(map(id, model.weights))
+        seeds = {id(backend.variable_of(v)) for v in model.variables if id(v) not in weights}
+    wanted = {number: each for number, each in enumerate(variables) if id(each) not in seeds}
+    if difference := _difference(saved["model"], model, len(variables), wanted):
         raise ValueError(
             f"tdb.load_weights: checkpoint {checkpoint.path} is of another model: {difference}. "
             "Build the model as the run does."
         )
-    keys = [f"variables/.ATTRIBUTES/{number}" for number in range(len(variables))]
-    tensors = reading.tensors_of(checkpoint, keys, [each.value.dtype for each in variables])
+    keys = [f"variables/.ATTRIBUTES/{number}" for number in wanted]
+    dtypes = [tf.as_dtype(each.dtype) for each in wanted.values()]
+    tensors = reading.tensors_of(checkpoint, keys, dtypes)
     statistics = Statistics(model)
-    for variable, rows in zip(variables, tensors, strict=True):
-        variable.assign(rows[0])  # That of the first replica.
+    for variable, rows in zip(wanted.values(), tensors, strict=True):
+        assign(variable, rows[0])  # That of the first replica.
     statistics.catch_up()
 
 
-def _difference(saved: dict[str, Any], model: keras.Model, count: int) -> str | None:
+def _difference(saved: dict[str, Any], model: keras.Model, count: int, wanted: Container[int]) -> str | None:
     now = Variables(model, []).description()
     # The count is not stored, but an optimizer's variables come next, and begin with its steps.
     ends = saved["variable"][count : count + 1] in (["int64[]"], ["int32[]"])
@@ -97,6 +108,7 @@ def _difference(saved: dict[str, Any], model: keras.Model, count: int) -> str | 
     }
     for part, lists in parts.items():
         for number, (old, new) in enumerate(itertools.zip_longest(*lists, fillvalue="absent")):
-            if old != new:
+            is_seed = part == "variable" and number < count and number not in wanted
+            if old != new and not (is_seed and old.endswith("[2]")):
                 return f"its {part} {number} was {old}, and here it is {new}"
     return None

@@ -1,91 +1,53 @@
-"""The model's `train_step` as a function of a batch, so that the iterator can stay outside."""
+"""Training on TensorFlow, whose traces show all that a step uses."""
 
 import contextlib
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import keras
 import tensorflow as tf
 
 from tf_databuf import _tf_private
-from tf_databuf.training import notices
-from tf_databuf.training.draws import EagerDraws, TracedStep, first_key
-from tf_databuf.training.switches import Changes, Switches, frozen_in
+from tf_databuf.training.backends.backend import Backend
+from tf_databuf.training.backends.step import Function, Logs, Shapes, Step
+from tf_databuf.training.draws import EagerDraws, TracedStep, first_key, test_keys
+from tf_databuf.training.endings import past_keras
 from tf_databuf.training.usage import Usage, Watch
 
-Shapes = list[list[int | None] | None]
-Logs = dict[str, Any]
 
-
-class Step:
-    """Runs training steps.
+class TensorFlowStep(Step):
+    """Traces `train_step` for a batch and a key, from which its random ops draw.
 
     Like Keras, it traces once for the first batch's shapes, and again with unknown dimensions for
     batches that differ. Two traces may round differently, so which one a batch gets depends only on
-    `shapes`, which is saved with the run. A trace also keeps the switches that it was made with,
-    such as `trainable`, so a resumed run makes it with those in `traced_with`.
-
-    Args:
-        model: a compiled model.
-        class_weight: as for `model.fit`.
-        pieces: among how many replicas a batch is split: this worker's, or those of all.
-        switches: the model's.
-        worker: this one's index.
-
-    Attributes:
-        draws_in_test: whether the trace of `test_step` has stateful random ops.
+    `shapes`, which is saved with the run.
     """
 
-    def __init__(
-        self,
-        model: keras.Model,
-        class_weight: Mapping[int, float] | None,
-        pieces: int,
-        switches: Switches,
-        worker: int,
-    ) -> None:
-        self.draws_in_test = False
-        self.eager_draws = EagerDraws()
-        self.first_key = first_key(worker)
-        self._draws_eagerly = False
-        self.switches = switches
-        self.traced_with: dict[str, Changes] = {}
-        self.shapes: dict[str, Shapes] = {}
-        self._model = model
-        self._weigh = _tf_private.class_weight_function(class_weight) if class_weight else None
-        self._pieces = pieces
-        self._options = repr((class_weight, pieces))
-        self._has_warned = False
-        model.make_train_function()
-        self.discard_traces()
-
-    def discard_traces(self) -> None:
-        """Follows the model's `make_train_function(force=True)`."""
-        # Kept on Keras's own function, so that `compile` discards them with it.
-        self._traces = (
-            vars(self._model.train_function).setdefault("tdb", {}).setdefault(self._options, {})
-        )
-        self._in_use: dict[str, Any] = {}
-        self.traced_with = {k: v for k, v in self.traced_with.items() if k in ("build", "test")}
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.builds_by_stepping = self._model.run_eagerly
+        self._draws_eagerly = self._draws_in_test = False
+        self._eager_draws = EagerDraws()
+        self._first_key = first_key(self._workers.index)
+        self._test_keys = test_keys(self._first_key)
+        self._own_test: Function | None = None
+        weights = self._class_weight
+        self._weigh = _tf_private.class_weight_function(weights) if weights else None
+        self._find_traces()
 
     def __call__(self, batch: Any, number: int) -> Logs:
-        """`number`: of the steps before this one, in the whole run."""
         shapes = _shapes_of(batch)
         if shapes != self.shapes.setdefault("first", shapes):
             general = self.shapes.get("general", self.shapes["first"])
             shapes = self.shapes["general"] = list(map(_covering, general, shapes))
-        key = self.first_key + number
+        key = self._first_key + number
         if not self._model.run_eagerly:
             return self._trace(batch, shapes)(batch, key)
-        with self.eager_draws.under(key) if self._draws_eagerly else contextlib.nullcontext():
+        with self._eager_draws.under(key) if self._draws_eagerly else contextlib.nullcontext():
             return self._run(batch)
 
     def build(self, example: Any) -> tuple[Usage, Logs]:
-        """Creates every variable of training.
-
-        A model that runs eagerly has to take a step on `example` for that, and gives its logs.
-        """
         if not self.shapes:
             self.shapes["first"] = _shapes_of(example)
         if not self._model.run_eagerly:
@@ -98,8 +60,44 @@ class Step:
         self._draws_eagerly = watch.has_drawn()
         return watch.usage(), logs
 
+    @contextlib.contextmanager
+    def stand_in(self) -> Iterator[tf.data.Dataset]:
+        options = tf.data.Options()
+        options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
+        zeros = tf.data.Dataset.from_tensors(tf.zeros(self._workers.replicas)).repeat()
+        with _tf_private.without_building(self._model):
+            yield zeros.with_options(options)
+
+    def test_function(
+        self, function: Function, watched: Callable[[Function], Function], *arguments: Any
+    ) -> Logs:
+        model, (iterator,) = self._model, arguments
+        if self._workers.count > 1 or (self._is_validating and self._draws_in_test):
+            self._own_test = self._own_test or _own_test_function(model, self._next_test_key)
+            function = self._own_test
+        if not self._is_validating:
+            return function(iterator)
+        with contextlib.ExitStack() as stack:
+            if type(model).make_test_function is keras.Model.make_test_function:
+                # Early versions of Keras 3 end the data with the very error that a step may raise.
+                if model.steps_per_execution == 1:
+                    iterator = iter([next(iterator)])
+                stack.enter_context(past_keras())
+            if model.run_eagerly:
+                stack.enter_context(self._eager_draws.under(self._next_test_key()))
+            elif not self._has_validated:
+                stack.enter_context(self._tracing("test"))
+            return watched(function)(iterator)
+
+    def begin_validation(self, number: int) -> None:
+        super().begin_validation(number)
+        self._test_keys = test_keys(self._first_key + number)
+
+    def discard_test_traces(self) -> None:
+        super().discard_test_traces()
+        self._own_test = None
+
     def usage_of_test(self, specs: Any) -> Usage | None:
-        """That of `test_step` for such batches, or None where only running it can tell."""
         model = self._model
         if model.run_eagerly:
             return None
@@ -117,36 +115,21 @@ class Step:
             return None
 
         traced = self._cached("build", f"test {specs}", trace)
-        self.draws_in_test = bool(traced and traced.draws)
+        self._draws_in_test = bool(traced and traced.draws)
         return traced and traced.usage()
 
     def try_test(self, batch: Any, watch: Watch) -> None:
-        """Runs `test_step` on a batch, for the sake of `watch`. It may be no batch for it."""
         with contextlib.suppress(Exception):
             self._on_replicas(watch.around(self._model.test_step), batch)
-
-    def tracing(self, name: str) -> contextlib.AbstractContextManager[None]:
-        """Inside, the switches are as they were when the run first made the trace of this name."""
-        return self.switches.tracing_with(
-            self.traced_with.setdefault(name, self.switches.changes())
-        )
-
-    def warn_of_stale_traces(self, changes: Changes) -> None:
-        traces = (each for name, each in self.traced_with.items() if name not in ("build", "test"))
-        if not self._has_warned and any(frozen_in(each) != frozen_in(changes) for each in traces):
-            self._has_warned = True
-            notices.warn(
-                "a callback has changed trainable. As in model.fit, the steps that are already "
-                "traced ignore that, until it calls model.make_train_function(force=True)."
-            )
 
     def run_from(
         self, iterator: tf.data.Iterator, number: int, steps: int, logs: Logs
     ) -> tuple[int, Logs]:
-        """Takes up to `steps` steps in one call. Gives their number and the last logs."""
+        if self._workers.count > 1 or self._model.run_eagerly:
+            return 0, logs
         arguments = (
             iterator,
-            tf.constant(self.first_key + number, tf.int64),
+            tf.constant(self._first_key + number, tf.int64),
             tf.constant(steps),
             logs,
         )
@@ -163,20 +146,15 @@ class Step:
         taken, logs = self._in_use["loop"](*arguments)
         return int(taken), logs
 
+    def _next_test_key(self) -> int:
+        return next(self._test_keys)
+
     def _trace(self, batch: Any, shapes: Shapes) -> Any:
         name = repr(shapes)
         if name not in self._in_use:
             specs = _specs(batch, shapes)
             self._in_use[name] = self._cached(name, repr(specs), lambda: self._concrete(specs))
         return self._in_use[name]
-
-    def _cached(self, name: str, signature: str, trace: Callable[[], Any]) -> Any:
-        with self.tracing(name):
-            key = signature, repr(self.switches.read())
-            if key not in self._traces:
-                # Under both keys, since a layer's `build` may set switches.
-                self._traces[key] = self._traces[signature, repr(self.switches.read())] = trace()
-            return self._traces[key]
 
     def _concrete(self, specs: Any) -> Any:
         strategy = self._model.distribute_strategy
@@ -204,7 +182,20 @@ class Step:
         return _mean_of_replicas(strategy, strategy.run(step, args=(batch,)))
 
 
-def own_test_function(model: keras.Model, keys: Callable[[], int]) -> Callable[[Any], Logs]:
+class TensorFlow(Backend):
+    step = TensorFlowStep
+
+    def strategy_of(self, model: keras.Model) -> tf.distribute.Strategy:
+        return model.distribute_strategy
+
+    def placement(self) -> contextlib.AbstractContextManager[Any]:
+        return contextlib.nullcontext()
+
+    def variable_of(self, variable: keras.Variable) -> tf.Variable:
+        return variable.value
+
+
+def _own_test_function(model: keras.Model, keys: Callable[[], int]) -> Callable[[Any], Logs]:
     """Stands in for Keras's, which takes no key, and fails to average scalars over workers."""
     strategy = model.distribute_strategy
 
@@ -295,3 +286,6 @@ def _spec(leaf: Any, shape: list[int | None] | None) -> tf.TypeSpec | None:
     if isinstance(spec, tf.RaggedTensorSpec):
         return tf.RaggedTensorSpec(shape, spec.dtype, spec.ragged_rank, spec.row_splits_dtype)
     return type(spec)(shape, spec.dtype)
+
+
+BACKEND = TensorFlow()
