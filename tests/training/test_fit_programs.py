@@ -59,6 +59,10 @@ def root(tmp_path_factory):
 
 @pytest.mark.parametrize("program", PROGRAMS)
 def test_a_killed_program_ends_as_an_unbroken_one(tmp_path, root, program):
+    assert_survives_kills(program, root, tmp_path)
+
+
+def assert_survives_kills(program, root, tmp_path):
     steps = random.Random(program.__name__)
     for limit in (steps.randint(5, 7), steps.randint(2, 4)):
         with Child(run, program, root, tmp_path / "killed", limit) as child:
