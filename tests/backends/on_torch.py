@@ -30,7 +30,8 @@ def test_the_buffers_and_the_draws_of_a_module_are_restored(tmp_path):
         return linear(keras.layers.TorchModuleWrapper(module))
 
     predictions = assert_resumes_in_a_new_model(build, tmp_path)
-    tdb.load_weights(model := build(), tmp_path / "run")
+    (model := build())(runs.X)
+    tdb.load_weights(model, tmp_path / "run")
     assert keras.ops.convert_to_numpy(model(runs.X, training=False)).tobytes() == predictions
 
 
