@@ -212,8 +212,16 @@ def array_over(tensor: tf.Tensor) -> Any:
 
 
 def finish_pending_ops() -> None:
-    """Where eager ops run asynchronously, waits for them and raises their errors."""
-    context.async_wait()
+    """Where eager ops run asynchronously, waits for this thread's and raises their errors.
+
+    `async_wait` would also use the executors of other threads, which each draw from a tf.data
+    iterator makes and frees.
+    """
+    executor = context.context().executor
+    try:
+        executor.wait()
+    finally:
+        executor.clear_error()
 
 
 # Datasets and iterators.
