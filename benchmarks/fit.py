@@ -1,9 +1,14 @@
 """What a step of `tdb.fit` costs between saves against `model.fit`, and `random_map` against `map`.
 
-The classifier and the snapshot's augmentation are the demo's; the pixels are random.
+The classifier and the snapshot's augmentation are the demo's; the pixels are random. The steps on JAX
+and PyTorch are timed in a process each, where those are installed.
 """
 
+import importlib.util
+import os
 import statistics
+import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -23,6 +28,7 @@ IMAGE_SHAPE = (28, 28, 1)
 CLASSES = 10
 FEATURES = 32
 ROUNDS = 5
+ON_TENSORFLOW = keras.backend.backend() == "tensorflow"
 
 
 class StepTimer(keras.callbacks.Callback):
@@ -38,6 +44,8 @@ class StepTimer(keras.callbacks.Callback):
         self._steps, self._end = batch - 1, time.perf_counter()
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        if keras.backend.backend() == "jax":  # Its steps are only sure to have run by now.
+            self._steps, self._end = self._steps + 1, time.perf_counter()
         self.seconds_per_step.append((self._end - self._start) / self._steps)
 
 
@@ -69,10 +77,10 @@ def regressor() -> keras.Model:
 
 def steps(images: np.ndarray, labels: np.ndarray) -> None:
     table = np.random.default_rng(0).random((4 * ROWS, FEATURES), np.float32)
-    rows = []
+    rows, goal = [], "1.0x or less" if ON_TENSORFLOW else "1.05x or less"
     with tempfile.TemporaryDirectory() as folder:
         snapshot = tdb.materialize({"image": images, "label": labels}, f"{folder}/data")
-        for size in (32, 64):
+        for size in (32, 64) if ON_TENSORFLOW else (32,):
             data = snapshot.dataset(size, shuffle=True, with_seeds=True).map(augment).prefetch(2)
             times = compare(classifier, data, f"{folder}/run-{size}")
             rows.append(["augmented snapshot", str(size), *times, "1.05x or less"])
@@ -81,9 +89,9 @@ def steps(images: np.ndarray, labels: np.ndarray) -> None:
             ("arrays of 32 features", regressor, table, table.sum(1)),
         ]:
             times = compare(build, x, f"{folder}/{name}", y=y, batch_size=32)
-            rows.append([name, "32", *times, "1.0x or less"])
+            rows.append([name, "32", *times, goal])
     header = ["data", "batch size", "tdb.fit", "model.fit", "ratio", "goal"]
-    print_table("A training step between saves", header, rows)
+    print_table(f"A training step between saves, on {keras.backend.backend()}", header, rows)
 
 
 def with_tf_image(image: tf.Tensor) -> tf.Tensor:
@@ -120,7 +128,11 @@ def main() -> None:
     random = np.random.default_rng(0)
     images = random.integers(0, 256, (ROWS, *IMAGE_SHAPE), np.uint8)
     steps(images, random.integers(0, CLASSES, ROWS))
-    random_maps(images)
+    if ON_TENSORFLOW:
+        for backend in filter(importlib.util.find_spec, ("jax", "torch")):
+            environment = os.environ | {"KERAS_BACKEND": backend}
+            subprocess.run([sys.executable, "-m", "benchmarks.fit"], env=environment, check=True)
+        random_maps(images)
 
 
 if __name__ == "__main__":

@@ -811,7 +811,9 @@ def on_jax_devices(batch: Any) -> Any:
     """A nest of arrays, spread over the devices as the current distribution says."""
     from keras.src.backend.jax import trainer
 
-    return (getattr(trainer, "_data_to_jax_arrays_on_devices", None) or trainer._distribute_data)(batch)
+    return (getattr(trainer, "_data_to_jax_arrays_on_devices", None) or trainer._distribute_data)(
+        batch
+    )
 
 
 def as_jax_sparse(tensor: tf.SparseTensor) -> Any:

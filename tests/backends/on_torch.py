@@ -58,7 +58,9 @@ class TwoOptimizers(keras.Model):
         loss = (self(x + torch.randn(3, generator=self.noise))[:, 0] - y).square().mean()
         loss.backward()
         with torch.no_grad():
-            self.of_keras.apply([each.value.grad for each in self.first.weights], self.first.weights)
+            self.of_keras.apply(
+                [each.value.grad for each in self.first.weights], self.first.weights
+            )
         self.of_torch.step()
         self.schedule.step()
         return {"cost": loss}

@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 import tf_databuf as tdb
-from tests.backends.runner import run_on
 from tests.backends.models import dropout_model
+from tests.backends.runner import run_on
 from tests.processes import in_new_process
 from tests.training.runs import X, Y
 from tf_databuf import cli

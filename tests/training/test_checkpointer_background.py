@@ -14,10 +14,11 @@ import pytest
 import tensorflow as tf
 
 import tf_databuf as tdb
-from tests.processes import DEADLINE_SECONDS, Child, forked, wait_until
+from tests.processes import DEADLINE_SECONDS, Child, forked, in_new_process, wait_until
 from tests.training.cluster import results_of_job
 from tests.training.runs import Crash, Listener, Range
 from tests.training.test_checkpointer import Job, steps_in
+from tf_databuf import _tf_private
 from tf_databuf._tf_private import SavedTensors
 
 
@@ -338,3 +339,25 @@ def test_workers_keep_in_step_when_one_cannot_save_or_finds_damage(tmp_path):
 
     whole = [1, 2, 3, 4, 5]
     assert results_of_job(2, work) == [[[2], whole, [5]], [[], whole, [5]]]
+
+
+def test_a_thread_that_finishes_a_save_leaves_one_that_draws_batches_alone():
+    """Each draw makes and frees an executor. Waiting for that one too would crash the process."""
+
+    def run():
+        batches, is_done, waits = iter(Range(20_000)), threading.Event(), []
+
+        def finish_saves():
+            while not is_done.is_set():
+                waits.append(_tf_private.finish_pending_ops())
+
+        threads = [threading.Thread(target=finish_saves) for _ in range(2)]
+        for thread in threads:
+            thread.start()
+        count = sum(1 for _ in batches)
+        is_done.set()
+        for thread in threads:
+            thread.join()
+        return count, bool(waits)
+
+    assert in_new_process(run) == (20_000, True)

@@ -23,7 +23,8 @@ class Statistics:
             if given and _weights(layer) != given:
                 before = _copies(layer)
                 layer.finalize_state()
-                has_changed |= _copies(layer) != before
+                are_views = keras.backend.backend() == "torch"  # The restore has changed them.
+                has_changed |= are_views or _copies(layer) != before
         if has_changed:
             model = self._model  # Its traces hold the copies. Keras makes these again on demand.
             model.train_function = model.test_function = model.predict_function = None

@@ -13,6 +13,7 @@ from tf_databuf.pipelines import hazards
 from tf_databuf.pipelines.programs import nodes_of
 from tf_databuf.training import backends, folders, notices, reports, tracked
 from tf_databuf.training.archive import Archive
+from tf_databuf.training.backends.step import Step
 from tf_databuf.training.callback_state import Callbacks, CallbackStates
 from tf_databuf.training.checkpointer import Checkpointer
 from tf_databuf.training.divergence import Divergence
@@ -22,7 +23,6 @@ from tf_databuf.training.knobs import Knobs
 from tf_databuf.training.manifest import SavedCheckpoint
 from tf_databuf.training.normalizations import Statistics
 from tf_databuf.training.rates import Rates
-from tf_databuf.training.backends.step import Step
 from tf_databuf.training.usage import Usage, Watch
 from tf_databuf.training.validation import Validation
 from tf_databuf.training.values import Values

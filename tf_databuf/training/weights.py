@@ -97,7 +97,9 @@ def _load(model: keras.Model, checkpoint: SavedCheckpoint) -> None:
     statistics.catch_up()
 
 
-def _difference(saved: dict[str, Any], model: keras.Model, count: int, wanted: Container[int]) -> str | None:
+def _difference(
+    saved: dict[str, Any], model: keras.Model, count: int, wanted: Container[int]
+) -> str | None:
     now = Variables(model, []).description()
     # The count is not stored, but an optimizer's variables come next, and begin with its steps.
     ends = saved["variable"][count : count + 1] in (["int64[]"], ["int32[]"])

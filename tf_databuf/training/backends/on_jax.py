@@ -45,7 +45,9 @@ class JaxStep(ForeignStep):
     def build(self, example: Any) -> tuple[Usage, Logs]:
         leaves = tf.nest.flatten(example)
         if any(isinstance(each, tf.TypeSpec) for each in leaves):
-            example = tf.nest.pack_sequence_as(example, [*map(_zeros, leaves, self.shapes["first"])])
+            example = tf.nest.pack_sequence_as(
+                example, [*map(_zeros, leaves, self.shapes["first"])]
+            )
         self._prepare(example)
         return Usage(), {}
 
