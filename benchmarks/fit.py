@@ -1,7 +1,7 @@
 """What a step of `tdb.fit` costs between saves against `model.fit`, and `random_map` against `map`.
 
-The classifier and the snapshot's augmentation are the demo's; the pixels are random. The steps on JAX
-and PyTorch are timed in a process each, where those are installed.
+The classifier and the snapshot's augmentation are the demo's; the pixels are random. The steps
+on JAX and PyTorch are timed in a process each, where those are installed.
 """
 
 import importlib.util

@@ -148,7 +148,8 @@ def test_load_weights_and_info_read_an_epoch_under_way(tmp_path_factory, capsys)
     (kernel, bias), logs = model.get_weights(), recorder.steps[-1][1]
     np.savez(left / "expected.npz", kernel=kernel, bias=bias, **logs)
 
-    assert tdb.load_weights(other := dropout_model(), left / "run") == 3
+    other = dropout_model()
+    assert tdb.load_weights(other, left / "run") == 3
     np.testing.assert_equal(other.get_weights(), [kernel, bias])
     cli.main(["info", str(left / "run"), "--json"])
     assert json.loads(capsys.readouterr().out)["metrics"] == logs

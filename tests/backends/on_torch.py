@@ -20,7 +20,8 @@ def assert_resumes_in_a_new_model(build, folder):
 
     with pytest.raises(runs.Crash):
         run("run", runs.CrashAfter(3))
-    assert run("run") == (unbroken := run("unbroken"))
+    unbroken = run("unbroken")
+    assert run("run") == unbroken
     return unbroken[1]
 
 

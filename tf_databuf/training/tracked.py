@@ -25,8 +25,8 @@ class _Held(SavedTensors):
         variables = variables_in(self.holder) or ()
         if len(variables) != int(tensors["count"]):
             raise ValueError(
-                f"A tracked {type(self.holder).__name__} had {int(tensors['count'])} variables, and "
-                f"has {len(variables)}. Build it before tdb.fit."
+                f"A tracked {type(self.holder).__name__} had {int(tensors['count'])} variables, "
+                f"and has {len(variables)}. Build it before tdb.fit."
             )
         for number, variable in enumerate(variables):
             assign(variable, tensors[str(number)])

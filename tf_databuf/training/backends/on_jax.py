@@ -17,7 +17,7 @@ from tf_databuf.training.usage import Usage
 
 
 class JaxStep(ForeignStep):
-    """Has a trace for each shape of batch. An array is the whole value, on any number of devices."""
+    """Has a trace for each shape of batch. An array is whole, on any number of devices."""
 
     def __init__(self, *arguments: Any) -> None:
         if jax.process_count() > 1:

@@ -1,4 +1,4 @@
-"""Training on PyTorch, whose modules, optimizers and generators have state that Keras doesn't list."""
+"""Training on PyTorch, whose modules, optimizers and generators have state beside Keras's."""
 
 import contextlib
 from collections.abc import Callable
