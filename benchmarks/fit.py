@@ -32,20 +32,22 @@ ON_TENSORFLOW = keras.backend.backend() == "tensorflow"
 
 
 class StepTimer(keras.callbacks.Callback):
-    """Times each epoch from its second step to its last, without starting and saving."""
+    """Times each epoch from its second execution on, without starting and saving."""
 
-    def __init__(self) -> None:
+    def __init__(self, model: keras.Model) -> None:
         super().__init__()
+        self._execution = model.steps_per_execution
         self.seconds_per_step: list[float] = []
 
     def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
-        if batch <= 1:
-            self._start = time.perf_counter()
-        self._steps, self._end = batch - 1, time.perf_counter()
+        self._end = time.perf_counter()
+        if batch <= self._execution:
+            self._start = self._end
+        self._steps = batch - self._execution
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         if keras.backend.backend() == "jax":  # Its steps are only sure to have run by now.
-            self._steps, self._end = self._steps + 1, time.perf_counter()
+            self._steps, self._end = self.params["steps"] - self._execution, time.perf_counter()
         self.seconds_per_step.append((self._end - self._start) / self._steps)
 
 
@@ -53,25 +55,25 @@ def compare(
     build: Callable[[], keras.Model], data: Any, folder: str, **arguments: Any
 ) -> list[str]:
     """The median time of our step and of Keras's, and the ratio. They take turns, an epoch each."""
-    our_model, our_timer = build(), StepTimer()
-    stock_model, stock_timer = build(), StepTimer()
+    our_model, stock_model = build(), build()
+    our_timer, stock_timer = StepTimer(our_model), StepTimer(stock_model)
     arguments |= {"verbose": 0, "shuffle": not isinstance(data, tf.data.Dataset)}
     for epoch in range(1 + ROUNDS):
         tdb.fit(our_model, data, folder, epochs=epoch + 1, callbacks=[our_timer], **arguments)
         stock_model.fit(data, callbacks=[stock_timer], **arguments)
     ours, stock = (statistics.median(t.seconds_per_step[1:]) for t in (our_timer, stock_timer))
-    return [f"{ours * 1e3:.2f} ms", f"{stock * 1e3:.2f} ms", f"{ours / stock:.2f}x"]
+    return [f"{ours * 1e3:.3g} ms", f"{stock * 1e3:.3g} ms", f"{ours / stock:.2f}x"]
 
 
 def classifier() -> keras.Model:
     return build_model(IMAGE_SHAPE, CLASSES)
 
 
-def regressor() -> keras.Model:
+def regressor(steps_per_execution: int = 1) -> keras.Model:
     """So small that a step is mostly the loop around it."""
     layers = [keras.Input([FEATURES]), keras.layers.Dense(64, "relu"), keras.layers.Dense(1)]
     model = keras.Sequential(layers)
-    model.compile("adam", "mse")
+    model.compile("adam", "mse", steps_per_execution=steps_per_execution)
     return model
 
 
@@ -87,6 +89,8 @@ def steps(images: np.ndarray, labels: np.ndarray) -> None:
         for name, build, x, y in [
             ("arrays of images", classifier, images.astype(np.float32), labels),
             ("arrays of 32 features", regressor, table, table.sum(1)),
+            *[("the same, 25 steps an execution", partial(regressor, 25), table, table.sum(1))]
+            * (keras.backend.backend() == "jax"),
         ]:
             times = compare(build, x, f"{folder}/{name}", y=y, batch_size=32)
             rows.append([name, "32", *times, goal])

@@ -816,6 +816,13 @@ def on_jax_devices(batch: Any) -> Any:
     )
 
 
+def with_jax_dtypes(batch: Any) -> Any:
+    """A nest of arrays, in which those of 64 bits stay so if Keras's settings ask for that."""
+    from keras.src.backend.jax import trainer
+
+    return trainer._keep_64bit_dtypes(batch) if hasattr(trainer, "_keep_64bit_dtypes") else batch
+
+
 def as_jax_sparse(tensor: tf.SparseTensor) -> Any:
     from keras.src.trainers.data_adapters import data_adapter_utils
 

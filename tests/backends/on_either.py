@@ -45,6 +45,14 @@ def test_the_result_is_that_of_model_fit(tmp_path, kind):
     assert runs.values_of(ours) == runs.values_of(stock)
 
 
+def test_shuffled_arrays_give_the_batches_that_a_sparse_matrix_gives(tmp_path):
+    """Dense ones are gathered by NumPy, and others by tf.data, as all are on TensorFlow."""
+    dense, sparse = linear(steps_per_execution=2), linear()
+    for name, model, x in [("dense", dense, X), ("sparse", sparse, tf.sparse.from_dense(X))]:
+        tdb.fit(model, x, Y, 5, epochs=2, checkpoint_dir=tmp_path / name, verbose=0)
+    np.testing.assert_allclose(dense.get_weights()[0], sparse.get_weights()[0], rtol=1e-5)
+
+
 def test_a_snapshot_resumes_with_several_steps_in_an_execution(tmp_path):
     snapshot = tdb.materialize((X, Y), tmp_path / "data")
     assert_resumes_from_every_save(
@@ -73,6 +81,18 @@ def test_the_model_is_built_before_the_callbacks_without_taking_a_batch_or_an_or
     for x, y in data.as_numpy_iterator():
         stock.train_on_batch(x, y)
     np.testing.assert_equal(ours.get_weights(), stock.get_weights())
+
+
+def test_a_buffer_may_be_empty_until_a_callback_fills_it_or_it_is_restored(tmp_path):
+    def run(folder, *callbacks):
+        buffer = tdb.DataBuffer((tf.TensorSpec([3]), tf.TensorSpec([], tf.int32)), 20, seed=1)
+        fill = keras.callbacks.LambdaCallback(on_epoch_begin=lambda *_: buffer.add_batch((X, Y)))
+        arguments = {"steps_per_epoch": 2, "track": {"buffer": buffer}}
+        return train(linear(), buffer.as_dataset(4), folder, [fill, *callbacks], **arguments)[0]
+
+    with pytest.raises(runs.Crash):
+        run(tmp_path / "run", runs.CrashAfter(3))
+    assert run(tmp_path / "run") == run(tmp_path / "unbroken")
 
 
 def test_ctrl_c_saves_the_step_and_the_run_goes_on(tmp_path):

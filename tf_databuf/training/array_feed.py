@@ -5,10 +5,12 @@ from collections.abc import Iterator
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from tf_databuf import _tf_private, order
 from tf_databuf.pipelines import fingerprint
+from tf_databuf.training import backends
 from tf_databuf.training.feed import as_tensors, global_seed
 from tf_databuf.training.numbered_feed import NumberedFeed
 
@@ -16,7 +18,7 @@ _DEFAULT_BATCH_SIZE = 32
 
 
 class ArrayFeed(NumberedFeed):
-    """Gathers each batch's rows, ahead of the step. The order is that of a snapshot's shuffle.
+    """Gathers each batch's rows, as the backend likes them. The order is that of a snapshot's shuffle.
 
     Args:
         arrays: `x`, `y` and `sample_weight`, as for `model.fit`. So are the others.
@@ -71,10 +73,27 @@ class ArrayFeed(NumberedFeed):
         return fingerprint.of_tensors(self._data)
 
     def _read(self, number: int, first: int) -> Iterator[Any]:
+        shuffled = order.permutation(self._rows, self._seed, number) if self._shuffle else None
+        leaves = tf.nest.flatten(self._arrays)  # A sparse matrix has a SparseTensor among them.
+        is_dense = all(each is None or isinstance(each, tf.Tensor) for each in leaves)
+        if is_dense and backends.current().prefers_numpy:
+            return self._read_as_numpy(shuffled, first)
+        return self._read_ahead(shuffled, first)
+
+    def _read_as_numpy(self, shuffled: np.ndarray | None, first: int) -> Iterator[Any]:
+        leaves, size = keras.tree.flatten(self._arrays), self._batch_size
+        arrays = [None if each is None else _tf_private.array_over(each) for each in leaves]
+        positions = np.arange(self._rows) if shuffled is None else shuffled
+        for start in range(first * size, self._rows, size):
+            rows = positions[start : start + size]
+            batch = [None if each is None else each.take(rows, axis=0) for each in arrays]
+            yield keras.tree.pack_sequence_as(self._arrays, batch)
+
+    def _read_ahead(self, permutation: np.ndarray | None, first: int) -> Iterator[Any]:
         size, rows = self._batch_size, self._rows
         with tf.device("CPU"):
             if self._shuffle:
-                shuffled = tf.constant(order.permutation(rows, self._seed, number))
+                shuffled = tf.constant(permutation)
 
         @tf.autograph.experimental.do_not_convert
         def batch_at(start: tf.Tensor) -> Any:

@@ -34,7 +34,7 @@ class DatasetFeed(Feed):
         self._passes = Passes(dataset)
         self.stages = stages = self._passes.stages
         self._layout = {k: v for s in stages if s.own for k, v in s.own.layout.items()}
-        self._is_live = any(map(hazards.depends_on_training, stages))
+        self.is_live = any(map(hazards.depends_on_training, stages))
         self._may_be_anchored = not hazards.has_unproven_stage(stages)
         self._has_ending_mixture = hazards.has_ending_mixture(stages)
         late = list(overruns(stages))
@@ -42,7 +42,7 @@ class DatasetFeed(Feed):
         self._prepare(
             symbolic=self._passes.allows_symbolic
             and dataset.options().experimental_symbolic_checkpoint is not False,
-            reads_ahead=not self._is_live and not any(each.is_in_a_pass for each in late),
+            reads_ahead=not self.is_live and not any(each.is_in_a_pass for each in late),
         )
         self._start: np.ndarray | None = None  # Unknown in a pass that release 0.1 began.
         self._anchor: dict[str, Any] | None = None
@@ -198,7 +198,7 @@ class DatasetFeed(Feed):
     def _read_again(self, batches: int) -> None:
         if not batches:
             return
-        if self._is_live or any(map(hazards.lacks_a_seed, self.stages)):
+        if self.is_live or any(map(hazards.lacks_a_seed, self.stages)):
             notices.warn(
                 f"the last {batches:,} batches have to be read again to find the position, and the "
                 "pipeline reads a variable or has a shuffle or a mixture without a seed. The rest "

@@ -216,6 +216,7 @@ class Driver(keras.callbacks.CallbackList):
             run.progress.batch += taken
             run.progress.step += taken
             wanted -= taken
+        run.logs = run.step.end_execution(run.logs)
         return run.logs
 
     def _draw(self) -> Any:

@@ -20,6 +20,7 @@ class Feed(abc.ABC):
     Attributes:
         length: the batches in a pass, where that is known.
         may_be_shared: whether workers whose feeds have the same description have the same rows.
+        is_live: whether its batches depend on the training, as those of a buffer do.
         stages: those of its tf.data pipeline, if it has one.
         objects: what has to be saved beside `position()`.
         saves_state_of: the user's objects whose state is in `position()`.
@@ -27,7 +28,7 @@ class Feed(abc.ABC):
     """
 
     length: int | None = None
-    may_be_shared = False
+    may_be_shared = is_live = False
     stages: Sequence[Stage] = ()
     objects: dict[str, Trackable]
     saves_state_of: Sequence[object] = ()

@@ -125,7 +125,7 @@ class Run:
                 "other objects",
                 f"it tracked {saved['track']}, not {sorted(self.track)}",
             )
-        example = (self.feed.peek if new_data else self.feed.example)(self.step.builds_by_stepping)
+        example = self.step.example_of(self.feed, is_restored=not new_data)
         if example is not END and len(tf.nest.flatten(example)) == len(saved["shapes"]["first"]):
             self.step.shapes = saved["shapes"]
         elif example is END or not new_data:

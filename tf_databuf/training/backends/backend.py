@@ -16,9 +16,15 @@ Variable = Any
 
 
 class Backend:
-    """The defaults suit one on which TensorFlow only reads the data and writes the checkpoints."""
+    """The defaults suit one on which TensorFlow only reads the data and writes the checkpoints.
+
+    Attributes:
+        step: the class of its steps.
+        prefers_numpy: whether a feed that has the choice is to give arrays, and not tensors.
+    """
 
     step: type[Step]
+    prefers_numpy = True
 
     def strategy_of(self, model: keras.Model) -> tf.distribute.Strategy:
         """What says which workers and replicas there are."""

@@ -17,8 +17,15 @@ class ForeignStep(Step):
 
     _example: Any = END
 
+    def example_of(self, feed: Feed, is_restored: bool) -> Any:
+        """Zeros stand in for a batch of a buffer, which is empty until it is filled or restored."""
+        draw = feed.example if is_restored else feed.peek
+        if feed.is_live and all(map(_is_definite, tf.nest.flatten(specs := draw(False)))):
+            return tf.nest.map_structure(lambda spec: tf.zeros(spec.shape, spec.dtype), specs)
+        return draw(True)
+
     def begin(self, feed: Feed) -> None:
-        if (example := feed.peek(needs_values=True)) is END:
+        if (example := self.example_of(feed, is_restored=False)) is END:
             raise no_batch()
         self._prepare(example)
 
@@ -44,8 +51,14 @@ class ForeignStep(Step):
         return self._convert(weighed(batch, self._class_weight or None))
 
 
+def _is_definite(spec: Any) -> bool:
+    return isinstance(spec, tf.TensorSpec) and spec.shape.is_fully_defined()
+
+
 def as_array(leaf: Any) -> Any:
     """Without a copy where it is dense, so the array may be read-only."""
+    if isinstance(leaf, np.ndarray):
+        return leaf
     if isinstance(leaf, tf.SparseTensor):
         leaf = tf.sparse.to_dense(tf.sparse.reorder(leaf))
     elif isinstance(leaf, tf.RaggedTensor):

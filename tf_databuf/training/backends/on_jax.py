@@ -17,7 +17,11 @@ from tf_databuf.training.usage import Usage
 
 
 class JaxStep(ForeignStep):
-    """Has a trace for each shape of batch. An array is whole, on any number of devices."""
+    """Has a trace for each shape of batch. An array is whole, on any number of devices.
+
+    The steps of an execution wait for its end. If they are all alike, they run as one `scan`, which
+    may round in another way. No save falls inside an execution, so a resumed run groups them alike.
+    """
 
     def __init__(self, *arguments: Any) -> None:
         if jax.process_count() > 1:
@@ -27,27 +31,23 @@ class JaxStep(ForeignStep):
             )
         super().__init__(*arguments)
         self._is_traced = self._model.jit_compile and not self._model.run_eagerly
+        self._is_distributed = keras.distribution.distribution() is not None
         self._state: Any = None
+        self._waiting: list[Any] = []
 
     def __call__(self, batch: Any, number: int) -> Logs:
-        batch = self._take(batch)
-        if not self._is_traced:
-            logs, self._state = self._model.train_step(self._state, batch)
-        elif (shapes := tuple(each.shape for each in jax.tree.leaves(batch))) in self._in_use:
-            logs, self._state = self._in_use[shapes](self._state, batch)
-        else:
-            name = repr(shapes)
-            self._in_use[shapes] = self._cached(name, name, self._jitted)
-            with self._tracing(name):  # JAX traces at the first call.
-                logs, self._state = self._in_use[shapes](self._state, batch)
+        self._waiting.append(self._take(batch))
+        return {}
+
+    def end_execution(self, logs: Logs) -> Logs:
+        batches, self._waiting = self._waiting, []
+        if len(batches) == self._model.steps_per_execution > 1 and self._can_stack(batches):
+            return self._run(jax.tree.map(lambda *each: np.stack(each), *batches), is_stacked=True)
+        for batch in batches:
+            logs = self._run(batch, is_stacked=False)
         return logs
 
     def build(self, example: Any) -> tuple[Usage, Logs]:
-        leaves = tf.nest.flatten(example)
-        if any(isinstance(each, tf.TypeSpec) for each in leaves):
-            example = tf.nest.pack_sequence_as(
-                example, [*map(_zeros, leaves, self.shapes["first"])]
-            )
         self._prepare(example)
         return Usage(), {}
 
@@ -76,20 +76,42 @@ class JaxStep(ForeignStep):
         _tf_private.sync_jax_state(self._model)
 
     def _convert(self, batch: Any) -> Any:
-        return _tf_private.on_jax_devices(jax.tree.map(_as_operand, batch))
+        batch = jax.tree.map(_as_operand, batch)
+        if self._is_traced and not self._is_distributed:  # The call moves arrays much faster.
+            return _tf_private.with_jax_dtypes(batch)
+        return _tf_private.on_jax_devices(batch)
 
-    def _jitted(self) -> Function:
+    def _can_stack(self, batches: list[Any]) -> bool:
+        is_on_host = all(isinstance(each, np.ndarray) for each in jax.tree.leaves(batches[0]))
+        return is_on_host and len(set(map(_shapes_of, batches))) == 1
+
+    def _run(self, batch: Any, is_stacked: bool) -> Logs:
+        if not self._is_traced:
+            logs, self._state = self._model.train_step(self._state, batch)
+        elif (key := (_shapes_of(batch), is_stacked)) in self._in_use:
+            logs, self._state = self._in_use[key](self._state, batch)
+        else:
+            name = repr(key)
+            self._in_use[key] = self._cached(name, name, lambda: self._jitted(is_stacked))
+            with self._tracing(name):  # JAX traces at the first call.
+                logs, self._state = self._in_use[key](self._state, batch)
+        return logs
+
+    def _jitted(self, is_stacked: bool) -> Function:
         """Of a new function, since JAX would give a method the trace that it had before."""
         model, placed = self._model, {}
-        if keras.distribution.distribution() is not None:
-            shardings = jax.tree.map(lambda each: each.sharding, self._state)
-            placed["out_shardings"] = None, shardings
+        if self._is_distributed:
+            placed["out_shardings"] = None, jax.tree.map(lambda each: each.sharding, self._state)
 
-        def train_step(state: Any, batch: Any) -> Any:
+        def step(state: Any, batch: Any) -> Any:
             logs, after = model.train_step(state, batch)
             return logs, tuple(map(list, after))
 
-        return jax.jit(train_step, donate_argnums=0, **placed)
+        def steps(state: Any, batches: Any) -> Any:
+            after, logs = jax.lax.scan(lambda *each: step(*each)[::-1], state, batches)
+            return jax.tree.map(lambda each: each[-1], logs), after
+
+        return jax.jit(steps if is_stacked else step, donate_argnums=0, **placed)
 
 
 class Jax(Backend):
@@ -108,12 +130,12 @@ class Jax(Backend):
         return jax.numpy.array(frozen)
 
 
+def _shapes_of(batch: Any) -> tuple[Any, ...]:
+    return tuple(each.shape for each in jax.tree.leaves(batch))
+
+
 def _as_operand(leaf: Any) -> Any:
     return _tf_private.as_jax_sparse(leaf) if isinstance(leaf, tf.SparseTensor) else as_array(leaf)
-
-
-def _zeros(spec: Any, shape: Any) -> np.ndarray | None:
-    return None if shape is None else np.zeros(shape, spec.dtype.as_numpy_dtype)
 
 
 BACKEND = Jax()

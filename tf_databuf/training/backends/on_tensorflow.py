@@ -184,6 +184,7 @@ class TensorFlowStep(Step):
 
 class TensorFlow(Backend):
     step = TensorFlowStep
+    prefers_numpy = False
 
     def strategy_of(self, model: keras.Model) -> tf.distribute.Strategy:
         return model.distribute_strategy

@@ -36,7 +36,7 @@ class Step(abc.ABC):
         workers: those that train together.
 
     Attributes:
-        builds_by_stepping: whether `build` has to take a step, and so needs a batch's values.
+        builds_by_stepping: whether `build` has to take a step.
         shapes: those of the run's "first" batch, and whatever else decides which trace is used.
     """
 
@@ -59,7 +59,11 @@ class Step(abc.ABC):
 
     @abc.abstractmethod
     def __call__(self, batch: Any, number: int) -> Logs:
-        """Takes a step on a nest of TensorFlow's tensors. `number`: of those before, in the run."""
+        """Takes a step, by `end_execution`. `number`: of those before it, in the whole run."""
+
+    def example_of(self, feed: Feed, is_restored: bool) -> Any:
+        """What `build` needs, or `END`. `is_restored`: whether the feed's position is to be."""
+        return (feed.example if is_restored else feed.peek)(self.builds_by_stepping)
 
     def begin(self, feed: Feed) -> None:
         """Comes before the callbacks of a run that has no checkpoint."""
@@ -67,7 +71,7 @@ class Step(abc.ABC):
 
     @abc.abstractmethod
     def build(self, example: Any) -> tuple[Usage, Logs]:
-        """Creates every variable of training, from a batch or its specs. A step gives its logs."""
+        """Creates every variable of training, from a batch or an example. A step gives logs."""
 
     @abc.abstractmethod
     def stand_in(self) -> contextlib.AbstractContextManager[Any]:
@@ -82,6 +86,10 @@ class Step(abc.ABC):
     ) -> Any:
         """Calls the model's `function`, also for a callback. `watched` finds what it uses."""
         return function(*arguments)
+
+    def end_execution(self, logs: Logs) -> Logs:
+        """Takes the steps that it has put off. Gives the last one's logs, or else `logs`."""
+        return logs
 
     def settle(self) -> None:
         """Has the model's variables hold the latest values."""
