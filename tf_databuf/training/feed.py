@@ -2,11 +2,12 @@
 
 import abc
 import types
-from collections.abc import Sequence, Sized
+from collections.abc import Mapping, Sequence, Sized
 from typing import Any
 
 import tensorflow as tf
 
+from tf_databuf import _tf_private
 from tf_databuf._tf_private import Trackable
 from tf_databuf.pipelines.hazards import Hazard
 from tf_databuf.pipelines.keras_loaders import Rebuilt
@@ -21,6 +22,7 @@ class Feed(abc.ABC):
     Attributes:
         length: the batches in a pass, where that is known.
         may_be_shared: whether workers whose feeds have the same description have the same rows.
+        is_live: whether its batches depend on the training, as those of a buffer do.
         stages: those of its tf.data pipeline, if it has one.
         rebuilt: the stages that `adopt` has given the seeds that the run began with.
         objects: what has to be saved beside `position()`.
@@ -29,7 +31,7 @@ class Feed(abc.ABC):
     """
 
     length: int | None = None
-    may_be_shared = False
+    may_be_shared = is_live = False
     stages: Sequence[Stage] = ()
     rebuilt: Rebuilt = types.MappingProxyType({})
     objects: dict[str, Trackable]
@@ -82,6 +84,19 @@ def as_tensors(nest: Any) -> Any:
         return leaf if leaf is None or tf.is_tensor(leaf) else tf.convert_to_tensor(leaf)
 
     return tf.nest.map_structure(convert, nest)
+
+
+def weighed(batch: Any, class_weight: Mapping[int, float] | None) -> Any:
+    """The batch, with the weight of each row's class."""
+    if class_weight is None:
+        return batch
+    if not isinstance(batch, tuple) or len(batch) != 2:
+        raise ValueError("tdb.fit: class_weight needs batches (x, y), without sample weights.")
+    return *batch, tf.constant(_tf_private.weights_of_classes(batch[1], class_weight))
+
+
+def no_batch() -> ValueError:
+    return ValueError("tdb.fit: the data is empty, or can be read only once.")
 
 
 def length_of(data: Any) -> int | None:

@@ -1,7 +1,6 @@
 """Keras's `Normalization` computes with copies of its weights, which a restore does not reach."""
 
 import keras
-import numpy as np
 
 from tf_databuf import _tf_private
 
@@ -24,7 +23,8 @@ class Statistics:
             if given and _weights(layer) != given:
                 before = _copies(layer)
                 layer.finalize_state()
-                has_changed |= _copies(layer) != before
+                are_views = keras.backend.backend() == "torch"  # The restore has changed them.
+                has_changed |= are_views or _copies(layer) != before
         if has_changed:
             model = self._model  # Its traces hold the copies. Keras makes these again on demand.
             model.train_function = model.test_function = model.predict_function = None
@@ -36,4 +36,4 @@ def _weights(layer: keras.layers.Normalization) -> list[bytes]:
 
 
 def _copies(layer: keras.layers.Normalization) -> list[bytes]:
-    return [np.asarray(each).tobytes() for each in (layer.mean, layer.variance)]
+    return [keras.ops.convert_to_numpy(each).tobytes() for each in (layer.mean, layer.variance)]
