@@ -15,6 +15,7 @@ PathLike = str | os.PathLike[str]
 CLOUD_EXTRA = "Install tf_databuf with its `cloud` extra, or run: pip install obstore"
 
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://")
+_WITH_CREDENTIALS = re.compile(r"(s3|gs|az)://([^/]*:.*@|.*[?&](sig|X-\w+-Signature)=)")
 
 
 def is_url(path: str) -> bool:
@@ -75,6 +76,11 @@ def normalize(path: PathLike) -> str:
         raise ValueError(f"{text!r} looks like a URL that pathlib has cut. Pass it as a str.")
     if not is_url(text):
         return os.path.abspath(os.path.expanduser(text))
+    if _WITH_CREDENTIALS.match(text):
+        raise ValueError(
+            "A URL must hold no key or signature, because graphs, checkpoints and messages repeat "
+            "it. Give those in the environment, or as storage_options."
+        )
     url = text.rstrip("/")
     if not is_url(url):
         raise ValueError(f"{text!r} names no bucket or folder.")

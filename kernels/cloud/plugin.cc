@@ -87,8 +87,20 @@ int64_t Read(const TF_RandomAccessFile* file, uint64_t offset, size_t wanted, ch
 }
 
 struct Output {
+  // Logs are read while they grow, and are not closed by a kill. Only an upload that ends shows
+  // anything, so another has to begin with all that the object holds.
+  absl::Status Flush() {
+    if (size == flushed) return absl::OkStatus();
+    TDB_RETURN_IF_ERROR(file->Close());
+    TDB_ASSIGN_OR_RETURN(file, CloudFileSystem().Append(url));
+    flushed = size;
+    return absl::OkStatus();
+  }
+
+  const std::string url;
   std::unique_ptr<WritableFile> file;
   int64_t size;
+  int64_t flushed = -1;
 };
 
 Output& OutputOf(const TF_WritableFile* file) { return *static_cast<Output*>(file->plugin_file); }
@@ -97,7 +109,7 @@ absl::Status OpenOutput(const std::string& url, bool appends, TF_WritableFile* f
   FileSystem& files = CloudFileSystem();
   const int64_t size = appends ? files.Stat(url).value_or(FileStat()).size : 0;
   TDB_ASSIGN_OR_RETURN(auto opened, appends ? files.Append(url) : files.Create(url));
-  file->plugin_file = new Output{std::move(opened), size};
+  file->plugin_file = new Output{url, std::move(opened), size};
   return absl::OkStatus();
 }
 
@@ -118,6 +130,7 @@ TF_WritableFileOps* OutputOps() {
   ops->append = [](auto* file, const char* bytes, size_t size, TF_Status* status) {
     if (Report(OutputOf(file).file->Append({bytes, size}), status)) OutputOf(file).size += size;
   };
+  ops->flush = ops->sync = [](auto* file, TF_Status* status) { Report(OutputOf(file).Flush(), status); };
   ops->tell = [](auto* file, TF_Status*) { return OutputOf(file).size; };
   ops->close = [](auto* file, TF_Status* status) { Report(OutputOf(file).file->Close(), status); };
   return ops;

@@ -10,7 +10,7 @@
 
 namespace tf_databuf {
 
-// ReadFile() and Publish() use these where they can. Each is one request.
+// ReadFile() and Publish() use the first two where they can, each of which is one request.
 class ObjectStore : public FileSystem {
  public:
   bool is_object_store() const final { return true; }
@@ -20,6 +20,10 @@ class ObjectStore : public FileSystem {
 
   // Without `replace`, an object with other contents is AlreadyExists, even if the two race.
   virtual absl::Status Put(const std::string& path, absl::string_view contents, bool replace) = 0;
+
+  // Whether that holds, by a trial on a small object that exists and never changes. Some stores
+  // lack the means, and not all of them say so.
+  virtual bool HasPutIfAbsent(const std::string& trial) = 0;
 };
 
 }  // namespace tf_databuf

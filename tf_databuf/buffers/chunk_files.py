@@ -52,9 +52,13 @@ def write(folder: str, runs: np.ndarray, records: np.ndarray, strings: np.ndarra
     for piece in pieces:
         crc32 = zlib.crc32(piece, crc32)
     chunk = Chunk(f"{uuid.uuid4().hex}-{crc32:08x}", sum(map(len, pieces)), runs)
-    with _open(os.path.join(folder, chunk.name), "wb") as file:
-        for piece in pieces:
-            file.write(bytes(piece) if paths.is_url(folder) else piece)
+    path = os.path.join(folder, chunk.name)
+    if paths.is_url(path):
+        with tf.device("CPU"):  # GFile would keep the GIL while it waits for the store.
+            tf.io.write_file(path, b"".join(pieces))
+    else:
+        with open(path, "wb") as file:
+            file.writelines(pieces)
     return chunk
 
 

@@ -18,6 +18,7 @@ from tf_databuf import _tf_private, paths
 from tf_databuf._native import load_ops
 from tf_databuf.buffers import arguments, chunk_files, chunk_plan
 from tf_databuf.buffers.chunk_files import Chunk
+from tf_databuf.cloud.overlap import overlapped
 
 if TYPE_CHECKING:
     from tf_databuf.buffers.storage import Storage
@@ -64,7 +65,10 @@ class Frozen:
         known = last.chunks if last and last.imports == self._imports else []
         usable = [chunk for chunk in known if chunk.name in present]
         kept = chunk_plan.worth_keeping(usable, self._held, self._full)
-        return kept, [chunk_files.write(folder, *piece) for piece in self._pieces(kept)]
+        written = overlapped(
+            lambda piece: chunk_files.write(folder, *piece), self._pieces(kept), folder
+        )
+        return kept, list(written)
 
     def note_committed(self, folder: str, chunks: list[Chunk]) -> None:
         """Lets the next save share them."""
@@ -160,7 +164,7 @@ def _find(names: list[str], written_to: str, path: str | None) -> str:
         return written_to
     beside = os.path.join(os.path.dirname(paths.resolve(path)), os.path.basename(written_to))
     for folder in (beside, written_to):
-        if all(paths.exists(os.path.join(folder, name)) for name in names):
+        if paths.exists(folder) and set(names) <= set(paths.names_in(folder)):
             return folder
     return beside
 
@@ -172,8 +176,8 @@ def _restore_chunks(
     folder, chunks = folder or _find(names, written_to, path), []
 
     def pieces() -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-        for name in names:
-            chunk, records, strings = chunk_files.read(folder, name)
+        read = functools.partial(chunk_files.read, folder)
+        for chunk, records, strings in overlapped(read, names, folder):
             chunks.append(chunk)
             yield chunk.runs, records, strings
 

@@ -67,18 +67,32 @@ class Download(io.RawIOBase):
 
 
 def _ask(verb: str, url: str, **arguments: Any) -> tuple[wire.Head, bytes]:
-    route = places.route(url)
-    line, theirs = socket.socketpair()
-    with line:
-        with theirs:
-            if _gateway(os.getpid())[0].poll() is not None:
-                _gateway.cache_clear()
-            socket.send_fds(_gateway(os.getpid())[1], [b"\0"], [theirs.fileno()])
-        wire.send(line, {"verb": verb, "url": url, "settings": route["settings"], **arguments})
-        head, body = wire.receive(line)
+    request = {"verb": verb, "url": url, "settings": places.route(url)["settings"], **arguments}
+    try:
+        head, body = _exchange(request)
+    except ConnectionError:  # Such as when a job is preempted, and all its processes get SIGTERM.
+        head, body = _exchange(request)
     if "code" in head:
         raise OSError(_ERRNO.get(head["code"], errno.EIO), f"{url}: {head['cause']}")
     return head, body
+
+
+def _exchange(request: wire.Head) -> tuple[wire.Head, bytes]:
+    """After a ConnectionError, the next call has a new gateway."""
+    process, door = _gateway(os.getpid())
+    line, theirs = socket.socketpair()
+    with line:
+        try:
+            with theirs:
+                socket.send_fds(door, [b"\0"], [theirs.fileno()])
+            wire.send(line, request)
+            return wire.receive(line)
+        except ConnectionError:
+            process.kill()
+            process.wait()
+            if _gateway(os.getpid())[0] is process:
+                _gateway.cache_clear()
+            raise
 
 
 @functools.cache

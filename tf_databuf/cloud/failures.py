@@ -45,10 +45,10 @@ def code_of(error: BaseException) -> Code:
 
 
 def cause_of(error: BaseException, settings: str) -> str:
-    """Servers echo keys and signatures in their answers, and a query may hold a token."""
+    """Servers echo keys and signatures, and a URL may hold a token or a password."""
     text, _, details = str(error).partition("\n\nDebug source:")
     answer = ": ".join(re.findall(r"<(?:Code|Message)>([^<\n]*)", text))
-    text = re.sub(r"\?\S*", "", text.partition("<")[0]) + answer
+    text = re.sub(r"\?\S*|(?<=://)[^\s/]*@", "", text.partition("<")[0]) + answer
     if reason := re.search("TimedOut|ConnectionRefused|ConnectionReset|Incomplete\\w+", details):
         text += f" ({reason[0]})"
     options, environment = stores.variables_of(settings)

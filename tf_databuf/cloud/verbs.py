@@ -95,6 +95,15 @@ class Verbs:
                 if not tries_left:
                     raise
 
+    def probe(self) -> Reply:
+        """Puts an object's own contents in its place, which a put-if-absent refuses."""
+        self._body = obstore.get(self._store, self._key).bytes()
+        try:
+            self.put("create")
+        except (exceptions.AlreadyExistsError, exceptions.PreconditionError):
+            return {"refused": 1}, b""
+        return {}, b""
+
     def create(self) -> None:
         self._upload = obstore.open_writer(
             self._store, self._key, buffer_size=PART_BYTES, max_concurrency=PARTS_AT_ONCE

@@ -11,6 +11,7 @@ from typing import Any
 import tensorflow as tf
 
 from tf_databuf import checks
+from tf_databuf.cloud.overlap import overlapped
 from tf_databuf.training import storage
 
 SUFFIX = ".json"
@@ -125,13 +126,18 @@ def _files(path: str, content: dict[str, Any]) -> dict[str, Any]:
 
 def _check(path: str, *, reads_data: bool) -> SavedCheckpoint:
     content = _read(path + SUFFIX)
-    for file, written in _files(path, content).items():
+    files = _files(path, content)
+
+    def check(file: str) -> None:
+        written = files[file]
         with _missing_as_damage(file):
             size = tf.io.gfile.stat(file).length
         if size != written["bytes"]:
             raise DamageError(f"{file} has {size} bytes instead of {written['bytes']}")
         if (reads_data or file == f"{path}.index") and _measure(file) != written:
             raise DamageError(f"{file} fails its checksum")
+
+    list(overlapped(check, files, path))
     return SavedCheckpoint(path, content["step"], content["metadata"])
 
 

@@ -7,6 +7,7 @@ import time
 
 import tensorflow as tf
 
+from tf_databuf.cloud.overlap import overlapped
 from tf_databuf.training import manifest, storage
 
 # "step-500-7" is the seventh save in its folder. The serial number orders the saves, and keeps a
@@ -104,8 +105,8 @@ class Saves:
         except manifest.DamageError:
             return  # Until that save is dropped, a copy of its manifest could make it whole.
         folder = manifest.chunk_folder(self.directory)
-        for name in set(storage.names_in(folder)) - used:
-            storage.remove(os.path.join(folder, name))
+        unused = (os.path.join(folder, name) for name in set(storage.names_in(folder)) - used)
+        list(overlapped(storage.remove, unused, folder))
 
     def _remove(self, name: str) -> None:
         for entry in self._files.pop(name):

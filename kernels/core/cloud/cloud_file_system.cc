@@ -163,6 +163,11 @@ class Cloud : public ObjectStore {
     return Ask(request).status();
   }
 
+  bool HasPutIfAbsent(const std::string& trial) override {
+    const absl::StatusOr<GatewayReply> reply = Ask(RequestTo("probe", trial));
+    return reply.ok() && IntegerIn(*reply, "refused") != 0;
+  }
+
   absl::StatusOr<std::unique_ptr<WritableFile>> Create(const std::string& path) override {
     return Upload::Begin("create", path);
   }

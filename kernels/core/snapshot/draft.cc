@@ -136,7 +136,7 @@ absl::StatusOr<std::string> Draft::Save() {
 
 absl::Status Draft::Commit() {
   TDB_RETURN_IF_ERROR(Flush());
-  if (options_.policy.removes_strays(site_.files)) MergeSmallSegments();
+  MergeSmallSegments();
   return Finish();
 }
 
@@ -145,7 +145,7 @@ void Draft::MergeSmallSegments() {
   // Only materialize leaves this note. An iterator's checkpoint knows by the names of its segments
   // whether the finished snapshot continues it, so those have to stay.
   if (!Exists(site_.files, site_.run_path() + kProgressNote).value_or(false)) return;
-  if (!options_.policy.CheckStillWanted(site_).ok()) return;
+  if (!options_.policy.RemovesStrays(site_) || !options_.policy.CheckStillWanted(site_).ok()) return;
   absl::StatusOr<std::vector<Segment>> merged =
       writer_->Merged(site_.files, site_.folder, metadata_.schema);
   Contents& contents = metadata_.contents;

@@ -26,7 +26,8 @@ absl::StatusOr<std::shared_ptr<Table>> Shelf::Find(const std::string& folder,
   MutexLock lock(folders.mutex);
   std::map<std::string, Entry>& entries = folders.entries;
   auto found = entries.find(folder);
-  if (found != entries.end() && files_.is_object_store() && check == Check::kEveryFile) {
+  const bool has_no_etag = files_.is_object_store() && stat.ok() && stat->inode == 0;
+  if (found != entries.end() && has_no_etag && check == Check::kEveryFile) {
     // Times there are whole seconds, so a replacement of the same size can look unchanged.
     TDB_ASSIGN_OR_RETURN(const std::optional<Metadata> now, ReadMetadata(files_, folder));
     if (!now || now->created_micros != found->second.metadata->created_micros) {

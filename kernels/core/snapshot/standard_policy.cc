@@ -4,6 +4,7 @@
 
 #include "kernels/core/crc32c.h"
 #include "kernels/core/errors.h"
+#include "kernels/core/object_store.h"
 #include "kernels/core/snapshot/runs.h"
 #include "kernels/core/status.h"
 
@@ -12,11 +13,17 @@ namespace {
 
 std::string ShardName(int shard) { return Numbered(shard) + ".shard"; }
 
+// A restored copy of a run's writer may be about to commit too, with metadata that names the
+// strays. So they stay unless the first commit is sure to. A run that was never saved has none.
+bool StraysCanGo(const Site& site) {
+  if (!site.files.is_object_store()) return true;
+  auto* const store = dynamic_cast<ObjectStore*>(&site.files);
+  return store != nullptr && store->HasPutIfAbsent(site.run_path() + kSavedNote);
+}
+
 // After the commit nothing may fail it, and what stays behind is harmless.
 void Tidy(FileSystem& files, const std::string& folder, const Metadata& finished) {
-  // In an object store a restored copy of a run's writer may be about to commit too, and its
-  // metadata would then name the strays.
-  if (!files.is_object_store()) {
+  if (StraysCanGo({files, folder, finished.runs[0]})) {
     RemoveStrayFiles(files, folder, finished.runs, finished).IgnoreError();
   }
   RemoveNotes(files, folder, finished.runs).IgnoreError();
@@ -132,6 +139,8 @@ absl::Status StandardPolicy::Commit(const Site& site, Metadata metadata) const {
   Tidy(site.files, site.folder, metadata);
   return absl::OkStatus();
 }
+
+bool StandardPolicy::RemovesStrays(const Site& site) const { return StraysCanGo(site); }
 
 std::string PartPolicy::RecordName(int part) const {
   return absl::StrCat(kPartRecordPrefix, Numbered(part), "-of-", Numbered(num_parts_));

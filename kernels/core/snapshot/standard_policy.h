@@ -28,7 +28,7 @@ class StandardPolicy : public Policy {
   Layout LayoutAt(const Site& site, const Metadata& metadata, int64_t expected_rows) const override;
   absl::Status CheckStillWanted(const Site& site) const override;
   absl::Status Commit(const Site& site, Metadata metadata) const override;
-  bool removes_strays(const FileSystem& files) const override { return !files.is_object_store(); }
+  bool RemovesStrays(const Site& site) const override;
 
  private:
   const int num_shards_;

@@ -18,12 +18,8 @@ constexpr size_t kMaxOrderedRows = 4 << 20;
 
 // A segment of this size is not worth copying. Only a slow writer has many smaller ones.
 constexpr int64_t kMaxMergedBytes = 32 << 20;
-
-int64_t BytesOf(const Segment& segment) {
-  int64_t bytes = 0;
-  for (const SegmentFile& file : segment.files) bytes += file.size;
-  return bytes;
-}
+// There a copy is a download and an upload, and the network may be why the writer was slow.
+constexpr int64_t kMaxMergedBytesInAStore = 2 << 20;
 
 }  // namespace
 
@@ -83,15 +79,16 @@ int64_t Writer::SegmentBytesAfter(int64_t bytes) const {
       std::clamp(bytes / (4 * num_dealt_shards_), kMinSegmentBytes, kMaxSegmentBytes));
 }
 
-// How many of the first are small, and fit in one segment by the rules that end any other.
-size_t Writer::CountMergeable(absl::Span<const Segment> segments, int64_t bytes_before) const {
+// How many of the first are below `small`, and fit in one segment by the rules that end any other.
+size_t Writer::CountMergeable(absl::Span<const Segment> segments, int64_t bytes_before,
+                              int64_t small) const {
   const int64_t target = SegmentBytesAfter(bytes_before);
   const int64_t max_rows = layout_.shard_per_row ? kMaxOrderedRows : layout_.segment_rows;
   size_t count = 0;
   for (int64_t bytes = 0, rows = 0, index_bytes = 0; count < segments.size(); ++count) {
     const Segment& next = segments[count];
     if (bytes >= target || index_bytes >= kMaxOpenIndexBytes || next.rows > max_rows - rows ||
-        BytesOf(next) >= std::min(target / 2, kMaxMergedBytes)) {
+        BytesOf(next) >= std::min(target / 2, small)) {
       break;
     }
     bytes += BytesOf(next);
@@ -110,13 +107,14 @@ absl::StatusOr<std::vector<Segment>> Writer::Merged(FileSystem& files, const std
     return layout_.namer(shard, (old.size() + copy) * num_dealt_shards_);
   };
   SegmentWriter copies(files, folder, old[0].run, namer, {});
+  const int64_t small = files.is_object_store() ? kMaxMergedBytesInAStore : kMaxMergedBytes;
   std::vector<Segment> merged;
   int64_t bytes = 0;
   for (absl::Span<const Segment> left = old; !left.empty(); bytes += BytesOf(merged.back())) {
-    const size_t count = std::max<size_t>(CountMergeable(left, bytes), 1);
+    const size_t count = std::max<size_t>(CountMergeable(left, bytes, small), 1);
     if (count > 1) {
       const int shard = layout_.shard_per_row ? -1 : merged.size() % num_dealt_shards_;
-      TDB_RETURN_IF_ERROR(MergeSegments(files, folder, schema, left.first(count), shard, copies));
+      TDB_RETURN_IF_ERROR(MergeSegments(files, queue_.executor(), folder, schema, left.first(count), shard, copies));
     }
     merged.push_back(count > 1 ? copies.sealed().back() : left[0]);
     left.remove_prefix(count);

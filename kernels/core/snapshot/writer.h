@@ -69,7 +69,8 @@ class Writer {
 
   int NextShard() const { return segments_.sealed().size() % num_dealt_shards_; }
   int64_t SegmentBytesAfter(int64_t bytes) const;
-  size_t CountMergeable(absl::Span<const Segment> segments, int64_t bytes_before) const;
+  size_t CountMergeable(absl::Span<const Segment> segments, int64_t bytes_before,
+                        int64_t small) const;
   int64_t RoomIn(const BlockBuilder& block) const;
   absl::Status PushInTurn();
   absl::Status StoreInTurn(const EncodedBlock& block);
