@@ -86,21 +86,27 @@ int64_t Read(const TF_RandomAccessFile* file, uint64_t offset, size_t wanted, ch
   return *count;
 }
 
+// Logs are read while they grow, and a kill does not close them. Only an upload that ends shows
+// anything, so a flush ends it, and the next begins with all that the object holds.
 struct Output {
-  // Logs are read while they grow, and are not closed by a kill. Only an upload that ends shows
-  // anything, so another has to begin with all that the object holds.
+  absl::Status Append(absl::string_view bytes) {
+    if (upload == nullptr) {
+      TDB_ASSIGN_OR_RETURN(upload, CloudFileSystem().Append(url));
+    }
+    TDB_RETURN_IF_ERROR(upload->Append(bytes));
+    size += bytes.size();
+    return absl::OkStatus();
+  }
+
   absl::Status Flush() {
-    if (size == flushed) return absl::OkStatus();
-    TDB_RETURN_IF_ERROR(file->Close());
-    TDB_ASSIGN_OR_RETURN(file, CloudFileSystem().Append(url));
-    flushed = size;
+    if (upload != nullptr) TDB_RETURN_IF_ERROR(upload->Close());
+    upload.reset();
     return absl::OkStatus();
   }
 
   const std::string url;
-  std::unique_ptr<WritableFile> file;
+  std::unique_ptr<WritableFile> upload;
   int64_t size;
-  int64_t flushed = -1;
 };
 
 Output& OutputOf(const TF_WritableFile* file) { return *static_cast<Output*>(file->plugin_file); }
@@ -124,15 +130,16 @@ TF_WritableFileOps* OutputOps() {
   auto* const ops = Allocate<TF_WritableFileOps>();
   // TensorFlow's users count on a file that is dropped being closed.
   ops->cleanup = [](auto* file) {
-    OutputOf(file).file->Close().IgnoreError();
+    OutputOf(file).Flush().IgnoreError();
     delete &OutputOf(file);
   };
   ops->append = [](auto* file, const char* bytes, size_t size, TF_Status* status) {
-    if (Report(OutputOf(file).file->Append({bytes, size}), status)) OutputOf(file).size += size;
+    Report(OutputOf(file).Append({bytes, size}), status);
   };
-  ops->flush = ops->sync = [](auto* file, TF_Status* status) { Report(OutputOf(file).Flush(), status); };
   ops->tell = [](auto* file, TF_Status*) { return OutputOf(file).size; };
-  ops->close = [](auto* file, TF_Status* status) { Report(OutputOf(file).file->Close(), status); };
+  ops->flush = ops->sync = ops->close = [](auto* file, TF_Status* status) {
+    Report(OutputOf(file).Flush(), status);
+  };
   return ops;
 }
 
