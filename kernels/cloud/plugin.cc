@@ -137,9 +137,8 @@ TF_WritableFileOps* OutputOps() {
     Report(OutputOf(file).Append({bytes, size}), status);
   };
   ops->tell = [](auto* file, TF_Status*) { return OutputOf(file).size; };
-  ops->flush = ops->sync = ops->close = [](auto* file, TF_Status* status) {
-    Report(OutputOf(file).Flush(), status);
-  };
+  ops->flush = ops->sync =
+      ops->close = [](auto* file, TF_Status* status) { Report(OutputOf(file).Flush(), status); };
   return ops;
 }
 

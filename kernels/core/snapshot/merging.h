@@ -18,8 +18,9 @@ int64_t BytesOf(const Segment& segment);
 
 // Copies the blocks of consecutive `segments` in `folder` into one new segment of `out`, and checks
 // them on the way. They go to `shard`, or stay in their own shards if that is negative.
-absl::Status MergeSegments(FileSystem& files, Executor& executor, const std::string& folder, const Schema& schema,
-                           absl::Span<const Segment> segments, int shard, SegmentWriter& out);
+absl::Status MergeSegments(FileSystem& files, Executor& executor, const std::string& folder,
+                           const Schema& schema, absl::Span<const Segment> segments, int shard,
+                           SegmentWriter& out);
 
 }  // namespace tf_databuf
 

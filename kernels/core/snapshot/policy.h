@@ -59,7 +59,7 @@ class Policy {
   virtual absl::Status Commit(const RunPaths& paths, Metadata metadata) const = 0;
 
   // Whether the data files that the finished metadata does not name are removed.
-  virtual bool RemovesStrays(const Site& site) const { return false; }
+  virtual bool RemovesStrays(const RunPaths& paths) const { return false; }
 
   // Whether a run is to be seen from its first row on, and also after its writer has given up.
   virtual bool shows_pending_runs() const { return false; }

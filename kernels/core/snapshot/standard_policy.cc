@@ -15,10 +15,10 @@ std::string ShardName(int shard) { return Numbered(shard) + ".shard"; }
 
 // A restored copy of a run's writer may be about to commit too, with metadata that names the
 // strays. So they stay unless the first commit is sure to. A run that was never saved has none.
-bool StraysCanGo(const Site& site) {
-  if (!site.files.is_object_store()) return true;
-  auto* const store = dynamic_cast<ObjectStore*>(&site.files);
-  return store != nullptr && store->HasPutIfAbsent(site.run_path() + kSavedNote);
+bool StraysCanGo(const RunPaths& paths) {
+  if (!paths.files.is_object_store()) return true;
+  auto* const store = dynamic_cast<ObjectStore*>(&paths.files);
+  return store != nullptr && store->HasPutIfAbsent(paths.run_path() + kSavedNote);
 }
 
 // After the commit nothing may fail it, and what stays behind is harmless.
@@ -140,7 +140,7 @@ absl::Status StandardPolicy::Commit(const RunPaths& paths, Metadata metadata) co
   return absl::OkStatus();
 }
 
-bool StandardPolicy::RemovesStrays(const Site& site) const { return StraysCanGo(site); }
+bool StandardPolicy::RemovesStrays(const RunPaths& paths) const { return StraysCanGo(paths); }
 
 std::string PartPolicy::RecordName(int part) const {
   return absl::StrCat(kPartRecordPrefix, Numbered(part), "-of-", Numbered(num_parts_));

@@ -114,7 +114,8 @@ absl::StatusOr<std::vector<Segment>> Writer::Merged(FileSystem& files, const std
     const size_t count = std::max<size_t>(CountMergeable(left, bytes, small), 1);
     if (count > 1) {
       const int shard = layout_.shard_per_row ? -1 : merged.size() % num_dealt_shards_;
-      TDB_RETURN_IF_ERROR(MergeSegments(files, queue_.executor(), folder, schema, left.first(count), shard, copies));
+      TDB_RETURN_IF_ERROR(MergeSegments(files, queue_.executor(), folder, schema, left.first(count),
+                                        shard, copies));
     }
     merged.push_back(count > 1 ? copies.sealed().back() : left[0]);
     left.remove_prefix(count);
