@@ -1,33 +1,53 @@
 """Epochs from an S3 server on 127.0.0.1, behind a proxy that adds 30 ms to each request."""
 
-import concurrent.futures
+import contextlib
+import functools
+import multiprocessing
 import os
+import statistics
 import tempfile
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-import obstore
 
 import tf_databuf as tdb
-from benchmarks.measure import median_seconds, print_table
+from benchmarks import cloud_peers
+from benchmarks.cloud_peers import BATCH, Peer
+from benchmarks.measure import median_seconds, print_table, seconds
 from benchmarks.workloads import drain
 from tests.cloud import servers
 from tests.cloud.proxy import Proxy
-from tf_databuf.cloud import places, stores
+from tf_databuf.cloud import places
 
 DELAY_SECONDS = 0.03
+ROUNDS = 3
 ROW_BYTES = 8 << 10
 ROWS = 1 << 17
-BATCH = 256
-URL = "s3://bench/snapshots"
+BUCKET = "bench"
 ORDER: dict[str, Any] = {"shuffle": True, "epoch": 0, "shuffle_window": 256 << 20}
 
 
+def noise(rows: int) -> np.ndarray:
+    words = np.random.default_rng(0).integers(1 << 64, size=(rows, ROW_BYTES // 8), dtype=np.uint64)
+    return words.view(np.uint8)
+
+
 def write(path: str, rows: int) -> str:
-    values = np.random.default_rng(0).integers(256, size=(rows, ROW_BYTES), dtype=np.uint8)
-    return tdb.materialize(values, path, compression=None, key=f"k{rows}", progress=False).path
+    return tdb.materialize(noise(rows), path, compression=None, key=f"k{rows}", progress=False).path
+
+
+def write_for(peer: Peer, rows: int, port: int) -> str:
+    assert peer.write is not None
+    client, name = servers.s3_client(port), peer.write.__name__
+    with tempfile.TemporaryDirectory() as folder:
+        peer.write(noise(rows), Path(folder))
+        for file in filter(Path.is_file, Path(folder).iterdir()):
+            client.put_object(Bucket=BUCKET, Key=f"{name}/{file.name}", Body=file.read_bytes())
+    return f"s3://{BUCKET}/{name}"
 
 
 def epoch(path: str, **arguments: Any) -> None:
@@ -35,20 +55,39 @@ def epoch(path: str, **arguments: Any) -> None:
     drain(tdb.Snapshot.open(path).dataset(BATCH, **ORDER, **arguments))
 
 
-def download(path: str, piece_bytes: int, threads: int) -> None:
-    """Every byte once, in order, and kept nowhere."""
-    store, key = stores.find(path, places.route(path)["settings"])
-    pieces = [
-        (each["path"], start, min(start + piece_bytes, each["size"]))
-        for each in obstore.list(store, key).collect()
-        for start in range(0, each["size"], piece_bytes)
-    ]
+def epoch_of(peer: Peer, process: ProcessPoolExecutor, url: str, setting: dict[str, int]) -> None:
+    if process.submit(peer.read, url, **setting).result() < ROWS * ROW_BYTES:
+        raise RuntimeError(f"{peer.read.__name__} has left out rows.")
 
-    def fetch(piece: tuple[str, int, int]) -> None:
-        obstore.get_range(store, piece[0], start=piece[1], end=piece[2])
 
-    with concurrent.futures.ThreadPoolExecutor(threads) as pool:
-        list(pool.map(fetch, pieces))
+def megabytes_a_second(elapsed: float) -> str:
+    return f"{ROWS * ROW_BYTES / elapsed / 1e6:,.0f}"
+
+
+def first_epoch(path: str, port: int) -> None:
+    """Each peer has a process, apart from the proxy's, and the fastest of its settings."""
+    contenders: dict[str, Callable[[], object]] = {"tf_databuf": lambda: epoch(path)}
+    epoch(path)
+    with contextlib.ExitStack() as stack:
+        for name, peer in cloud_peers.installed().items():
+            process = ProcessPoolExecutor(1, multiprocessing.get_context("forkserver"))
+            stack.enter_context(process).submit(int).result()
+            url = process.submit(write_for, peer, ROWS, port).result() if peer.write else path
+            read = functools.partial(epoch_of, peer, process, url)
+            times = [seconds(functools.partial(read, setting)) for setting in peer.settings]
+            best = peer.settings[times.index(min(times))]
+            label = ", ".join([name, *(f"{key}={value}" for key, value in best.items())])
+            contenders[label] = functools.partial(read, best)
+        laps = [[seconds(work) for work in contenders.values()] for _ in range(ROUNDS)]
+    times = [statistics.median(each) for each in zip(*laps, strict=True)]
+    print_table(
+        "Object stores: a shuffled first epoch",
+        ["Reader", "MB/s", "Ours over it"],
+        [
+            [name, megabytes_a_second(elapsed), f"{elapsed / times[0]:.2f}"]
+            for name, elapsed in zip(contenders, times, strict=True)
+        ],
+    )
 
 
 def share_fetched(proxy: Proxy, work: Callable[[], object]) -> str:
@@ -58,63 +97,77 @@ def share_fetched(proxy: Proxy, work: Callable[[], object]) -> str:
     return f"{fetched / (ROWS * ROW_BYTES):.2f}"
 
 
-def report_speeds(title: str, contenders: dict[str, Callable[[], object]]) -> None:
-    times = median_seconds(contenders, rounds=3)
-    best = min(list(times.values())[1:])
-    rows = [
-        [name, f"{ROWS * ROW_BYTES / each / 1e6:,.0f}", f"{best / each:.2f}"]
-        for name, each in times.items()
-    ]
-    print_table(f"Object stores: {title}", ["Reader", "MB/s", "To the best peer"], rows)
-
-
 def first_batch(proxy: Proxy, path: str) -> list[str]:
-    proxy.requests = []
-    start = time.perf_counter()
-    snap = tdb.Snapshot.open(path)
-    next(iter(snap.dataset(BATCH, **ORDER)))
-    took = time.perf_counter() - start
-    others = sum(not request.reads_a_block for request in proxy.requests)
-    time.sleep(3)  # For what was being read ahead.
-    return [f"{len(snap) * ROW_BYTES >> 20:,}", str(others), f"{took:.2f}"]
+    """Round trips are counted by making each so long that nothing else matters."""
+    delay, usual = 1.0, proxy.rule
+    counts = []
+    for order in ({}, ORDER):
+        times = []
+        for added in (0, delay):
+            proxy.rule = lambda request, added=added: time.sleep(added)
+            start = time.perf_counter()
+            snap = tdb.Snapshot.open(path)
+            batches = iter(snap.dataset(BATCH, **order))
+            next(batches)
+            times.append(time.perf_counter() - start)
+            proxy.rule = lambda request: None
+            size = len(snap) * ROW_BYTES >> 20
+            del batches, snap
+            time.sleep(2)  # For what was being read ahead.
+        counts.append(f"{(times[1] - times[0]) / delay:.0f}")
+    proxy.rule = usual
+    return [f"{size:,}", *counts]
+
+
+def second_epoch(proxy: Proxy, path: str, local: str) -> None:
+    places_of = {"cached": path, "local": local}
+    anew = {name: functools.partial(epoch, each) for name, each in places_of.items()}
+    laps = {"A new reader": median_seconds(anew, ROUNDS)}
+    fetched = share_fetched(proxy, anew["cached"])
+    kept = {
+        name: functools.partial(drain, tdb.Snapshot.open(each).dataset(BATCH, **ORDER))
+        for name, each in places_of.items()
+    }
+    laps["The same dataset"] = median_seconds(kept, ROUNDS)
+    print_table(
+        "Object stores: the second epoch",
+        ["Read by", "From the cache, MB/s", "A local snapshot", "Ratio"],
+        [
+            [name, *map(megabytes_a_second, lap.values()), f"{lap['local'] / lap['cached']:.2f}"]
+            for name, lap in laps.items()
+        ],
+    )
+    print(f"\nShare of the bytes that it fetches: {fetched}")
 
 
 def measure(proxy: Proxy, folder: str) -> None:
-    small, path, local = write(URL, ROWS // 64), write(URL, ROWS), write(folder, ROWS)
+    url = f"s3://{BUCKET}/snapshots"
+    small, path, local = write(url, ROWS // 64), write(url, ROWS), write(folder, ROWS)
     proxy.rule = lambda request: time.sleep(DELAY_SECONDS)
-    report_speeds(
-        "a shuffled first epoch",
-        {
-            "tf_databuf": lambda: epoch(path),
-            "Plain download, 64 of 1 MiB at once": lambda: download(path, 1 << 20, 64),
-            "Plain download, 16 of 8 MiB at once": lambda: download(path, 8 << 20, 16),
-        },
-    )
-    workers = (1, 2, 3, 5, 7, 8)
+    first_epoch(path, proxy.upstream)
+    workers = (1, 2, 3, 5, 8)
     print_table(
         "Object stores: share of the bytes that one of n workers fetches",
         [f"n = {n}" for n in workers],
-        [[share_fetched(proxy, lambda n=n: epoch(path, num_shards=n)) for n in workers]],
+        [[share_fetched(proxy, functools.partial(epoch, path, num_shards=n)) for n in workers]],
     )
     print_table(
-        "Object stores: from opening to the first shuffled batch",
-        ["MiB", "Requests other than for blocks", "Seconds"],
+        "Object stores: round trips from opening to the first batch",
+        ["MiB", "In order", "Shuffled"],
         [first_batch(proxy, each) for each in (small, path)],
     )
     tdb.configure_storage(path, cache_dir=f"{folder}/cache")
-    report_speeds(
-        "the second epoch",
-        {"From the cache": lambda: epoch(path), "A local snapshot": lambda: epoch(local)},
-    )
-    print(f"\nShare fetched in a further epoch: {share_fetched(proxy, lambda: epoch(path))}")
+    second_epoch(proxy, path, local)
 
 
 def main() -> None:
+    multiprocessing.set_forkserver_preload(["tensorflow"])
     with servers.s3() as port, Proxy(port) as proxy, tempfile.TemporaryDirectory() as folder:
         for name in filter(places.is_read, list(os.environ)):
             del os.environ[name]
         os.environ.update(servers.environment(proxy.endpoint))
-        servers.s3_client(port).create_bucket(Bucket="bench")
+        os.environ.update(cloud_peers.environment(proxy.endpoint))
+        servers.s3_client(port).create_bucket(Bucket=BUCKET)
         measure(proxy, folder)
 
 

@@ -101,6 +101,14 @@ def test_a_denied_key_fails_at_once_and_is_not_shown(store, monkeypatch):
         assert secret not in f"{denied.value} {unlisted.value}"
 
 
+def test_a_password_in_the_endpoint_is_not_shown(store):
+    store.rule = lambda request: 403
+    options = {"endpoint": store.endpoint.replace("://", "://me:hidden@")}
+    with pytest.raises(tf.errors.PermissionDeniedError, match=store.endpoint) as denied:
+        tdb.Snapshot.open(store.url, storage_options=options)
+    assert "hidden" not in str(denied.value)
+
+
 def test_bad_options_are_named_without_their_values(store):
     with pytest.raises(tf.errors.InvalidArgumentError, match="pasword") as caught:
         tdb.Snapshot.open(store.url, storage_options={"pasword": "hidden"})
@@ -176,6 +184,18 @@ def test_a_gateway_that_dies_is_replaced(store):
         os.kill(pid, signal.SIGKILL)
         os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
     assert read_ids(path) == list(range(64))
+    assert len(list_snapshots(path)) == 1
+
+
+def test_a_listing_outlasts_sigterm_to_its_gateway(store):
+    def terminate(request):
+        store.rule = lambda request: None
+        for pid in gateways_of(os.getpid()):
+            os.kill(pid, signal.SIGTERM)
+        return DROPPED
+
+    path = write_blocks(store.url, 1).path
+    store.rule = terminate
     assert len(list_snapshots(path)) == 1
 
 

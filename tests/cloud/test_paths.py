@@ -15,7 +15,7 @@ from tests.cloud.rows import EVERY_STORE, TWO_STORES, ids_in, read_ids, start_pr
 from tests.processes import DEADLINE_SECONDS, forked
 from tests.resuming import plain
 from tf_databuf import cli, paths
-from tf_databuf.cloud import places, stores
+from tf_databuf.cloud import client, places, stores
 from tf_databuf.snapshots.listing import list_snapshots
 
 
@@ -108,6 +108,21 @@ def test_gfile_reads_what_it_wrote_in_few_requests(piece, store):
     assert tf.io.gfile.glob(f"{store.url}/*/[bc]") == [name]
 
 
+@TWO_STORES
+def test_a_log_shows_what_was_flushed_and_is_uploaded_only_then(store):
+    name = f"{paths.resolve(store.url)}/log"
+    for mode, expected in (("w", b""), ("a", b"one two ")):
+        with tf.io.gfile.GFile(name, mode) as file:
+            for word in ("one ", "two "):
+                file.write(word)
+                file.flush()
+                expected += word.encode()
+                assert client.read(name, 100) == expected
+            store.requests = []
+            file.flush()
+        assert not store.requests
+
+
 def test_stock_data_is_imported_within_the_store(store):
     tf.data.Dataset.range(20).save(f"{paths.resolve(store.url)}/stock")
     assert plain(tdb.import_snapshot(f"{store.url}/stock", store.url)[:]) == list(range(20))
@@ -185,6 +200,30 @@ def test_options_win_and_reach_nothing_that_is_stored(store, monkeypatch, tmp_pa
     ]
     for secret in (servers.USER, servers.SECRET):
         assert not any(secret.encode() in each for each in kept)
+
+
+@pytest.mark.parametrize("url", ["s3://me:hid/den@{}/a", "az://{}/a?sv=1&sig=hidden"])
+def test_a_url_with_credentials_is_refused_and_not_repeated(url, store):
+    with pytest.raises(ValueError, match="no key or signature") as caught:
+        tdb.Snapshot.open(url.format(store.bucket))
+    assert "hid" not in str(caught.value)
+    assert not store.requests
+    assert paths.normalize(name := f"{store.url}/12:30/me@home?") == name
+
+
+def test_a_key_does_not_follow_the_credentials(store, tmp_path):
+    def folders():
+        snap = tdb.Snapshot.open(path)
+        rows = tf.data.Dataset.range(4).batch(2).map(snap.gather)
+        made = tdb.materialize(rows, tmp_path), snap.select([1]).save(tmp_path)
+        snap.with_columns(lambda batch: {"n": batch[:, 0] + len(snap)}, tmp_path)
+        return [each.path for each in made], sorted(os.listdir(tmp_path))
+
+    path = write_blocks(store.url, 1).path
+    before = folders()
+    keys = {"access_key_id": servers.USER, "secret_access_key": servers.SECRET}
+    tdb.configure_storage(store.url, storage_options=keys)
+    assert folders() == before
 
 
 def test_the_released_endpoint_variable_serves(store, monkeypatch):

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+from collections.abc import Iterator
 from typing import Any
 
 import obstore
@@ -23,7 +24,7 @@ class Verbs:
     """Answers the requests of one line, which has at most one upload."""
 
     def __init__(self) -> None:
-        self._upload: Any = None
+        self._upload: _Upload
 
     def answer(self, head: Head, body: bytes) -> Reply:
         self._head, self._body = head, body
@@ -105,14 +106,10 @@ class Verbs:
         return {}, b""
 
     def create(self) -> None:
-        self._upload = obstore.open_writer(
-            self._store, self._key, buffer_size=PART_BYTES, max_concurrency=PARTS_AT_ONCE
-        )
+        self._upload = _Upload(self._store, self._key, extends=False)
 
     def extend(self) -> None:
-        self.create()
-        with contextlib.suppress(FileNotFoundError):
-            self._write_object(self._store, self._key)
+        self._upload = _Upload(self._store, self._key, extends=True)
 
     def write(self) -> None:
         self._upload.write(self._body)
@@ -126,7 +123,8 @@ class Verbs:
         self._store, self._key = stores.find(self._head["to"], self._head["settings"])
         if self._store is not source or size > MAX_COPY_BYTES:
             self.create()
-            self._write_object(source, key)
+            for piece in _pieces_of(source, key):
+                self._upload.write(piece)
             self.finish()
         elif key != self._key:
             obstore.copy(source, key, self._key)
@@ -135,11 +133,47 @@ class Verbs:
         with contextlib.suppress(FileNotFoundError):
             obstore.delete(self._store, self._key)
 
-    def _write_object(self, store: Any, key: str) -> None:
+
+class _Upload:
+    """Makes no request before it has a part or is closed: `GFile.write` waits with the GIL held."""
+
+    def __init__(self, store: Any, key: str, extends: bool) -> None:
+        self._writer = obstore.open_writer(
+            store, key, buffer_size=PART_BYTES, max_concurrency=PARTS_AT_ONCE
+        )
+        self._old = (store, key) if extends else None
+        self._waiting = bytearray()  # What comes after the old contents.
+
+    def write(self, contents: Any) -> None:
+        if self._old is None:
+            self._writer.write(contents)
+            return
+        self._waiting += contents
+        if len(self._waiting) >= PART_BYTES:
+            self._catch_up()
+
+    def close(self) -> None:
+        self._catch_up()
+        self._writer.close()
+
+    def _catch_up(self) -> None:
+        if self._old is None:
+            return
+        for piece in _pieces_of(*self._old, may_be_missing=True):
+            self._writer.write(piece)
+        self._writer.write(bytes(self._waiting))
+        self._old, self._waiting = None, bytearray()
+
+
+def _pieces_of(store: Any, key: str, may_be_missing: bool = False) -> Iterator[Any]:
+    try:
         size = obstore.head(store, key)["size"]
-        for start in range(0, size, PART_BYTES):
-            end = min(start + PART_BYTES, size)
-            self._upload.write(obstore.get_range(store, key, start=start, end=end))
+    except FileNotFoundError:
+        if may_be_missing:
+            return
+        raise
+    for start in range(0, size, PART_BYTES):
+        yield obstore.get_range(store, key, start=start, end=min(start + PART_BYTES, size))
 
 
 def _described(meta: Any) -> Head:
