@@ -4,7 +4,9 @@ import concurrent.futures
 import importlib.util
 import itertools
 import os
+import sys
 import tempfile
+import types
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -29,7 +31,6 @@ class Peer(NamedTuple):
 def environment(endpoint: str) -> dict[str, str]:
     return {
         "S3_ENDPOINT_URL": endpoint,
-        "AWS_ALLOW_HTTP": "true",
         "AWS_EC2_METADATA_DISABLED": "true",
         "LITDATA_DISABLE_VERSION_CHECK": "1",
         "HF_HUB_OFFLINE": "1",
@@ -65,25 +66,30 @@ def write_litdata(rows: np.ndarray, folder: Path) -> None:
 def read_litdata(url: str, workers: int, files_ahead: int) -> int:
     import litdata
 
+    litdata.streaming.downloader._OBSTORE_CLIENT_OPTIONS["allow_http"] = True  # It has no setting.
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as cache:
         rows = litdata.StreamingDataset(url, cache, shuffle=True, max_pre_download=files_ahead)
         return _drain(litdata.StreamingDataLoader, rows, workers)
 
 
-def write_mosaic(rows: np.ndarray, folder: Path) -> None:
-    from streaming import MDSWriter
+def _mosaic() -> Any:
+    """Without its ready-made datasets, which need torchvision."""
+    for name in ("streaming.vision", "streaming.multimodal", "streaming.text"):
+        sys.modules.setdefault(name, types.ModuleType(name))
+    return importlib.import_module("streaming")
 
-    with MDSWriter(out=os.fspath(folder), columns={"x": "bytes"}, size_limit=FILE_BYTES) as writer:
+
+def write_mosaic(rows: np.ndarray, folder: Path) -> None:
+    with _mosaic().MDSWriter(out=os.fspath(folder), columns={"x": "bytes"}, size_limit=FILE_BYTES) as writer:
         for row in rows:
             writer.write({"x": row.tobytes()})
 
 
 def read_mosaic(url: str, workers: int, rows_ahead: int) -> int:
-    import streaming
     import torch
 
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as cache:
-        rows = streaming.StreamingDataset(
+        rows = _mosaic().StreamingDataset(
             remote=url,
             local=cache,
             batch_size=BATCH,
