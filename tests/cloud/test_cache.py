@@ -4,9 +4,10 @@ import os
 import threading
 
 import pytest
+import tensorflow as tf
 
 import tf_databuf as tdb
-from tests.cloud.rows import EVERY_STORE, read_ids, row_bytes_fetched, write_blocks
+from tests.cloud.rows import EVERY_STORE, ids_in, read_ids, row_bytes_fetched, write_blocks
 from tests.processes import DEADLINE_SECONDS, Child
 
 MIB = 1 << 20
@@ -119,6 +120,27 @@ def test_processes_share_what_each_fetches_after_one_was_killed_at_it(store, tmp
         assert one.result() == two.result() == expected
     killed.set()
     assert row_bytes_fetched(store) // MIB == 8
+
+
+def test_a_worker_fetches_its_share(store):
+    path = write_blocks(store.url, 48).path
+    row_bytes_fetched(store)
+    for workers in (3, 8):
+        read_ids(path, **ORDER, shuffle_window=24 * MIB, num_shards=workers, shard_index=1)
+        assert row_bytes_fetched(store) // MIB == 48 // workers
+    rows = 48 * 64 // 7
+    own = tdb.Snapshot.open(path).select(range(rows, 2 * rows))
+    assert sorted(ids_in(own.dataset(32, **ORDER))) == list(range(rows, 2 * rows))
+    assert row_bytes_fetched(store) // MIB == 8  # A seventh, and the rest of the blocks at its ends.
+
+
+def test_a_kept_reader_notices_a_snapshot_that_was_written_anew(store):
+    batches = write_blocks(store.url, 1).dataset(32)
+    assert ids_in(batches) == list(range(64))
+    store.client.delete_object(Bucket=store.bucket, Key="my data/k/snapshot.metadata")
+    assert ids_in(write_blocks(store.url, 1, first=100).dataset(32)) == list(range(100, 164))
+    with pytest.raises(tf.errors.FailedPreconditionError, match="other rows"):
+        ids_in(batches)
 
 
 def test_opening_is_one_request_and_a_first_batch_a_few_besides_its_blocks(store):

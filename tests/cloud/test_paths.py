@@ -134,6 +134,8 @@ def test_the_command(store, capsys):
     for words in (["ls", store.url], ["verify", snap.path], ["gc", store.url]):
         assert not cli.main(words)
     assert "finished" in capsys.readouterr().out
+    assert not cli.main(["gc", store.url, "--older-than", "0s"])
+    assert client.walk(store.url) == {}
 
 
 @TWO_STORES

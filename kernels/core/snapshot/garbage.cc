@@ -34,6 +34,12 @@ absl::StatusOr<std::map<std::string, std::string>> PartRecords(
   return records;
 }
 
+// Where there are no locks, a run passes for live as soon as its metadata is gone, if it is recent.
+bool HasNoLocks(FileSystem& files, const std::string& run_path) {
+  const auto lock = files.Lock(run_path, LockMode::kExclusiveOrFail);
+  return lock.ok() && *lock == nullptr;
+}
+
 }  // namespace
 
 absl::StatusOr<std::vector<RunInfo>> CollectGarbage(FileSystem& files, const std::string& folder,
@@ -66,7 +72,12 @@ absl::StatusOr<std::vector<RunInfo>> CollectGarbage(FileSystem& files, const std
       if (const auto record = records.extract(run.name)) {
         TDB_RETURN_IF_ERROR(files.Remove(JoinPath(folder, record.mapped())));
       }
-      TDB_ASSIGN_OR_RETURN(goes, RemoveRunIf(files, folder, run.name, removable));
+      const bool was_finished = run.state == RunState::kFinished && metadata->finished;
+      if (was_finished && HasNoLocks(files, JoinPath(folder, run.name))) {
+        TDB_RETURN_IF_ERROR(EraseRun(files, folder, run.name));
+      } else {
+        TDB_ASSIGN_OR_RETURN(goes, RemoveRunIf(files, folder, run.name, removable));
+      }
     }
     if (goes) removed.push_back(run);
   }
