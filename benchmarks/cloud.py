@@ -5,6 +5,7 @@ import functools
 import multiprocessing
 import os
 import statistics
+import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -60,6 +61,16 @@ def epoch_of(peer: Peer, process: ProcessPoolExecutor, url: str, setting: dict[s
         raise RuntimeError(f"{peer.read.__name__} has left out rows.")
 
 
+def seconds_to_finish(work: Callable[[], object]) -> float:
+    """MosaicML Streaming now and then misses a row of a shard that it has just downloaded."""
+    for _ in range(2):
+        try:
+            return seconds(work)
+        except IndexError:
+            print("An epoch has failed, and is begun again.", file=sys.stderr)
+    return seconds(work)
+
+
 def megabytes_a_second(elapsed: float) -> str:
     return f"{ROWS * ROW_BYTES / elapsed / 1e6:,.0f}"
 
@@ -74,11 +85,11 @@ def first_epoch(path: str, port: int) -> None:
             stack.enter_context(process).submit(int).result()
             url = process.submit(write_for, peer, ROWS, port).result() if peer.write else path
             read = functools.partial(epoch_of, peer, process, url)
-            times = [seconds(functools.partial(read, setting)) for setting in peer.settings]
+            times = [seconds_to_finish(functools.partial(read, each)) for each in peer.settings]
             best = peer.settings[times.index(min(times))]
             label = ", ".join([name, *(f"{key}={value}" for key, value in best.items())])
             contenders[label] = functools.partial(read, best)
-        laps = [[seconds(work) for work in contenders.values()] for _ in range(ROUNDS)]
+        laps = [list(map(seconds_to_finish, contenders.values())) for _ in range(ROUNDS)]
     times = [statistics.median(each) for each in zip(*laps, strict=True)]
     print_table(
         "Object stores: a shuffled first epoch",
