@@ -86,8 +86,26 @@ int64_t Read(const TF_RandomAccessFile* file, uint64_t offset, size_t wanted, ch
   return *count;
 }
 
+// Logs are read while they grow, and a kill does not close them. Only an upload that ends shows
+// anything, so a flush ends it, and the next begins with all that the object holds.
 struct Output {
-  std::unique_ptr<WritableFile> file;
+  absl::Status Append(absl::string_view bytes) {
+    if (upload == nullptr) {
+      TDB_ASSIGN_OR_RETURN(upload, CloudFileSystem().Append(url));
+    }
+    TDB_RETURN_IF_ERROR(upload->Append(bytes));
+    size += bytes.size();
+    return absl::OkStatus();
+  }
+
+  absl::Status Flush() {
+    if (upload != nullptr) TDB_RETURN_IF_ERROR(upload->Close());
+    upload.reset();
+    return absl::OkStatus();
+  }
+
+  const std::string url;
+  std::unique_ptr<WritableFile> upload;
   int64_t size;
 };
 
@@ -97,7 +115,7 @@ absl::Status OpenOutput(const std::string& url, bool appends, TF_WritableFile* f
   FileSystem& files = CloudFileSystem();
   const int64_t size = appends ? files.Stat(url).value_or(FileStat()).size : 0;
   TDB_ASSIGN_OR_RETURN(auto opened, appends ? files.Append(url) : files.Create(url));
-  file->plugin_file = new Output{std::move(opened), size};
+  file->plugin_file = new Output{url, std::move(opened), size};
   return absl::OkStatus();
 }
 
@@ -112,14 +130,15 @@ TF_WritableFileOps* OutputOps() {
   auto* const ops = Allocate<TF_WritableFileOps>();
   // TensorFlow's users count on a file that is dropped being closed.
   ops->cleanup = [](auto* file) {
-    OutputOf(file).file->Close().IgnoreError();
+    OutputOf(file).Flush().IgnoreError();
     delete &OutputOf(file);
   };
   ops->append = [](auto* file, const char* bytes, size_t size, TF_Status* status) {
-    if (Report(OutputOf(file).file->Append({bytes, size}), status)) OutputOf(file).size += size;
+    Report(OutputOf(file).Append({bytes, size}), status);
   };
   ops->tell = [](auto* file, TF_Status*) { return OutputOf(file).size; };
-  ops->close = [](auto* file, TF_Status* status) { Report(OutputOf(file).file->Close(), status); };
+  ops->flush = ops->sync =
+      ops->close = [](auto* file, TF_Status* status) { Report(OutputOf(file).Flush(), status); };
   return ops;
 }
 

@@ -29,7 +29,7 @@ class StandardPolicy : public Policy {
                   int64_t expected_rows) const override;
   absl::Status CheckStillWanted(const RunPaths& paths) const override;
   absl::Status Commit(const RunPaths& paths, Metadata metadata) const override;
-  bool removes_strays(const FileSystem& files) const override { return !files.is_object_store(); }
+  bool RemovesStrays(const RunPaths& paths) const override;
 
  private:
   const int num_shards_;

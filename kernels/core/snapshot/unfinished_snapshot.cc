@@ -140,7 +140,7 @@ absl::StatusOr<std::string> UnfinishedSnapshot::Save() {
 
 absl::Status UnfinishedSnapshot::Commit() {
   TDB_RETURN_IF_ERROR(Flush());
-  if (options_.policy.removes_strays(paths_.files)) MergeSmallSegments();
+  MergeSmallSegments();
   return Finish();
 }
 
@@ -149,6 +149,7 @@ void UnfinishedSnapshot::MergeSmallSegments() {
   // Only materialize leaves this note. An iterator's checkpoint knows by the names of its segments
   // whether the finished snapshot continues it, so those have to stay.
   if (!Exists(paths_.files, paths_.run_path() + kProgressNote).value_or(false)) return;
+  if (!options_.policy.RemovesStrays(paths_)) return;
   if (!options_.policy.CheckStillWanted(paths_).ok()) return;
   absl::StatusOr<std::vector<Segment>> merged =
       writer_->Merged(paths_.files, paths_.folder, metadata_.schema);
