@@ -280,7 +280,8 @@ REGISTER_READING_OP("DatabufBufferReadEpisodes")
     .Doc("All steps, environment by environment.");
 
 // The outputs are the same for every data spec, so that restoring into another one gets as far as
-// the import, which can say what differs.
+// the import, which can say what differs. Their names are keys in checkpoints: "marks" holds the
+// priorities. See core/buffer/state.h.
 REGISTER_BUFFER_OP("DatabufBufferExport")
     .Output("records: uint8")
     .Output("strings: string")

@@ -88,25 +88,25 @@ absl::StatusOr<std::pair<InputRecords, int64_t>> RecordsIn(Context* ctx, int fir
       rows);
 }
 
-// The outputs spec, header and marks, from `first` on.
+// The spec, the header and the priorities, as the outputs from `first` on.
 absl::Status SetState(Context* ctx, int first, const BufferResource& resource,
                       const BufferState& state) {
   ctx->set_output(first, tf::Tensor(tf::tstring(resource.options().SpecText())));
   const std::vector<int64_t> header = state.Header();
-  const int64_t header_size = header.size(), marks_size = state.priorities.size();
+  const int64_t header_size = header.size(), num_priorities = state.priorities.size();
   TDB_RETURN_IF_ERROR(SetOutput<int64_t>(ctx, first + 1, {header_size}, header));
-  return SetOutput<double>(ctx, first + 2, {marks_size}, state.priorities);
+  return SetOutput<double>(ctx, first + 2, {num_priorities}, state.priorities);
 }
 
 // The same as inputs, which go with `rows` rows.
 absl::StatusOr<BufferState> StateIn(Context* ctx, int first, const BufferResource& resource,
                                     int64_t rows) {
-  const tf::Tensor &header = ctx->input(first + 1), &marks = ctx->input(first + 2);
+  const tf::Tensor &header = ctx->input(first + 1), &priorities = ctx->input(first + 2);
   TDB_RETURN_IF_ERROR(CheckShape(header, "header", {header.NumElements()}));
-  TDB_RETURN_IF_ERROR(CheckShape(marks, "marks", {marks.NumElements()}));
+  TDB_RETURN_IF_ERROR(CheckShape(priorities, "marks", {priorities.NumElements()}));
   TDB_ASSIGN_OR_RETURN(const std::string spec, ScalarIn<tf::tstring>(ctx->input(first), "spec"));
   const BufferOptions& options = resource.options();
-  auto state = BufferState::Decode(SpanOf<const int64_t>(header), SpanOf<const double>(marks),
+  auto state = BufferState::Decode(SpanOf<const int64_t>(header), SpanOf<const double>(priorities),
                                    {rows, options.num_envs, options.kind == "TrajectoryBuffer"});
   // A newer format may word its spec in another way.
   if (absl::IsUnimplemented(state.status()) || spec == options.SpecText()) return state;

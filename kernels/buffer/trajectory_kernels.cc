@@ -63,11 +63,12 @@ absl::Status AddSteps(Context* ctx, BufferResource& resource) {
   TDB_ASSIGN_OR_RETURN(const auto batch, resource.InputBatch(ctx, first));
   const int64_t rows = batch.rows;
   TDB_RETURN_IF_ERROR(CheckShape(ctx->input(1), "is_last", {rows}));
-  StepMarks marks{ValuesOf<uint8_t, bool>(ctx->input(1))};
-  TDB_ASSIGN_OR_RETURN(marks.is_terminal, OptionalValues<uint8_t, bool>(ctx, "is_terminal", rows));
-  TDB_ASSIGN_OR_RETURN(marks.env_ids, OptionalValues<int64_t, int32_t>(ctx, "env_ids", rows));
-  TDB_ASSIGN_OR_RETURN(marks.priorities, OptionalValues<double, float>(ctx, "priorities", rows));
-  return buffer->AddSteps(batch.columns, std::move(marks));
+  StepMetadata metadata{ValuesOf<uint8_t, bool>(ctx->input(1))};
+  TDB_ASSIGN_OR_RETURN(metadata.is_terminal,
+                       OptionalValues<uint8_t, bool>(ctx, "is_terminal", rows));
+  TDB_ASSIGN_OR_RETURN(metadata.env_ids, OptionalValues<int64_t, int32_t>(ctx, "env_ids", rows));
+  TDB_ASSIGN_OR_RETURN(metadata.priorities, OptionalValues<double, float>(ctx, "priorities", rows));
+  return buffer->AddSteps(batch.columns, std::move(metadata));
 }
 
 absl::Status EndEpisodes(Context* ctx, BufferResource& resource) {

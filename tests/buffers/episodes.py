@@ -122,6 +122,6 @@ class Pair:
         if random.random() < 0.3:
             is_terminal = None
         given = [None] * len(envs) if priorities is None else priorities
-        marks = envs, is_last, is_last if is_terminal is None else is_terminal, given
-        ids = [self.model.add(*each) for each in zip(*marks, strict=True)]
+        metadata = envs, is_last, is_last if is_terminal is None else is_terminal, given
+        ids = [self.model.add(*each) for each in zip(*metadata, strict=True)]
         self.buffer.add_step(steps(ids), is_last, is_terminal, env_ids, priorities)

@@ -259,8 +259,8 @@ class TrajectoryBuffer(Ring):
         return snapshot_of(read, path, options)
 
     def _get_episodes(self) -> dict[str, Any]:
-        columns, *marks = self._read("read_episodes")
-        named = zip(["env_id", "is_first", "is_last", "is_terminal"], marks, strict=True)
+        columns, *flags = self._read("read_episodes")
+        named = zip(["env_id", "is_first", "is_last", "is_terminal"], flags, strict=True)
         return {"step": self._fields.batch_of(columns), **dict(named)}
 
     def _beta(self, beta: Any) -> Any:

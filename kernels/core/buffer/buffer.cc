@@ -31,7 +31,7 @@ void Buffer::Clear() {
   MutexLock lock(mutex_);
   ring_.Clear();
   credit_ = 0;
-  ClearMarks();
+  ClearMetadata();
 }
 
 absl::Status Buffer::Read(absl::Span<const int64_t> indices, OutputColumns columns) const {
@@ -117,7 +117,8 @@ absl::Status Buffer::ReadFrozen(Moment& moment, absl::Span<const RowRun> runs,
 
 absl::StatusOr<Ring> Buffer::BlankFor(const BufferState& state) const {
   MutexLock lock(mutex_);
-  if (!lanes().CanRestore(state.lanes) || !std::isfinite(state.credit) || !HasValidMarks(state)) {
+  if (!lanes().CanRestore(state.lanes) || !std::isfinite(state.credit) ||
+      !HasValidMetadata(state)) {
     return MisfitStateError();
   }
   return ring_.Blank(state.lanes);
@@ -129,8 +130,8 @@ int64_t Buffer::Adopt(const BufferState& state, Ring ring) {
   seed_ = state.seed;
   draws_ = state.draws;
   credit_ = limit_.samples_per_insert > 0 ? state.credit : 0;
-  ClearMarks();
-  ImportMarks(state);
+  ClearMetadata();
+  ImportMetadata(state);
   return ++imports_;
 }
 
@@ -166,7 +167,7 @@ void Buffer::Gather(absl::Span<const RingRow> rows, OutputColumns columns) const
 
 BufferState Buffer::State() const {
   BufferState state{lanes().all(), seed_, draws_, credit_};
-  ExportMarks(state);
+  ExportMetadata(state);
   return state;
 }
 

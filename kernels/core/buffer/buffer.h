@@ -100,14 +100,14 @@ class Buffer {
   mutable Mutex mutex_;
 
  private:
-  // The marks are what a subclass knows of the rows, such as their priorities.
-  virtual void ClearMarks() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {}
-  virtual void ExportMarks(BufferState& state) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {}
-  virtual bool HasValidMarks(const BufferState& state) const {
+  // The metadata is what a subclass keeps beside the rows: priorities and episode ends.
+  virtual void ClearMetadata() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {}
+  virtual void ExportMetadata(BufferState& state) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {}
+  virtual bool HasValidMetadata(const BufferState& state) const {
     return state.priorities.empty() && state.ends.empty();
   }
-  // Follows ClearMarks. The ring holds the newest of the state's rows.
-  virtual void ImportMarks(const BufferState& state) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {}
+  // Follows ClearMetadata. The ring holds the newest of the state's rows.
+  virtual void ImportMetadata(const BufferState& state) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {}
 
   BufferState State() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 

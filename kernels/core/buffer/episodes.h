@@ -28,8 +28,9 @@ struct Reach {
 // Not thread-safe. Rows that are asked about are held.
 class Episodes {
  public:
-  struct Step {
-    uint64_t before : 62;  // The steps of its episode before it, overwritten ones too.
+  // Where a step lies in its episode.
+  struct Position {
+    uint64_t steps_before : 62;  // Overwritten ones too.
     uint64_t is_last : 1;
     uint64_t is_terminal : 1;
   };
@@ -37,7 +38,9 @@ class Episodes {
   // Each lane's next step starts an episode.
   explicit Episodes(const RingLanes& lanes);
 
-  Step At(const RingLanes& lanes, RingRow row) const { return steps_[lanes.SlotOf(row)]; }
+  Position PositionOf(const RingLanes& lanes, RingRow row) const {
+    return positions_[lanes.SlotOf(row)];
+  }
 
   // The number of the first step of the episode that has not ended, or else of the next step.
   int64_t open_from(int64_t lane) const { return open_from_[lane]; }
@@ -58,8 +61,8 @@ class Episodes {
   void Import(const RingLanes& lanes, absl::Span<const EpisodeEnd> ends);
 
  private:
-  std::vector<Step> steps_;         // By slot.
-  std::vector<int64_t> open_from_;  // By lane.
+  std::vector<Position> positions_;  // By slot.
+  std::vector<int64_t> open_from_;   // By lane.
 };
 
 }  // namespace tf_databuf

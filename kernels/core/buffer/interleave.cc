@@ -83,9 +83,9 @@ void InterleaveOne(Frames frames, Frames following, size_t count, size_t value_b
 }  // namespace
 
 void Interleave(Frames frames, size_t depth, size_t count, size_t value_bytes,
-                absl::Span<void* const> to, Executor* helpers) {
+                absl::Span<void* const> to, Executor* threads) {
   const size_t per_task = 1 + kBytesPerTask / (depth * count * value_bytes);
-  const size_t tasks = helpers ? std::max<size_t>(to.size() / per_task, 1) : 1;
+  const size_t tasks = threads ? std::max<size_t>(to.size() / per_task, 1) : 1;
   const auto work = [&](int64_t task) {
     const size_t end = to.size() * (task + 1) / tasks;
     for (size_t i = to.size() * task / tasks; i < end; ++i) {
@@ -95,7 +95,7 @@ void Interleave(Frames frames, size_t depth, size_t count, size_t value_bytes,
     }
     return absl::OkStatus();
   };
-  (tasks > 1 ? ParallelFor(*helpers, tasks, kMaxThreads, work) : work(0)).IgnoreError();
+  (tasks > 1 ? ParallelFor(*threads, tasks, kMaxThreads, work) : work(0)).IgnoreError();
 }
 
 }  // namespace tf_databuf

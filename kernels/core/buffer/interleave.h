@@ -10,9 +10,9 @@ namespace tf_databuf {
 
 // Stacks each `depth` frames of `count` > 0 values along a last axis, into the next of `to`: the
 // first value of each frame, then the second of each, and so on. Nothing has to be aligned.
-// `helpers` is null, or shares the work where there is much.
+// `threads` is null, or shares the work where there is much.
 void Interleave(absl::Span<const char* const> frames, size_t depth, size_t count,
-                size_t value_bytes, absl::Span<void* const> to, Executor* helpers);
+                size_t value_bytes, absl::Span<void* const> to, Executor* threads);
 
 }  // namespace tf_databuf
 

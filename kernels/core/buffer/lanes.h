@@ -3,8 +3,7 @@
 // A buffer has a lane for each environment, or else one, and keeps the newest `length` rows of
 // each. A row is named in three ways:
 //
-// - By its lane and its number, which counts all rows that the lane ever got. Its id is both in
-// one.
+// - By its lane and its number, which counts all rows that the lane ever got. An id packs both.
 // - By its slot. The lanes' slots alternate, so lanes that keep step use the slots [0, size).
 // - By its index: first come the oldest rows of all lanes, then the second oldest, and so on.
 

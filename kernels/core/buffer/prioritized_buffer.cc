@@ -65,20 +65,20 @@ void PrioritizedBuffer::Weigh(absl::Span<const RingRow> rows) {
   masses_.Set(std::move(leaves));
 }
 
-void PrioritizedBuffer::ClearMarks() {
+void PrioritizedBuffer::ClearMetadata() {
   priorities_.Clear();
   masses_ = SumTree();
 }
 
-void PrioritizedBuffer::ExportMarks(BufferState& state) const {
+void PrioritizedBuffer::ExportMetadata(BufferState& state) const {
   priorities_.Export(lanes(), state);
 }
 
-bool PrioritizedBuffer::HasValidMarks(const BufferState& state) const {
+bool PrioritizedBuffer::HasValidMetadata(const BufferState& state) const {
   return Priorities::AreValidIn(state) && state.ends.empty();
 }
 
-void PrioritizedBuffer::ImportMarks(const BufferState& state) {
+void PrioritizedBuffer::ImportMetadata(const BufferState& state) {
   priorities_.Import(lanes(), state);
   WeighNewest(lanes().size());
 }

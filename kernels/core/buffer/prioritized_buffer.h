@@ -35,10 +35,10 @@ class PrioritizedBuffer : public Buffer {
   void WeighNewest(int64_t count) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Weigh(absl::Span<const RingRow> rows) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
-  void ClearMarks() override ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  void ExportMarks(BufferState& state) const override ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  bool HasValidMarks(const BufferState& state) const override;
-  void ImportMarks(const BufferState& state) override ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void ClearMetadata() override ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void ExportMetadata(BufferState& state) const override ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  bool HasValidMetadata(const BufferState& state) const override;
+  void ImportMetadata(const BufferState& state) override ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   Priorities priorities_ ABSL_GUARDED_BY(mutex_);
   SumTree masses_ ABSL_GUARDED_BY(mutex_);  // By slot.

@@ -9,8 +9,7 @@
 namespace tf_databuf {
 
 // Each row past `min_size` earns `samples_per_insert` of credit, and each sample costs one. A call
-// is admitted by the credit before it, whatever its size, so one side or the other can always go
-// on.
+// is admitted by the credit before it, whatever its size, so one side can always go on.
 struct RateLimit {
   int64_t min_size = 0;
   double samples_per_insert = 0;  // Zero for any number.

@@ -13,7 +13,7 @@ namespace {
 
 using ::tensorflow::tstring;
 
-constexpr size_t kChunkBytes = 4 << 20;
+constexpr size_t kSlabBytes = 4 << 20;
 
 // Gather asks for a record in two steps: its first byte early, so that the slow lookups of many
 // pages overlap, and then up to kPrefetchBytes. The hardware streams the rest.
@@ -35,21 +35,21 @@ Slots::Slots(std::vector<ColumnWidth> columns, int64_t capacity) : columns_(std:
     record_bytes_ += column.bytes();
     strings_per_row_ += column.strings();
   }
-  rows_per_chunk_ =
-      std::clamp<int64_t>(kChunkBytes / std::max<size_t>(record_bytes_, 1), 1, capacity);
+  rows_per_slab_ =
+      std::clamp<int64_t>(kSlabBytes / std::max<size_t>(record_bytes_, 1), 1, capacity);
 }
 
 absl::Status Slots::Reserve(int64_t count) {
   if (count <= reserved_) return absl::OkStatus();
-  const size_t needed = (count + rows_per_chunk_ - 1) / rows_per_chunk_;
+  const size_t needed = (count + rows_per_slab_ - 1) / rows_per_slab_;
   std::vector<Pages> added;
-  for (size_t i = chunks_.size(); i < needed; ++i) {
-    // The first chunk has small pages, so that a small buffer stays small.
-    TDB_ASSIGN_OR_RETURN(Pages chunk,
-                         Pages::Allocate(rows_per_chunk_ * record_bytes_, /*huge_pages=*/i > 0));
-    added.push_back(std::move(chunk));
+  for (size_t i = slabs_.size(); i < needed; ++i) {
+    // The first slab has small pages, so that a small buffer stays small.
+    TDB_ASSIGN_OR_RETURN(Pages slab,
+                         Pages::Allocate(rows_per_slab_ * record_bytes_, /*huge_pages=*/i > 0));
+    added.push_back(std::move(slab));
   }
-  std::move(added.begin(), added.end(), std::back_inserter(chunks_));
+  std::move(added.begin(), added.end(), std::back_inserter(slabs_));
   strings_.resize(count * strings_per_row_);
   reserved_ = count;
   return absl::OkStatus();
@@ -107,7 +107,7 @@ void Slots::Gather(absl::Span<const int64_t> slots, OutputColumns columns) const
 }
 
 void Slots::GatherStacks(absl::Span<const int64_t> slots, int64_t depth, size_t column,
-                         absl::Span<void* const> to, Executor* helpers) const {
+                         absl::Span<void* const> to, Executor* threads) const {
   const ColumnWidth& width = columns_[column];
   if (width.count == 0) return;
   const size_t stack_bytes = depth * (width.bytes() + width.strings() * sizeof(tstring));
@@ -124,7 +124,7 @@ void Slots::GatherStacks(absl::Span<const int64_t> slots, int64_t depth, size_t 
   }
   std::vector<const char*> frames(slots.size());
   for (size_t i = 0; i < slots.size(); ++i) frames[i] = Values(slots[i], column);
-  Interleave(frames, depth, width.count, width.value_bytes, stacks, helpers);
+  Interleave(frames, depth, width.count, width.value_bytes, stacks, threads);
 }
 
 void Slots::Export(int64_t slot, OutputRecords to, int64_t row) const {

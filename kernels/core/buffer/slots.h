@@ -66,9 +66,9 @@ class Slots {
   void Gather(absl::Span<const int64_t> slots, OutputColumns columns) const;
 
   // Makes a row of each `depth` slots, with their values side by side along a last axis. The rows
-  // go to the arrays `to` in turn. `helpers` may be null.
+  // go to the arrays `to` in turn. `threads` may be null.
   void GatherStacks(absl::Span<const int64_t> slots, int64_t depth, size_t column,
-                    absl::Span<void* const> to, Executor* helpers) const;
+                    absl::Span<void* const> to, Executor* threads) const;
 
   // Where a column that is not of strings starts in a slot. It has no alignment.
   const char* Values(int64_t slot, size_t column) const { return Record(slot) + starts_[column]; }
@@ -79,7 +79,7 @@ class Slots {
 
  private:
   char* Record(int64_t slot) const {
-    return chunks_[slot / rows_per_chunk_].data() + slot % rows_per_chunk_ * record_bytes_;
+    return slabs_[slot / rows_per_slab_].data() + slot % rows_per_slab_ * record_bytes_;
   }
   void StoreStrings(const tensorflow::tstring* from, size_t count, size_t first);
   void LoadStrings(size_t first, size_t count, tensorflow::tstring* to, size_t stride = 1) const;
@@ -88,11 +88,11 @@ class Slots {
   std::vector<size_t> starts_;  // Of each column, among a row's bytes or among its strings.
   size_t record_bytes_ = 0;
   size_t strings_per_row_ = 0;
-  int64_t rows_per_chunk_;
+  int64_t rows_per_slab_;
 
   int64_t reserved_ = 0;
   int64_t string_bytes_ = 0;
-  std::vector<Pages> chunks_;
+  std::vector<Pages> slabs_;         // Of `rows_per_slab_` records each.
   std::deque<std::string> strings_;  // `strings_per_row_` for each slot.
 };
 

@@ -11,21 +11,23 @@ constexpr int64_t kFormatVersion = 2;
 constexpr size_t kFixedSize = 5;  // In both versions.
 
 absl::StatusOr<BufferState> DecodeVersion1(absl::Span<const int64_t> header,
-                                           absl::Span<const double> marks,
+                                           absl::Span<const double> priorities_or_ends,
                                            const BufferState::Context& context) {
   const auto [rows, lanes, has_episodes] = context;
   const int64_t next_id = header[1], oldest_slot = header[2];
   if (header.size() != kFixedSize || next_id < rows || rows % lanes != 0 || next_id % lanes != 0 ||
-      oldest_slot % lanes != 0 || (has_episodes && static_cast<int64_t>(marks.size()) != rows)) {
+      oldest_slot % lanes != 0 ||
+      (has_episodes && static_cast<int64_t>(priorities_or_ends.size()) != rows)) {
     return MisfitStateError();
   }
   BufferState state;
   state.lanes.assign(lanes, {rows / lanes, next_id / lanes, oldest_slot / lanes});
   state.seed = header[3];
   state.draws = header[4];
-  if (!has_episodes) state.priorities.assign(marks.begin(), marks.end());
+  if (!has_episodes) state.priorities.assign(priorities_or_ends.begin(), priorities_or_ends.end());
   for (int64_t i = 0; has_episodes && i < rows; ++i) {
-    if (marks[i] != 0) state.ends.push_back({next_id - rows + i, /*is_terminal=*/true});
+    if (priorities_or_ends[i] != 0)
+      state.ends.push_back({next_id - rows + i, /*is_terminal=*/true});
   }
   return state;
 }
@@ -37,12 +39,12 @@ absl::Status MisfitStateError() {
 }
 
 absl::StatusOr<BufferState> BufferState::Decode(absl::Span<const int64_t> header,
-                                                absl::Span<const double> marks,
+                                                absl::Span<const double> priorities,
                                                 const Context& context) {
   if (header.empty()) return MisfitStateError();
   TDB_RETURN_IF_ERROR(CheckFormatVersion("the checkpoint", header[0], kFormatVersion));
   if (header.size() < kFixedSize) return MisfitStateError();
-  if (header[0] == 1) return DecodeVersion1(header, marks, context);
+  if (header[0] == 1) return DecodeVersion1(header, priorities, context);
 
   BufferState state;
   state.seed = header[1];
@@ -55,7 +57,7 @@ absl::StatusOr<BufferState> BufferState::Decode(absl::Span<const int64_t> header
     state.lanes.push_back({header[0], header[1], header[2]});
   }
   for (int64_t end : header) state.ends.push_back({end >> 1, (end & 1) != 0});
-  state.priorities.assign(marks.begin(), marks.end());
+  state.priorities.assign(priorities.begin(), priorities.end());
   return state;
 }
 

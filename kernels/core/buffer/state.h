@@ -1,14 +1,14 @@
 // What a checkpoint holds of a buffer besides its rows, and how.
 //
-// It is two vectors. `marks` is empty, or has the highest priority so far and then each row's, by
-// index. `header` has, in version 2:
+// It is two vectors. The priorities, stored under the key "marks", are none, or the highest so far
+// and then each row's, by index. The header has, in version 2:
 //
 //   version, seed, draws, the bits of the credit, the number of lanes,
 //   size, next number and oldest place of each lane,
 //   2 * id + is_terminal of each last step.
 //
-// In version 1 all lanes kept step, `marks` of a trajectory buffer had each row's is_last, and
-// `header` had: version, next id, oldest slot, seed, draws.
+// In version 1 all lanes kept step, a trajectory buffer had each row's is_last under "marks", and
+// the header had: version, next id, oldest slot, seed, draws.
 
 #ifndef KERNELS_CORE_BUFFER_STATE_H_
 #define KERNELS_CORE_BUFFER_STATE_H_
@@ -37,7 +37,8 @@ struct BufferState {
 
   // Checks the form. Whether the values fit each other is for the buffer to say.
   static absl::StatusOr<BufferState> Decode(absl::Span<const int64_t> header,
-                                            absl::Span<const double> marks, const Context& context);
+                                            absl::Span<const double> priorities,
+                                            const Context& context);
   std::vector<int64_t> Header() const;
 
   // The lanes can be restored.
@@ -49,7 +50,7 @@ struct BufferState {
   double credit = 0;  // See RateLimit.
   // Also that of the row before a lane's oldest, which tells that an episode starts there.
   std::vector<EpisodeEnd> ends;
-  std::vector<double> priorities;  // The marks.
+  std::vector<double> priorities;
 };
 
 // What a state is refused with whose values do not fit each other.

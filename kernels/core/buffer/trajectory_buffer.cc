@@ -45,42 +45,43 @@ absl::Status TrajectoryBuffer::Add(InputColumns columns, int64_t rows) {
   return absl::InvalidArgumentError("a step needs \"is_last\".");
 }
 
-absl::Status TrajectoryBuffer::AddSteps(InputColumns columns, StepMarks marks) {
+absl::Status TrajectoryBuffer::AddSteps(InputColumns columns, StepMetadata metadata) {
   MutexLock lock(mutex_);
-  TDB_RETURN_IF_ERROR(CheckMarks(marks));
-  TDB_ASSIGN_OR_RETURN(const auto envs, Environments(std::move(marks.env_ids)));
+  TDB_RETURN_IF_ERROR(CheckMetadata(metadata));
+  TDB_ASSIGN_OR_RETURN(const auto envs, Environments(std::move(metadata.env_ids)));
   TDB_RETURN_IF_ERROR(AppendTo(envs, columns));
 
   // An environment may have come several times, so its rows' numbers count back from its newest.
   std::vector<int64_t> later(lanes().count());
   for (int64_t env : envs) ++later[env];
-  const std::vector<uint8_t>& is_terminal = marks.is_terminal ? *marks.is_terminal : marks.is_last;
+  const std::vector<uint8_t>& is_terminal =
+      metadata.is_terminal ? *metadata.is_terminal : metadata.is_last;
   for (size_t i = 0; i < envs.size(); ++i) {
     const RingRow row{envs[i], lanes()[envs[i]].next - later[envs[i]]--};
-    episodes_.Add(lanes(), row, marks.is_last[i], is_terminal[i]);
+    episodes_.Add(lanes(), row, metadata.is_last[i], is_terminal[i]);
     if (!priorities_) continue;
     priorities_->Set(lanes(), row,
-                     marks.priorities ? (*marks.priorities)[i] : priorities_->highest());
+                     metadata.priorities ? (*metadata.priorities)[i] : priorities_->highest());
   }
   return absl::OkStatus();
 }
 
-absl::Status TrajectoryBuffer::CheckMarks(const StepMarks& marks) const {
-  const int64_t rows = marks.is_last.size();
-  if (!marks.env_ids && rows != lanes().count()) {
+absl::Status TrajectoryBuffer::CheckMetadata(const StepMetadata& metadata) const {
+  const int64_t rows = metadata.is_last.size();
+  if (!metadata.env_ids && rows != lanes().count()) {
     return absl::InvalidArgumentError(
         absl::StrCat("\"step\" has ", rows, " rows, but num_envs is ", lanes().count(),
                      ". Give \"env_ids\" to add steps for some environments."));
   }
-  for (int64_t i = 0; marks.is_terminal && i < rows; ++i) {
-    if ((*marks.is_terminal)[i] && !marks.is_last[i]) {
+  for (int64_t i = 0; metadata.is_terminal && i < rows; ++i) {
+    if ((*metadata.is_terminal)[i] && !metadata.is_last[i]) {
       return absl::InvalidArgumentError(
           absl::StrCat("\"is_terminal\" is set at position ", i, ", but \"is_last\" is not. Set ",
                        "both on the step that holds the episode's final observation."));
     }
   }
-  if (!marks.priorities) return absl::OkStatus();
-  return priorities_ ? Priorities::Check(*marks.priorities) : NoPrioritiesError();
+  if (!metadata.priorities) return absl::OkStatus();
+  return priorities_ ? Priorities::Check(*metadata.priorities) : NoPrioritiesError();
 }
 
 absl::StatusOr<std::vector<int64_t>> TrajectoryBuffer::Environments(
@@ -158,7 +159,8 @@ absl::Status TrajectoryBuffer::SampleWindows(const WindowForm& form, OutputColum
   TDB_ASSIGN_OR_RETURN(const auto anchors, Draw(reach, drawn, why_none));
   for (size_t i = 0; i < anchors.size(); ++i) {
     const RingRow anchor = anchors[i];
-    const int64_t before = std::min<int64_t>(reach.behind, episodes_.At(lanes(), anchor).before);
+    const int64_t before =
+        std::min<int64_t>(reach.behind, episodes_.PositionOf(lanes(), anchor).steps_before);
     const int64_t after = reach.least_ahead == reach.ahead
                               ? reach.ahead
                               : episodes_.StepsAfter(lanes(), anchor, reach.ahead);
@@ -198,7 +200,7 @@ absl::Status TrajectoryBuffer::SampleTransitions(const TransitionForm& form,
       SetReal(outputs.rewards, i * width.count + v, sum, outputs.as_doubles);
     }
     next[i] = rows[i].Plus(steps);
-    const bool is_terminal = episodes_.At(lanes(), next[i]).is_terminal;
+    const bool is_terminal = episodes_.PositionOf(lanes(), next[i]).is_terminal;
     SetReal(outputs.discounts, i, is_terminal ? 0 : std::pow(discounting.discount, steps),
             outputs.as_doubles);
   }
@@ -219,13 +221,13 @@ void TrajectoryBuffer::GatherPairs(absl::Span<const RingRow> steps,
     // A transition's two stacks come together, because they may share frames.
     for (size_t i = 0; i < steps.size(); ++i) {
       for (RingRow row : {steps[i], next_steps[i]}) {
-        const int64_t before = episodes_.At(lanes(), row).before;
+        const int64_t before = episodes_.PositionOf(lanes(), row).steps_before;
         for (int64_t back = stacks[c] - 1; back >= 0; --back) {
           frames.push_back(lanes().SlotOf(row.Plus(-std::min(back, before))));
         }
       }
     }
-    slots().GatherStacks(frames, stacks[c], c, {step[c], next_step[c]}, outputs.helpers);
+    slots().GatherStacks(frames, stacks[c], c, {step[c], next_step[c]}, outputs.threads);
     step[c] = next_step[c] = nullptr;
   }
   Gather(steps, step);
@@ -238,11 +240,11 @@ absl::Status TrajectoryBuffer::ReadEpisodes(Allocator<EpisodeOutputs> allocate) 
   std::vector<int64_t> all;
   for (int64_t env = 0; env < lanes().count(); ++env) {
     for (RingRow row{env, lanes()[env].oldest()}; lanes().Holds(row); ++row.number) {
-      const Episodes::Step step = episodes_.At(lanes(), row);
+      const Episodes::Position position = episodes_.PositionOf(lanes(), row);
       to.env_ids[all.size()] = env;
-      to.is_first[all.size()] = step.before == 0;
-      to.is_last[all.size()] = step.is_last;
-      to.is_terminal[all.size()] = step.is_terminal;
+      to.is_first[all.size()] = position.steps_before == 0;
+      to.is_last[all.size()] = position.is_last;
+      to.is_terminal[all.size()] = position.is_terminal;
       all.push_back(lanes().SlotOf(row));
     }
   }
@@ -250,24 +252,24 @@ absl::Status TrajectoryBuffer::ReadEpisodes(Allocator<EpisodeOutputs> allocate) 
   return absl::OkStatus();
 }
 
-void TrajectoryBuffer::ClearMarks() {
+void TrajectoryBuffer::ClearMetadata() {
   episodes_ = Episodes(lanes());
   if (priorities_) priorities_->Clear();
   masses_ = AnchorMasses();
 }
 
-void TrajectoryBuffer::ExportMarks(BufferState& state) const {
+void TrajectoryBuffer::ExportMetadata(BufferState& state) const {
   state.ends = episodes_.Export(lanes());
   if (priorities_) priorities_->Export(lanes(), state);
 }
 
-bool TrajectoryBuffer::HasValidMarks(const BufferState& state) const {
+bool TrajectoryBuffer::HasValidMetadata(const BufferState& state) const {
   return (state.priorities.empty() || Priorities::AreValidIn(state)) &&
          std::all_of(state.ends.begin(), state.ends.end(),
                      [](const EpisodeEnd& end) { return end.id >= 0; });
 }
 
-void TrajectoryBuffer::ImportMarks(const BufferState& state) {
+void TrajectoryBuffer::ImportMetadata(const BufferState& state) {
   episodes_.Import(lanes(), state.ends);
   if (priorities_) priorities_->Import(lanes(), state);
 }

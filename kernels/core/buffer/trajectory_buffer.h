@@ -17,7 +17,7 @@
 namespace tf_databuf {
 
 // What goes with the rows of some steps: one value for each, where there are any.
-struct StepMarks {
+struct StepMetadata {
   std::vector<uint8_t> is_last;
   std::optional<std::vector<uint8_t>> is_terminal;  // By default, every last step is.
   std::optional<std::vector<int64_t>> env_ids;      // By default, each environment has a step.
@@ -56,7 +56,7 @@ struct TransitionOutputs {
   void* rewards;  // For each transition, as many as a row has.
   void* discounts;
   bool as_doubles;              // These two, or else as floats.
-  Executor* helpers = nullptr;  // For writing large stacks.
+  Executor* threads = nullptr;  // For writing large stacks.
 };
 
 // Each environment has a lane of the ring. Draws are with replacement: by priority where there is
@@ -77,7 +77,7 @@ class TrajectoryBuffer : public Buffer {
   absl::Status Add(InputColumns columns, int64_t rows) override;
 
   // The steps of an environment that comes several times follow each other.
-  absl::Status AddSteps(InputColumns columns, StepMarks marks);
+  absl::Status AddSteps(InputColumns columns, StepMetadata metadata);
 
   // Ends the open episodes at their newest steps, as a time limit would. By default, all.
   absl::Status EndEpisodes(std::optional<std::vector<int64_t>> env_ids);
@@ -101,7 +101,8 @@ class TrajectoryBuffer : public Buffer {
   // Gives the ids, or all environments' for none.
   absl::StatusOr<std::vector<int64_t>> Environments(std::optional<std::vector<int64_t>> ids) const
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  absl::Status CheckMarks(const StepMarks& marks) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status CheckMetadata(const StepMetadata& metadata) const
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   // `why_none` completes the error where there is no anchor. Counts as a draw unless it fails.
   absl::StatusOr<std::vector<RingRow>> Draw(const Reach& reach, const Drawn& drawn,
@@ -111,10 +112,10 @@ class TrajectoryBuffer : public Buffer {
                    absl::Span<const int64_t> stacks, const TransitionOutputs& outputs) const
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
-  void ClearMarks() override ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  void ExportMarks(BufferState& state) const override ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  bool HasValidMarks(const BufferState& state) const override;
-  void ImportMarks(const BufferState& state) override ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void ClearMetadata() override ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void ExportMetadata(BufferState& state) const override ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  bool HasValidMetadata(const BufferState& state) const override;
+  void ImportMetadata(const BufferState& state) override ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   Episodes episodes_ ABSL_GUARDED_BY(mutex_);
   std::optional<Priorities> priorities_ ABSL_GUARDED_BY(mutex_);

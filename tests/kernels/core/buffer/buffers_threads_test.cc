@@ -89,11 +89,11 @@ TEST(WindowsStayWhole) {
 
 TEST(PrioritizedTransitionsStayWhole) {
   TrajectoryBuffer buffer(MakeRing(3), 0, 0.6);
-  const StepMarks marks{{0, 0, 1, 0}, std::nullopt, std::vector<int64_t>{0, 2, 2, 0}};
+  const StepMetadata metadata{{0, 0, 1, 0}, std::nullopt, std::vector<int64_t>{0, 2, 2, 0}};
   const Discounting discounting{0.9, 0, [](const char* value) -> double { return *value; }};
-  EXPECT_OK(buffer.AddSteps(Rows().in(), marks));
+  EXPECT_OK(buffer.AddSteps(Rows().in(), metadata));
   Race(
-      buffer, [&](const Rows& rows) { return buffer.AddSteps(rows.in(), marks); },
+      buffer, [&](const Rows& rows) { return buffer.AddSteps(rows.in(), metadata); },
       [&](Rows& rows) {
         Rows next;
         float rewards[2], discounts[2];
