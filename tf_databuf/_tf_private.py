@@ -191,16 +191,22 @@ def keep_while_restoring(status: Any, value: object) -> None:
 
 
 def path_being_restored() -> str | None:
-    """That of the checkpoint whose restore has led to this call. No hook of a trackable is told."""
+    """That of the checkpoint whose restore makes this call. No hook of a trackable is told.
+
+    A user's hook that the restore runs may save or load by itself, so the search ends at one.
+    """
     frame: FrameType | None = sys._getframe()
     while frame is not None:
-        if frame.f_globals.get("__name__", "").startswith("tensorflow.python.checkpoint."):
+        module = frame.f_globals.get("__name__", "")
+        if module.partition(".")[0] not in ("tensorflow", "tf_databuf"):
+            break
+        if module.startswith("tensorflow.python.checkpoint."):
             # A coordinator runs the restore, and a position stands for one object in it.
-            caller = frame.f_locals.get("self")
+            caller: Any = frame.f_locals.get("self")
             if type(caller).__name__ == "CheckpointPosition":
-                caller = caller.checkpoint  # type: ignore[union-attr]
+                caller = caller.checkpoint
             if type(caller).__name__ == "_CheckpointRestoreCoordinator":
-                return caller.save_path_string  # type: ignore[union-attr]
+                return caller.save_path_string
         frame = frame.f_back
     return None
 

@@ -189,6 +189,35 @@ def test_a_checkpoint_copied_without_its_chunks_needs_the_first_folder(tmp_path)
     assert np.array_equal(restored.get_all(), kilobytes(0, 5000))
 
 
+@pytest.mark.parametrize("count", [10, 5000])
+def test_a_save_that_a_restore_sets_off_holds_the_rows(count, tmp_path):
+    class BacksUp(tf.train.experimental.PythonState):
+        def serialize(self):
+            return ""
+
+        def deserialize(self, _):
+            tdb.Checkpointer(tmp_path / "backup", buffer=filled(count)).save(1)
+
+    checkpoint, restored = tf.train.Checkpoint(hook=BacksUp()), tdb.DataBuffer(KILOBYTE, count)
+    checkpoint.restore(checkpoint.save(tmp_path / "hook"))
+    assert tdb.Checkpointer(tmp_path / "backup", buffer=restored).load() == 1
+    assert np.array_equal(restored.get_all(), kilobytes(0, count))
+
+
+@pytest.mark.parametrize("count", [10, 5000])
+def test_a_plain_checkpoint_restores_in_a_function(count, tmp_path):
+    tdb.Checkpointer(tmp_path, buffer=filled(count)).save(1)
+    restored, path = tdb.DataBuffer(KILOBYTE, count), tf.train.latest_checkpoint(tmp_path)
+    checkpoint = tf.train.Checkpoint(buffer=restored)
+
+    @tf.function(autograph=False)
+    def restore():
+        checkpoint.read(path).expect_partial()
+
+    restore()
+    assert np.array_equal(restored.get_all(), kilobytes(0, count))
+
+
 def test_a_buffer_loads_beside_a_variable_on_another_task(tmp_path):
     def saves_and_loads():
         server = tf.distribute.Server({"ps": [address := free_address()]})

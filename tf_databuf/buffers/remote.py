@@ -8,8 +8,9 @@ import tensorflow as tf
 
 from tf_databuf import _tf_private
 from tf_databuf._native import load_ops
+from tf_databuf.buffers import restoring
 from tf_databuf.buffers.connection import Connection, tensors_in
-from tf_databuf.buffers.storage import SAVED_DTYPES, Storage, op_named, stand_ins_if_restoring
+from tf_databuf.buffers.storage import Storage, op_named
 
 # A long wait is made of short ones, between which Python sees Ctrl-C. The server logs each.
 _WAIT_SLICE_MS = 2000
@@ -42,16 +43,16 @@ class RemoteStorage(_tf_private.SavedTensors):
         return tf.nest.pack_sequence_as(outputs, list(map(tf.convert_to_tensor, results, dtypes)))
 
     def export(self) -> dict[str, tf.Tensor]:
-        return stand_ins_if_restoring() or self.run("export")._asdict()
+        return restoring.stand_ins() or self.run("export")._asdict()
 
     def accept(self, tensors: dict[str, tf.Tensor]) -> None:
-        self.run("import", *map(tensors.get, SAVED_DTYPES))
+        self.run("import", *map(tensors.get, restoring.KEYS))
 
     def _copy_trackable_to_cpu(self, object_map: dict[Any, Any]) -> None:
         """The hook for the copy that an asynchronous checkpoint writes."""
         if self not in object_map:
             object_map[self] = Storage(self._attributes)
-        object_map[self].run("import", **self.export())
+        object_map[self].accept(self.export())
 
     def _run_in_graph(self, op: str, inputs: tuple[Any, ...], attributes: dict[str, Any]) -> Any:
         structure = tf.nest.map_structure(lambda _: None, inputs)

@@ -2,7 +2,7 @@
 
 import functools
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,16 +10,7 @@ import tensorflow as tf
 
 from tf_databuf import _tf_private
 from tf_databuf._native import load_ops
-from tf_databuf.buffers import frozen
-
-# In the order in which the ops take them.
-SAVED_DTYPES = {
-    "records": tf.uint8,
-    "strings": tf.string,
-    "spec": tf.string,
-    "header": tf.int64,
-    "marks": tf.float64,
-}
+from tf_databuf.buffers import frozen, restoring
 
 _NUMBERS = {"capacity": np.int64, "seed": np.int64, "alpha": np.float32, "num_envs": np.int64}
 
@@ -27,14 +18,6 @@ _NUMBERS = {"capacity": np.int64, "seed": np.int64, "alpha": np.float32, "num_en
 @functools.cache
 def op_named(name: str) -> Callable[..., Any]:
     return getattr(load_ops(), f"databuf_buffer_{name}")
-
-
-def stand_ins_if_restoring() -> dict[str, tf.Tensor] | None:
-    """A restore first asks for the tensors that it replaces, only for their names and dtypes."""
-    if not tf.executing_eagerly() or _tf_private.path_being_restored() is None:
-        return None
-    with tf.device("CPU"):
-        return {name: tf.zeros([0], dtype) for name, dtype in SAVED_DTYPES.items()}
 
 
 class Storage(tf.saved_model.experimental.TrackableResource):
@@ -56,11 +39,16 @@ class Storage(tf.saved_model.experimental.TrackableResource):
         with tf.init_scope():
             _ = self.resource_handle  # Made on first use, which must not be in a function.
         self._attributes = attributes
-        self.stored: dict[str, frozen.Stored] = {}  # By the folder of the chunks.
+        self.stored: dict[str, restoring.Stored] = {}  # By the folder of the chunks.
 
     def run(self, op: str, *inputs: Any, **attributes: Any) -> Any:
         """Runs `databuf_buffer_<op>` on this buffer."""
         return op_named(op)(self.resource_handle, *inputs, **attributes)
+
+    def accept(self, tensors: Mapping[str, Any]) -> Any:
+        """Replaces the state with an export."""
+        with tf.device("CPU"):
+            return self.run("import", **tensors)
 
     def __copy__(self) -> "Storage":
         """A SavedModel takes one, and gives it a new handle. `__reduce__` would copy the rows."""
@@ -89,21 +77,20 @@ class Storage(tf.saved_model.experimental.TrackableResource):
             return self.run("export")._asdict()
 
     def _serialize_to_tensors(self) -> dict[str, tf.Tensor]:
-        return stand_ins_if_restoring() or frozen.tensors_if_collected(self) or self._export()
+        return restoring.stand_ins() or frozen.tensors_if_collected(self) or self._export()
 
     def _restore_from_tensors(self, restored_tensors: dict[str, tf.Tensor]) -> Any:
-        return frozen.restore(self, restored_tensors)
+        return restoring.restore(self, restored_tensors)
 
     def _copy_trackable_to_cpu(self, object_map: dict[Any, Any]) -> None:
         """Takes the copy that an asynchronous checkpoint writes while training goes on."""
         if self not in object_map:
             object_map[self] = Storage(self._attributes)
-        object_map[self]._restore_from_tensors(self._export())
+        object_map[self].accept(self._export())
 
 
 def _holding(attributes: dict[str, Any], state: dict[str, Any]) -> Storage:
     """Pickles refer to this function by its name."""
     storage = Storage(attributes)
-    with tf.device("CPU"):
-        storage.run("import", **state)
+    storage.accept(state)
     return storage

@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from tf_databuf import _tf_private, checks, paths
-from tf_databuf.buffers import frozen
+from tf_databuf.buffers import restoring
 from tf_databuf.training import background, manifest, reading, storage
 from tf_databuf.training.capture import Capture
 from tf_databuf.training.chunks import Chunks
@@ -186,7 +186,7 @@ class Checkpointer:
         before = Capture(self._checkpoint)
         with reading.opened(checkpoint) as prefix:
             try:
-                with frozen.chunks_in(manifest.chunk_folder(os.path.dirname(path))):
+                with restoring.chunks_in(manifest.chunk_folder(os.path.dirname(path))):
                     status = self._checkpoint.read(prefix.name).expect_partial()
                 # A variable that is made later reads its value then.
                 _tf_private.keep_while_restoring(status, prefix)
