@@ -60,17 +60,38 @@ class Transitions(Run):
         self.buffer = tdb.TrajectoryBuffer(spec, 4, CAPACITY // 4, seed=1, alpha=0.6)
         return {"buffer": self.buffer}
 
+    def add(self, step):
+        numbers, batch = 8 * step + np.arange(8), rows(step)
+        frames = np.repeat(numbers.astype(np.uint8)[:, None], 24_000, axis=1)
+        batch |= {"reward": batch["obs"][:, 0], "frame": frames}
+        ends = numbers % 26 == 25, numbers % 52 == 25
+        priorities = batch["obs"][:, 1] + 0.01 if step % 2 else None
+        self.buffer.add_step(batch, *ends, env_ids=numbers % 7 % 4, priorities=priorities)
+
+    def go_round(self):
+        for step in range(CAPACITY // 4):
+            self.add(step)
+
     def outputs(self, start):
+        if start == 0:  # Even the first save has chunks.
+            self.go_round()
         for step in itertools.count(start):
-            numbers, batch = 8 * step + np.arange(8), rows(step)
-            frames = np.repeat(numbers.astype(np.uint8)[:, None], 24_000, axis=1)
-            batch |= {"reward": batch["obs"][:, 0], "frame": frames}
-            self.buffer.add_step(batch, numbers % 26 == 25, numbers % 52 == 25, numbers % 7 % 4)
+            self.add(step)
             if step % 97 == 96:
                 self.buffer.end_episodes()
-            drawn = self.buffer.get_transitions(4, min(step + 1, 3), stack={"obs": 4}, beta=0.5)
+            drawn = self.buffer.get_transitions(4, 1 + step % 3, stack={"obs": 4}, beta=0.5)
             self.buffer.update_priorities(drawn.ids, drawn.reward + 0.01)
-            yield drawn.step["obs"], drawn.next_step["frame"][:, ::6000], *drawn[2:]
+            steps, *rest = self.buffer.get_windows(2, 6, ("start", "end")[step % 2], beta=0.5)
+            frames = drawn.next_step["frame"][:, ::6000]
+            yield drawn.step["obs"], frames, *drawn[2:], steps["text"], *rest
+
+    def save(self, step):
+        if not self.chance(0.3):
+            return super().save(step)
+        # Rows are overwritten while they are saved, and the checkpoint brings them back.
+        self._checkpointer.save(step, blocking=False)
+        self.go_round()
+        assert self.restore() == step
 
 
 RUNS = [Uniform, Prioritized, Trajectory, Transitions]
