@@ -1,11 +1,12 @@
 """Atari replay against cpprb, and against Flashbax where it is installed.
 
-Each library holds 200,000 frames in a process of its own. Together they need 10 GB of memory.
+Each library holds 200,000 frames in a process of its own. Together they need 12 GB of memory.
 """
 
 import contextlib
 import importlib.util
 import multiprocessing
+import os
 import statistics
 from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection
@@ -55,13 +56,19 @@ def ours(steps: int) -> Draw:
     return draw
 
 
-def _cpprb(steps: int, fields: dict[str, Any], **options: Any) -> Draw:
+def ours_on_one_cpu(steps: int) -> Draw:
+    """As cpprb runs. With more CPUs, threads share the writing of the stacks."""
+    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+    return ours(steps)
+
+
+def _cpprb(steps: int, stacked: list[str], **options: Any) -> Draw:
     import cpprb
 
     obs = {"shape": (*FRAME, STACK), "dtype": np.uint8}
-    named = {"obs": obs, "act": {"dtype": np.int32}, "rew": {}, "done": {}}
+    named = {"act": {"dtype": np.int32}, "rew": {}, "done": {}}
     buffer = cpprb.PrioritizedReplayBuffer(
-        steps, named | dict.fromkeys(fields, obs), alpha=ALPHA, **options
+        steps, named | dict.fromkeys(stacked, obs), alpha=ALPHA, **options
     )
     stacks = None
     for episode in episodes(steps):
@@ -85,17 +92,17 @@ def _cpprb(steps: int, fields: dict[str, Any], **options: Any) -> Draw:
 def cpprb_n_step(steps: int) -> Draw:
     """`next_of` does not go with `Nstep`, so the frames are stored twice."""
     n_step = {"size": N_STEP, "gamma": DISCOUNT, "rew": "rew", "next": "next_obs"}
-    return _cpprb(steps, {"next_obs": ()}, Nstep=n_step, stack_compress=["obs", "next_obs"])
+    return _cpprb(steps, ["obs", "next_obs"], Nstep=n_step, stack_compress=["obs", "next_obs"])
 
 
 def cpprb_one_step(steps: int) -> Draw:
-    return _cpprb(steps, {}, next_of="obs", stack_compress="obs")
+    return _cpprb(steps, ["obs"], next_of="obs", stack_compress="obs")
 
 
 def cpprb_whole_stacks(steps: int) -> Draw:
     """cpprb's quickest way. An eighth of the steps take the memory that ours takes for all."""
     n_step = {"size": N_STEP, "gamma": DISCOUNT, "rew": "rew", "next": "next_obs"}
-    return _cpprb(max(steps // 8, EPISODE), {"next_obs": ()}, Nstep=n_step)
+    return _cpprb(max(steps // 8, EPISODE), ["obs", "next_obs"], Nstep=n_step)
 
 
 def flashbax(steps: int) -> Draw:
@@ -134,6 +141,7 @@ def flashbax(steps: int) -> Draw:
 
 CONTENDERS = {
     "ours": ("tensorflow", ours),
+    "ours, on one CPU": ("tensorflow", ours_on_one_cpu),
     "cpprb, `Nstep` and `stack_compress`": ("cpprb", cpprb_n_step),
     "cpprb, `next_of` and `stack_compress`: 1-step only": ("cpprb", cpprb_one_step),
     "cpprb, `Nstep` with whole stacks: 25,000 steps only": ("cpprb", cpprb_whole_stacks),
