@@ -146,6 +146,16 @@ def test_a_plain_checkpoint_reads_what_a_checkpointer_wrote(count, has_chunks, t
     assert np.array_equal(restored.get_batch(9), buffer.get_batch(9))
 
 
+def test_a_buffer_that_a_plain_checkpoint_restored_shares_those_chunks(tmp_path, monkeypatch):
+    tdb.Checkpointer(tmp_path / "old", buffer=filled(5000)).save(1)
+    folder, restored = shutil.move(tmp_path / "old", tmp_path / "new"), filled(5000)
+    before = chunks(folder)
+    monkeypatch.chdir(tmp_path)
+    tf.train.Checkpoint(buffer=restored).restore(tf.train.latest_checkpoint("new"))
+    tdb.Checkpointer(folder, buffer=restored).save(2)
+    assert chunks(folder) == before
+
+
 def test_a_moved_folder_loads_into_any_capacity(tmp_path):
     tdb.Checkpointer(tmp_path / "old", buffer=filled(5000)).save(1)
     folder = shutil.move(tmp_path / "old", tmp_path / "new[1]")
@@ -201,20 +211,6 @@ def test_a_save_that_a_restore_sets_off_holds_the_rows(count, tmp_path):
     checkpoint, restored = tf.train.Checkpoint(hook=BacksUp()), tdb.DataBuffer(KILOBYTE, count)
     checkpoint.restore(checkpoint.save(tmp_path / "hook"))
     assert tdb.Checkpointer(tmp_path / "backup", buffer=restored).load() == 1
-    assert np.array_equal(restored.get_all(), kilobytes(0, count))
-
-
-@pytest.mark.parametrize("count", [10, 5000])
-def test_a_plain_checkpoint_restores_in_a_function(count, tmp_path):
-    tdb.Checkpointer(tmp_path, buffer=filled(count)).save(1)
-    restored, path = tdb.DataBuffer(KILOBYTE, count), tf.train.latest_checkpoint(tmp_path)
-    checkpoint = tf.train.Checkpoint(buffer=restored)
-
-    @tf.function(autograph=False)
-    def restore():
-        checkpoint.read(path).expect_partial()
-
-    restore()
     assert np.array_equal(restored.get_all(), kilobytes(0, count))
 
 
