@@ -19,9 +19,9 @@ from benchmarks.measure import print_table, seconds
 
 STEPS, EPISODE, FRAME = 200_000, 1000, (84, 84)
 BATCH, STACK, N_STEP, DISCOUNT, ALPHA, BETA = 32, 4, 3, 0.99, 0.6, 0.4
-CALLS, ROUNDS = 40, 15
+LARGE_BATCH, CALLS, ROUNDS = 256, 40, 15
 
-Draw = Callable[[], object]
+Draw = Callable[..., object]
 PRIORITIES = np.random.default_rng(0).random(BATCH, np.float32) + 0.01
 IS_LAST = np.arange(EPISODE) == EPISODE - 1
 
@@ -48,16 +48,18 @@ def ours(steps: int) -> Draw:
     for episode in episodes(steps):
         buffer.add_step(episode, IS_LAST, env_ids=np.zeros(EPISODE, np.int32))
 
-    def draw() -> object:
-        drawn: Any = buffer.get_transitions(BATCH, N_STEP, DISCOUNT, {"obs": STACK}, beta=BETA)
-        buffer.update_priorities(drawn.ids, PRIORITIES)
+    priorities = {BATCH: PRIORITIES, LARGE_BATCH: np.resize(PRIORITIES, LARGE_BATCH)}
+
+    def draw(n: int = BATCH) -> object:
+        drawn: Any = buffer.get_transitions(n, N_STEP, DISCOUNT, {"obs": STACK}, beta=BETA)
+        buffer.update_priorities(drawn.ids, priorities[n])
         return drawn
 
     return draw
 
 
 def ours_on_one_cpu(steps: int) -> Draw:
-    """As cpprb runs. With more CPUs, threads share the writing of the stacks."""
+    """As cpprb runs. With more CPUs, threads share the writing of a large batch's stacks."""
     os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
     return ours(steps)
 
@@ -150,7 +152,7 @@ CONTENDERS = {
 
 
 def contend(make: Callable[[int], Draw], pipe: Connection) -> None:
-    """Sends the memory that its buffer takes, and then the time of a call whenever it is asked."""
+    """Sends the memory that its buffer takes, and then a call's time for any arguments sent."""
     make(2 * EPISODE)()  # So that the library's own memory does not count.
     before = psutil.Process().memory_info().rss
     draw = make(STEPS)
@@ -159,10 +161,20 @@ def contend(make: Callable[[int], Draw], pipe: Connection) -> None:
 
     def calls() -> None:
         for _ in range(CALLS):
-            draw()
+            draw(*arguments)
 
-    while pipe.recv():
+    while True:
+        arguments = pipe.recv()
         pipe.send(seconds(calls) / CALLS)
+
+
+def median_times(pipes: dict[str, Connection], *arguments: int) -> dict[str, float]:
+    laps: dict[str, list[float]] = {name: [] for name in pipes}
+    for _ in range(ROUNDS):
+        for name, pipe in pipes.items():
+            pipe.send(arguments)
+            laps[name].append(pipe.recv())
+    return {name: statistics.median(each) for name, each in laps.items()}
 
 
 def main() -> None:
@@ -177,12 +189,8 @@ def main() -> None:
                 theirs.close()
         for name, pipe in pipes.items():
             memory[name] = pipe.recv() / (STEPS * np.prod(FRAME))
-        laps: dict[str, list[float]] = {name: [] for name in pipes}
-        for _ in range(ROUNDS):
-            for name, pipe in pipes.items():
-                pipe.send(True)
-                laps[name].append(pipe.recv())
-    times = {name: statistics.median(each) for name, each in laps.items()}
+        times = median_times(pipes)
+        large = median_times({name: pipes[name] for name in pipes if "ours" in name}, LARGE_BATCH)
     print_table(
         "Drawing 32 Atari transitions by priority, and updating them",
         ["library", "memory, in 200,000 frames' bytes", "time", "our speed-up"],
@@ -190,6 +198,11 @@ def main() -> None:
             [name, f"{memory[name]:.3f}x", f"{time * 1e6:,.0f} µs", f"{time / times['ours']:.2f}x"]
             for name, time in times.items()
         ],
+    )
+    print_table(
+        "The same with 256 transitions, whose stacks threads write",
+        ["library", "time"],
+        [[name, f"{time * 1e6:,.0f} µs"] for name, time in large.items()],
     )
 
 

@@ -221,7 +221,7 @@ def test_frames_of_any_width_are_stacked(dtype, depth):
     assert (drawn.reward.dtype, plain(drawn.reward)) == (tf.float32, [[8, -16]])
 
 
-@pytest.mark.parametrize("n", [0, 1, 6, 7, 33])  # From 7 on, threads share the work.
+@pytest.mark.parametrize("n", [0, 1, 33, 148, 149])  # From 149 on, threads share the work.
 def test_atari_frames_are_stacked(n):
     spec = {"obs": tf.TensorSpec([84, 84], tf.uint8), "reward": tf.TensorSpec([], tf.int32)}
     frames = np.random.default_rng(0).integers(256, size=(700, 84, 84), dtype=np.uint8)

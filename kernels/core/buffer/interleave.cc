@@ -11,6 +11,8 @@ namespace {
 using Frames = absl::Span<const char* const>;
 
 constexpr size_t kCacheLineBytes = 64;
+// Threads slow down a draw of 32 Atari transitions, 2 MB, and speed up one of 256, 14 MB.
+constexpr size_t kMinSharedBytes = 8 << 20;
 // A task takes about as long as a thread to wake. A few threads use up the bandwidth of memory.
 constexpr size_t kBytesPerTask = 192 << 10;
 constexpr int64_t kMaxThreads = 4;
@@ -84,8 +86,9 @@ void InterleaveOne(Frames frames, Frames following, size_t count, size_t value_b
 
 void Interleave(Frames frames, size_t depth, size_t count, size_t value_bytes,
                 absl::Span<void* const> to, Executor* threads) {
-  const size_t per_task = 1 + kBytesPerTask / (depth * count * value_bytes);
-  const size_t tasks = threads ? std::max<size_t>(to.size() / per_task, 1) : 1;
+  const size_t stack_bytes = depth * count * value_bytes;
+  const bool is_shared = threads && to.size() * stack_bytes >= kMinSharedBytes;
+  const size_t tasks = is_shared ? to.size() / (1 + kBytesPerTask / stack_bytes) : 1;
   const auto work = [&](int64_t task) {
     const size_t end = to.size() * (task + 1) / tasks;
     for (size_t i = to.size() * task / tasks; i < end; ++i) {
