@@ -1,30 +1,54 @@
 load("@tensorflow//:flags.bzl", "COPTS", "LIBRARY_LINKOPTS")
 
+# Each is compiled as one unit, for the reason that tf_databuf/_native/toolchain.py gives.
+UNITS = {
+    "core": glob(["kernels/core/**/*.cc"]),
+    "kernels": glob(
+        ["kernels/**/*.cc"],
+        exclude = ["kernels/core/**"],
+    ),
+}
+
+[
+    genrule(
+        name = name + "_unit",
+        outs = [name + "_unit.cc"],
+        cmd = "printf '#include \"%s\"\\n' " + " ".join(sources) + " >$@",
+    )
+    for name, sources in UNITS.items()
+]
+
 cc_library(
     name = "core",
-    srcs = glob(["kernels/core/**/*.cc"]),
+    srcs = ["core_unit.cc"],
     hdrs = glob(["kernels/core/**/*.h"]),
     copts = COPTS,
     linkstatic = True,
+    textual_hdrs = UNITS["core"],
     deps = ["@tensorflow"],
 )
 
-cc_binary(
-    name = "libtf_databuf.so",
-    srcs = glob(
-        [
-            "kernels/**/*.cc",
-            "kernels/**/*.h",
-        ],
+cc_library(
+    name = "kernels",
+    srcs = ["kernels_unit.cc"] + glob(
+        ["kernels/**/*.h"],
         exclude = ["kernels/core/**"],
     ),
     copts = COPTS,
-    linkopts = LIBRARY_LINKOPTS,
-    linkshared = True,
+    linkstatic = True,
+    textual_hdrs = UNITS["kernels"],
     deps = [
         ":core",
         "@tensorflow",
     ],
+    alwayslink = True,
+)
+
+cc_binary(
+    name = "libtf_databuf.so",
+    linkopts = LIBRARY_LINKOPTS,
+    linkshared = True,
+    deps = [":kernels"],
 )
 
 cc_library(

@@ -1,8 +1,11 @@
-"""Puts the kernels into the package, as sources and as a library. pyproject.toml has the rest.
+"""Puts the kernels' sources into the package, and perhaps a library. pyproject.toml has the rest.
 
-The library is compiled here, unless TF_DATABUF_PREBUILT names one, as it does in pip_pkg.sh.
+The library is the one that TF_DATABUF_PREBUILT names, as it does in pip_pkg.sh. Or it is compiled
+here if TensorFlow is at hand, as with --no-build-isolation. An isolated build cannot know which
+TensorFlow will load the kernels, and leaves them to their first use.
 """
 
+import importlib.util
 import os
 import shutil
 import sys
@@ -34,11 +37,11 @@ class BuildWithKernels(build_py):
             shutil.copyfile(ROOT / file, native / file)
         if prebuilt := os.environ.get("TF_DATABUF_PREBUILT"):
             shutil.copyfile(prebuilt, native / library.BUNDLED_NAME)
-            return
-        try:
-            library.build_once(native, native / library.BUNDLED_NAME)
-        except BuildError as error:
-            raise CompileError(str(error)) from None
+        elif importlib.util.find_spec("tensorflow"):
+            try:
+                library.build_once(native, native / library.BUNDLED_NAME)
+            except BuildError as error:
+                raise CompileError(str(error)) from None
 
 
 class BinaryDistribution(Distribution):

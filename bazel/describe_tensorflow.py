@@ -16,7 +16,7 @@ description = {
         *flags.LIBRARY_FLAGS,
         *compile_flags,
         *flags.WARNING_FLAGS,
-        *flags.KERNEL_WARNING_FLAGS,
+        *flags.UNIT_WARNING_FLAGS,
     ],
     "linkopts": flags.library_link_flags(),
 }

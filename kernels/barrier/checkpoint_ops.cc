@@ -23,17 +23,17 @@
 namespace tf_databuf {
 namespace {
 
-constexpr int64_t kFormatVersion = 1;
+constexpr int64_t kBarrierFormatVersion = 1;
 constexpr int64_t kFirstIndex = Barrier<tf::Tensor>::kFirstIndex;
 
-struct Contents {
+struct SavedContents {
   int64_t next_index;
   Phase phase;
   std::vector<Tuple> tuples;
   std::vector<TensorSegment> segments;
 };
 
-absl::Status Append(const tf::Tensor& tensor, std::vector<std::string>& fields) {
+absl::Status AppendField(const tf::Tensor& tensor, std::vector<std::string>& fields) {
   tf::TensorProto proto;
   tensor.AsProtoTensorContent(&proto);
   if (proto.SerializeToString(&fields.emplace_back())) return absl::OkStatus();
@@ -43,15 +43,15 @@ absl::Status Append(const tf::Tensor& tensor, std::vector<std::string>& fields) 
 }
 
 absl::StatusOr<std::vector<std::string>> Encode(const TupleLayout& layout,
-                                                const Contents& contents) {
-  std::vector<std::string> fields = {absl::StrCat(kFormatVersion), layout.Signature(),
+                                                const SavedContents& contents) {
+  std::vector<std::string> fields = {absl::StrCat(kBarrierFormatVersion), layout.Signature(),
                                      absl::StrCat(contents.next_index),
                                      absl::StrCat(static_cast<int>(contents.phase))};
   for (const Tuple& tuple : contents.tuples) {
     fields.insert(fields.end(), {tuple.key, absl::StrCat(tuple.index)});
     for (const auto& value : tuple.values) {
       if (value) {
-        TDB_RETURN_IF_ERROR(Append(*value, fields));
+        TDB_RETURN_IF_ERROR(AppendField(*value, fields));
       } else {
         fields.emplace_back();
       }
@@ -60,8 +60,9 @@ absl::StatusOr<std::vector<std::string>> Encode(const TupleLayout& layout,
   for (const auto& [sequence, index, number, states] : contents.segments) {
     fields.insert(fields.end(), {sequence->key, absl::StrCat(index), absl::StrCat(sequence->length),
                                  absl::StrCat(number)});
-    for (const tf::Tensor& input : sequence->inputs) TDB_RETURN_IF_ERROR(Append(input, fields));
-    for (const tf::Tensor& state : states) TDB_RETURN_IF_ERROR(Append(state, fields));
+    for (const tf::Tensor& input : sequence->inputs)
+      TDB_RETURN_IF_ERROR(AppendField(input, fields));
+    for (const tf::Tensor& state : states) TDB_RETURN_IF_ERROR(AppendField(state, fields));
   }
   return fields;
 }
@@ -73,9 +74,10 @@ class Decoder {
         next_(fields.unaligned_flat<tf::tstring>().data()),
         end_(next_ + fields.NumElements()) {}
 
-  absl::StatusOr<Contents> Decode() {
+  absl::StatusOr<SavedContents> Decode() {
     TDB_ASSIGN_OR_RETURN(const int64_t version, Number(0, int64_t{1} << 62));
-    TDB_RETURN_IF_ERROR(CheckFormatVersion("The barrier's checkpoint", version, kFormatVersion));
+    TDB_RETURN_IF_ERROR(
+        CheckFormatVersion("The barrier's checkpoint", version, kBarrierFormatVersion));
     TDB_RETURN_IF_ERROR(CheckSignature());
     TDB_ASSIGN_OR_RETURN(contents_.next_index, Number(kFirstIndex, int64_t{1} << 62));
     TDB_ASSIGN_OR_RETURN(const int phase, Number(0, static_cast<int>(Phase::kCancelled) + 1));
@@ -165,7 +167,7 @@ class Decoder {
   const TupleLayout& layout_;
   const tf::tstring* next_;
   const tf::tstring* const end_;
-  Contents contents_;
+  SavedContents contents_;
   std::unordered_set<std::string> keys_;
 };
 
@@ -184,7 +186,7 @@ class ExportOp : public BarrierKernel {
 
  private:
   absl::Status Run(tf::OpKernelContext* ctx, BarrierResource& barrier) override {
-    Contents contents;
+    SavedContents contents;
     barrier.monitor.Run([&] {
       contents = {barrier.tuples.next_index(), barrier.tuples.phase()};
       if (barrier.segments) {
@@ -211,7 +213,7 @@ class ImportOp : public BarrierKernel {
  private:
   absl::Status Run(tf::OpKernelContext* ctx, BarrierResource& barrier) override {
     TDB_RETURN_IF_ERROR(CheckVector(ctx->input(1), "contents"));
-    TDB_ASSIGN_OR_RETURN(Contents contents, Decoder(barrier.layout, ctx->input(1)).Decode());
+    TDB_ASSIGN_OR_RETURN(SavedContents contents, Decoder(barrier.layout, ctx->input(1)).Decode());
     barrier.monitor.Run([&] {
       if (barrier.segments) {
         barrier.segments->Reset(contents.next_index, contents.phase);

@@ -4,41 +4,14 @@
 #include <cstring>
 
 #include "kernels/core/status.h"
-#include "tensorflow/core/framework/resource_handle.h"
+#include "kernels/tensor_elements.h"
 #include "tensorflow/core/framework/types.h"
-#include "tensorflow/core/framework/variant.h"
 
 namespace tf_databuf {
 namespace {
 
 // Far above any memory, and low enough that a size in bytes cannot overflow.
 constexpr int64_t kMaxElements = int64_t{1} << 48;
-
-template <typename T>
-void CopyAs(const tf::Tensor& from, int64_t start, int64_t count, tf::Tensor& to, int64_t at) {
-  std::copy_n(static_cast<const T*>(from.data()) + start, count, static_cast<T*>(to.data()) + at);
-}
-
-void CopyElements(const tf::Tensor& from, int64_t start, int64_t count, tf::Tensor& to,
-                  int64_t at) {
-  if (count == 0) return;
-  switch (to.dtype()) {
-    case tf::DT_STRING:
-      // Assigning a view would only copy the pointer.
-      for (int64_t i = 0; i < count; ++i) {
-        const tf::tstring& text = static_cast<const tf::tstring*>(from.data())[start + i];
-        static_cast<tf::tstring*>(to.data())[at + i].assign(text.data(), text.size());
-      }
-      return;
-    case tf::DT_VARIANT:
-      return CopyAs<tf::Variant>(from, start, count, to, at);
-    case tf::DT_RESOURCE:
-      return CopyAs<tf::ResourceHandle>(from, start, count, to, at);
-    default:
-      const int64_t size = tf::DataTypeSize(to.dtype());
-      return CopyAs<char>(from, start * size, count * size, to, at * size);
-  }
-}
 
 bool IsObject(tf::DataType dtype) {
   return dtype == tf::DT_STRING || dtype == tf::DT_VARIANT || dtype == tf::DT_RESOURCE;
@@ -55,7 +28,7 @@ void Fill(absl::Span<const BatchRow> rows, int64_t step_size, tf::Tensor& batch)
     if (tensor != nullptr) {
       const int64_t start = first_step * step_size;
       count = std::clamp<int64_t>(tensor->NumElements() - start, 0, row_size);
-      CopyElements(*tensor, start, count, batch, at);
+      CopyElements(*tensor, start, batch, at, count);
     }
     if (!IsObject(batch.dtype())) {  // Objects are constructed empty.
       std::memset(static_cast<char*>(batch.data()) + (at + count) * bytes, 0,
@@ -101,7 +74,7 @@ bool SameButForTime(const tf::Tensor& a, const tf::Tensor& b) {
 
 absl::StatusOr<tf::Tensor> Copy(const tf::Tensor& tensor) {
   TDB_ASSIGN_OR_RETURN(tf::Tensor copy, Allocate(tensor.dtype(), {}, tensor.shape()));
-  CopyElements(tensor, 0, tensor.NumElements(), copy, 0);
+  CopyElements(tensor, 0, copy, 0, tensor.NumElements());
   return copy;
 }
 
@@ -110,7 +83,7 @@ absl::StatusOr<std::vector<tf::Tensor>> Unstack(const tf::Tensor& batch) {
   std::vector<tf::Tensor> rows(batch.dim_size(0));
   for (size_t i = 0; i < rows.size(); ++i) {
     TDB_ASSIGN_OR_RETURN(rows[i], Allocate(batch.dtype(), {}, shape));
-    CopyElements(batch, i * shape.num_elements(), shape.num_elements(), rows[i], 0);
+    CopyElements(batch, i * shape.num_elements(), rows[i], 0, shape.num_elements());
   }
   return rows;
 }

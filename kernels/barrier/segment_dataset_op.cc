@@ -19,7 +19,7 @@ namespace {
 
 namespace data = ::tensorflow::data;
 
-constexpr int64_t kFormatVersion = 1;
+constexpr int64_t kSegmentFormatVersion = 1;
 constexpr int64_t kMaxSize = int64_t{1} << 24;  // Of num_unroll and of batch_size.
 constexpr int kNumMarks = 3;
 
@@ -129,7 +129,7 @@ class SegmentDataset : public data::DatasetBase {
     absl::Status SaveInternal(data::SerializationContext* ctx,
                               data::IteratorStateWriter* writer) override {
       MutexLock lock(mutex_);
-      TDB_RETURN_IF_ERROR(writer->WriteScalar(prefix(), "format_version", kFormatVersion));
+      TDB_RETURN_IF_ERROR(writer->WriteScalar(prefix(), "format_version", kSegmentFormatVersion));
       for (const auto& [name, value] : Settings()) {
         TDB_RETURN_IF_ERROR(writer->WriteScalar(prefix(), name, value));
       }
@@ -152,7 +152,8 @@ class SegmentDataset : public data::DatasetBase {
       MutexLock lock(mutex_);
       int64_t saved;
       TDB_RETURN_IF_ERROR(reader->ReadScalar(prefix(), "format_version", &saved));
-      TDB_RETURN_IF_ERROR(CheckFormatVersion("segment: the checkpoint", saved, kFormatVersion));
+      TDB_RETURN_IF_ERROR(
+          CheckFormatVersion("segment: the checkpoint", saved, kSegmentFormatVersion));
       for (const auto& [name, value] : Settings()) {
         TDB_RETURN_IF_ERROR(reader->ReadScalar(prefix(), name, &saved));
         if (saved != value) {

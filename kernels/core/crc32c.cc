@@ -13,7 +13,7 @@ namespace tf_databuf {
 namespace {
 
 #ifdef __x86_64__
-__attribute__((target("sse4.2"))) uint64_t BatchRows(uint64_t crc, const char* bytes) {
+__attribute__((target("sse4.2"))) uint64_t AddWord(uint64_t crc, const char* bytes) {
   uint64_t word;
   std::memcpy(&word, bytes, sizeof(word));
   return _mm_crc32_u64(crc, word);
@@ -26,9 +26,9 @@ __attribute__((target("sse4.2"))) std::array<uint32_t, 3> OfThreeParts(const cha
                                                                        uint32_t prefix) {
   uint64_t first = ~prefix, second = ~0u, third = ~0u;
   for (size_t i = 0; i < part; i += 8) {
-    first = BatchRows(first, bytes + i);
-    second = BatchRows(second, bytes + part + i);
-    third = BatchRows(third, bytes + 2 * part + i);
+    first = AddWord(first, bytes + i);
+    second = AddWord(second, bytes + part + i);
+    third = AddWord(third, bytes + 2 * part + i);
   }
   const auto finish = [](uint64_t state) { return ~static_cast<uint32_t>(state); };
   return {finish(first), finish(second), finish(third)};
@@ -44,7 +44,7 @@ __attribute__((target("sse4.2"))) uint32_t WithInstruction(const char* bytes, si
     size -= 3 * part;
   }
   uint64_t crc = ~prefix;
-  for (; size >= 8; bytes += 8, size -= 8) crc = BatchRows(crc, bytes);
+  for (; size >= 8; bytes += 8, size -= 8) crc = AddWord(crc, bytes);
   for (; size > 0; ++bytes, --size) crc = _mm_crc32_u8(crc, *bytes);
   return ~static_cast<uint32_t>(crc);
 }

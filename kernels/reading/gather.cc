@@ -11,6 +11,7 @@
 #include "kernels/core/status.h"
 #include "kernels/snapshot/cells.h"
 #include "kernels/snapshot/environment.h"
+#include "kernels/tensor_elements.h"
 #include "tensorflow/core/framework/types.h"
 #include "tensorflow/core/framework/variant.h"
 
@@ -24,26 +25,6 @@ constexpr int64_t kMaxTensorElements = int64_t{1} << 40;
 
 // Writes the elements of row `i` to `target`, from its element `offset` on.
 using RowCopier = absl::FunctionRef<absl::Status(int64_t i, tf::Tensor& target, int64_t offset)>;
-
-template <typename T>
-T* ElementsOf(const tf::Tensor& tensor) {
-  return static_cast<T*>(tensor.data());
-}
-
-void CopyElements(const tf::Tensor& source, int64_t from, tf::Tensor& target, int64_t to,
-                  int64_t count) {
-  if (source.dtype() == tf::DT_STRING) {
-    std::copy_n(ElementsOf<tf::tstring>(source) + from, count,
-                ElementsOf<tf::tstring>(target) + to);
-  } else if (source.dtype() == tf::DT_VARIANT) {
-    std::copy_n(ElementsOf<tf::Variant>(source) + from, count,
-                ElementsOf<tf::Variant>(target) + to);
-  } else if (count > 0) {
-    const int width = tf::DataTypeSize(source.dtype());
-    std::memcpy(ElementsOf<char>(target) + to * width, ElementsOf<char>(source) + from * width,
-                count * width);
-  }
-}
 
 void Fill(const std::optional<tf::Tensor>& value, tf::Tensor& target, int64_t start,
           int64_t count) {

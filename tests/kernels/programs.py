@@ -22,5 +22,5 @@ def build_program(main, flags, compiler=None):
     rpath = f"-Wl,-rpath,{tf.sysconfig.get_lib()}"  # Environments share the cache, but not this.
     program = objects / f"{main.stem}-{toolchain.digest(ROOT, files, *flags, rpath)}"
     tools = toolchain.Toolchain(ROOT, objects, flags, compiler)
-    tools.build(sorted(sources), program, [rpath])
+    tools.build([[source] for source in sorted(sources)], program, [rpath])
     return program

@@ -1,7 +1,7 @@
 """Loads a kernel library that matches the installed TensorFlow, building one if it must.
 
-An installed package has a library and a copy of kernels/ in this folder. A checkout has neither,
-and builds the kernels/ at its root whenever they change.
+An installed package has a copy of kernels/ in this folder, and that of a binary wheel a library too.
+A checkout has neither, and builds the kernels/ at its root whenever they change.
 """
 
 import functools
@@ -10,6 +10,7 @@ import platform
 import shutil
 import sys
 import tempfile
+import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -102,8 +103,25 @@ def build_once(root: Path, library: Path) -> None:
 
 def _compile(root: Path, library: Path, objects: Path, *more_flags: str) -> None:
     tools = toolchain.Toolchain(root, objects, [*flags.LIBRARY_FLAGS, *more_flags])
+    started = time.monotonic()
+
+    def report(done: int, total: int) -> None:
+        _say(f"{done} of {total} files compiled after {time.monotonic() - started:.0f} s")
+
+    tools.build(_units(root), library, flags.library_link_flags(), report)
+
+
+def _units(root: Path) -> list[toolchain.Unit]:
+    """The kernels and their core, each in halves. The same on any machine, so that it is tested."""
     sources = [file for file in kernel_files(root) if file.suffix == ".cc"]
-    tools.build(sources, library, flags.library_link_flags())
+    core = [file for file in sources if file.is_relative_to("kernels/core")]
+    kernels = [file for file in sources if file not in core]
+    halves = [(files[: len(files) // 2], files[len(files) // 2 :]) for files in (kernels, core)]
+    return [half for both in halves for half in both if half]
+
+
+def _say(news: str) -> None:
+    print(f"tf_databuf: {news}.", file=sys.stderr, flush=True)
 
 
 def _cached_library(root: Path, installed: bool) -> Path:
@@ -120,11 +138,9 @@ def _cached_library(root: Path, installed: bool) -> Path:
 
     toolchain.find_compiler()  # Fail before promising anything.
     library.parent.mkdir(parents=True, exist_ok=True)
-    print(
-        f"tf_databuf: compiling the kernels for TensorFlow {tf.__version__} into {library.parent}. "
-        "This happens once, and can take a few minutes.",
-        file=sys.stderr,
-        flush=True,
+    _say(
+        f"compiling the kernels for TensorFlow {tf.__version__} into {library.parent}. "
+        "This happens once, and takes about two minutes on two cores"
     )
     if installed:
         with toolchain.locked(library):

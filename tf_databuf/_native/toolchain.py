@@ -2,6 +2,9 @@
 
 An object file is named after everything that went into it, so a rebuild compiles only what
 changed, and processes that share a folder of objects never see a stale or partial one.
+
+Most of a source's compile time goes to its headers and their templates. So a first build compiles
+many sources as one unit, and no two of a unit may use the same name for different things.
 """
 
 import contextlib
@@ -12,18 +15,26 @@ import re
 import shlex
 import shutil
 import subprocess
-from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
-from tf_databuf._native.flags import KERNEL_WARNING_FLAGS, WARNING_FLAGS, tensorflow_flags
+from tf_databuf._native.flags import (
+    KERNEL_WARNING_FLAGS,
+    UNIT_WARNING_FLAGS,
+    WARNING_FLAGS,
+    tensorflow_flags,
+)
 
 _COMPILERS = ("c++", "g++", "clang++")
-_MAX_JOBS = 8  # Each takes up to a gigabyte.
+_MAX_JOBS = 8
+REPORT_EVERY_SECONDS = 10.0
 
-# Parsing these is most of a kernel's compile time, so they are compiled once.
+# For kernels that are compiled one by one, these are compiled ahead.
 _HEAVY_HEADERS = ("dataset.h", "op_kernel.h", "resource_mgr.h", "common_shape_fns.h")
 _OWN_INCLUDE = re.compile(rb'^#include "((?:kernels|tests)/[^"]+)"', re.MULTILINE)
+
+Unit = Sequence[Path]  # Sources that one run of the compiler takes together.
 
 
 class BuildError(RuntimeError):
@@ -90,24 +101,55 @@ class Toolchain:
         self._driver = [*find_compiler(compiler), *flags, "-pthread"]
         self._compile = [*self._driver, *compile_flags, *WARNING_FLAGS, "-I."]
 
-    def build(self, sources: Sequence[Path], output: Path, link_flags: Sequence[str]) -> None:
-        """Compiles `sources` in parallel and links them; `output` appears whole or not at all."""
+    def build(
+        self,
+        units: Sequence[Unit],
+        output: Path,
+        link_flags: Sequence[str],
+        report: Callable[[int, int], None] = lambda done, total: None,
+    ) -> None:
+        """Compiles `units` in parallel and links them; `output` appears whole or not at all.
+
+        `report` is told now and then how many sources are done.
+        """
         self._objects.mkdir(parents=True, exist_ok=True)
+        if any(self._objects.glob("*.o")):  # Sources are being edited, and will be again.
+            units = [part for unit in units for part in self._split_if_changed(unit)]
         with ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), _MAX_JOBS)) as pool:
-            objects = [str(path) for path in pool.map(self._object, sources)]
+            jobs = {pool.submit(self._object, unit): len(unit) for unit in units}
+            try:
+                while wait(jobs, REPORT_EVERY_SECONDS).not_done:
+                    report(sum(jobs[job] for job in jobs if job.done()), sum(jobs.values()))
+            finally:
+                pool.shutdown(cancel_futures=True)
+        objects = [str(job.result()) for job in jobs]
         # The default linker takes seven times as long to read TensorFlow's symbols.
         linker = ["-fuse-ld=gold"] if shutil.which("ld.gold") else []
         self._make(output, [*self._driver, *linker, *objects, *self._link_flags, *link_flags])
 
-    def _object(self, source: Path) -> Path:
-        files = included_files(self._root, source)
-        output = self._objects / f"{source.stem}-{digest(self._root, files, *self._compile)}.o"
-        heavy = any(b"tensorflow/core/framework/" in self._read(file) for file in files)
-        precompiled = []
-        if heavy and not output.exists():
-            precompiled = ["-include", str(self._precompiled_header()), *KERNEL_WARNING_FLAGS]
-        self._make(output, [*self._compile, *precompiled, "-c", str(source)])
+    def _split_if_changed(self, unit: Unit) -> list[Unit]:
+        return [unit] if self._object_path(unit).exists() else [[source] for source in unit]
+
+    def _files(self, unit: Unit) -> set[Path]:
+        return {file for source in unit for file in included_files(self._root, source)}
+
+    def _object_path(self, unit: Unit) -> Path:
+        name = digest(self._root, self._files(unit), *self._compile)
+        return self._objects / f"{unit[-1].stem}-{name}.o"
+
+    def _object(self, unit: Unit) -> Path:
+        output = self._object_path(unit)
+        *others, last = map(str, unit)
+        more = [word for source in others for word in ("-include", source)]
+        if others:
+            more += UNIT_WARNING_FLAGS
+        elif not output.exists() and self._is_heavy(unit):
+            more += ["-include", str(self._precompiled_header()), *KERNEL_WARNING_FLAGS]
+        self._make(output, [*self._compile, *more, "-c", last])
         return output
+
+    def _is_heavy(self, unit: Unit) -> bool:
+        return any(b"tensorflow/core/framework/" in self._read(file) for file in self._files(unit))
 
     def _read(self, file: Path) -> bytes:
         return (self._root / file).read_bytes()

@@ -28,11 +28,11 @@ absl::Status TooLong(int64_t row, const RowLengths& lengths, const BucketOptions
       ", which exceeds ", limit, ". Raise that, or pass drop_long=True to leave such rows out."));
 }
 
-absl::StatusOr<std::vector<KeyedRow>> LongestFirst(int64_t num_rows,
-                                                   absl::FunctionRef<int64_t(int64_t)> row_at,
-                                                   const ReadLengths& read_lengths,
-                                                   const BucketOptions& options,
-                                                   LengthClasses& classes) {
+absl::StatusOr<std::vector<KeyedRow>> RowsLongestFirst(int64_t num_rows,
+                                                       absl::FunctionRef<int64_t(int64_t)> row_at,
+                                                       const ReadLengths& read_lengths,
+                                                       const BucketOptions& options,
+                                                       LengthClasses& classes) {
   std::vector<KeyedRow> keyed;
   keyed.reserve(num_rows);
   const int num_columns = options.columns.size();
@@ -111,7 +111,7 @@ absl::StatusOr<BucketBatches> BucketBatches::Create(std::vector<RowRange> spans,
   }
   const auto row_at = [&batches](int64_t number) { return batches.RowAt(number); };
   TDB_ASSIGN_OR_RETURN(const std::vector<KeyedRow> keyed,
-                       LongestFirst(num_rows, row_at, read_lengths, options, classes));
+                       RowsLongestFirst(num_rows, row_at, read_lengths, options, classes));
   batches.num_dropped_ = num_rows - keyed.size();
   batches.batch_starts_ = CutIntoBatches(keyed, classes, options.batch_tokens);
   for (int64_t batch = 0; batch < batches.size(); ++batch) {

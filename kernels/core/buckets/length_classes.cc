@@ -13,12 +13,12 @@ namespace {
 constexpr int kSignificantBits = 6;
 
 // Numbers the lengths by their leading bits, like a small floating-point number.
-constexpr uint64_t Code(uint64_t length) {
+constexpr uint64_t CodeOf(uint64_t length) {
   const int dropped = std::max(0, 64 - __builtin_clzll(length | 1) - kSignificantBits);
   return (uint64_t{1} << (kSignificantBits - 1)) * dropped + (length >> dropped);
 }
 
-bool Fits(const RowLengths& lengths, const RowLengths& widths) {
+bool FitsWidths(const RowLengths& lengths, const RowLengths& widths) {
   return std::equal(lengths.begin(), lengths.end(), widths.begin(), std::less_equal<>());
 }
 
@@ -57,7 +57,7 @@ absl::StatusOr<LengthClasses> LengthClasses::Create(int num_columns, int64_t bat
     const auto first = boundaries.begin() + i * num_columns;
     std::copy_n(first, num_columns, widths[i].begin());
     if (*std::min_element(first, first + num_columns) < 1 ||
-        (i > 0 && (!Fits(widths[i - 1], widths[i]) || widths[i - 1] == widths[i]))) {
+        (i > 0 && (!FitsWidths(widths[i - 1], widths[i]) || widths[i - 1] == widths[i]))) {
       return Invalid("boundaries must be positive and increase, but boundaries[", i, "] does not.");
     }
     if (!WithinBudget(widths[i], batch_tokens)) {
@@ -74,25 +74,25 @@ LengthClasses::LengthClasses(int num_columns, int64_t batch_tokens,
     : num_columns_(num_columns),
       batch_tokens_(batch_tokens),
       boundaries_(std::move(boundaries)),
-      longest_of_code_(Code(batch_tokens) + 1) {
-  static_assert(Code(kMaxBatchTokens) < 1 << kCodeBits);
+      longest_of_code_(CodeOf(batch_tokens) + 1) {
+  static_assert(CodeOf(kMaxBatchTokens) < 1 << kCodeBits);
   static_assert((kMaxLengthColumns + 1) * kCodeBits <= 64);
 }
 
 std::optional<uint64_t> LengthClasses::Add(const RowLengths& lengths) {
   if (!boundaries_.empty()) {
-    const auto boundary =
-        std::partition_point(boundaries_.begin(), boundaries_.end(),
-                             [&](const RowLengths& widths) { return !Fits(lengths, widths); });
+    const auto boundary = std::partition_point(
+        boundaries_.begin(), boundaries_.end(),
+        [&](const RowLengths& widths) { return !FitsWidths(lengths, widths); });
     if (boundary == boundaries_.end()) return std::nullopt;
     return boundary - boundaries_.begin();
   }
   if (!WithinBudget(lengths, batch_tokens_)) return std::nullopt;
   // The longest column leads. Where lengths go together, as a sentence's and its translation's do,
   // that pads less than to order by the first column.
-  uint64_t key = Code(*std::max_element(lengths.begin(), lengths.end()));
+  uint64_t key = CodeOf(*std::max_element(lengths.begin(), lengths.end()));
   for (int column = 0; column < num_columns_; ++column) {
-    const uint64_t code = Code(lengths[column]);
+    const uint64_t code = CodeOf(lengths[column]);
     key = key << kCodeBits | code;
     longest_of_code_[code][column] = std::max(longest_of_code_[code][column], lengths[column]);
   }

@@ -10,7 +10,7 @@ namespace {
 
 using Frames = absl::Span<const char* const>;
 
-constexpr size_t kCacheLineBytes = 64;
+constexpr size_t kLineBytes = 64;
 // A task takes about as long as a thread to wake. A few threads use up the bandwidth of memory.
 constexpr size_t kBytesPerTask = 192 << 10;
 constexpr int64_t kMaxThreads = 4;
@@ -29,7 +29,7 @@ inline void InterleaveAny(Frames frames, size_t first, size_t count, size_t valu
 // line of each following frame meanwhile halves the time, which is spent waiting for memory.
 template <typename Value, size_t kDepth>
 void InterleaveFixed(Frames frames, Frames following, size_t count, char* __restrict to) {
-  constexpr size_t kLine = kCacheLineBytes / sizeof(Value);
+  constexpr size_t kLine = kLineBytes / sizeof(Value);
   std::array<const char*, kDepth> from, ahead;
   std::memcpy(from.data(), frames.data(), sizeof(from));
   std::memcpy(ahead.data(), following.data(), sizeof(ahead));

@@ -7,7 +7,7 @@
 namespace tf_databuf {
 namespace {
 
-constexpr int64_t kFormatVersion = 2;
+constexpr int64_t kBufferFormatVersion = 2;
 constexpr size_t kFixedSize = 5;  // In both versions.
 
 absl::StatusOr<BufferState> DecodeVersion1(absl::Span<const int64_t> header,
@@ -40,7 +40,7 @@ absl::StatusOr<BufferState> BufferState::Decode(absl::Span<const int64_t> header
                                                 absl::Span<const double> marks,
                                                 const Context& context) {
   if (header.empty()) return MisfitStateError();
-  TDB_RETURN_IF_ERROR(CheckFormatVersion("the checkpoint", header[0], kFormatVersion));
+  TDB_RETURN_IF_ERROR(CheckFormatVersion("the checkpoint", header[0], kBufferFormatVersion));
   if (header.size() < kFixedSize) return MisfitStateError();
   if (header[0] == 1) return DecodeVersion1(header, marks, context);
 
@@ -60,7 +60,7 @@ absl::StatusOr<BufferState> BufferState::Decode(absl::Span<const int64_t> header
 }
 
 std::vector<int64_t> BufferState::Header() const {
-  std::vector<int64_t> header = {kFormatVersion, static_cast<int64_t>(seed),
+  std::vector<int64_t> header = {kBufferFormatVersion, static_cast<int64_t>(seed),
                                  static_cast<int64_t>(draws), absl::bit_cast<int64_t>(credit),
                                  static_cast<int64_t>(lanes.size())};
   for (const RingLane& lane : lanes) {

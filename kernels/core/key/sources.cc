@@ -19,9 +19,9 @@
 namespace tf_databuf {
 namespace {
 
-constexpr int64_t kChunkBytes = 4 << 20;  // Part of a file's digest.
+constexpr int64_t kHashedPieceBytes = 4 << 20;  // Part of a file's digest.
 constexpr int64_t kSecond = 1'000'000'000;
-constexpr size_t kMaxRememberedFiles = 1 << 20;
+constexpr size_t kMaxRememberedDigests = 1 << 20;
 constexpr size_t kPlaceDigits = 12;
 
 int64_t Nanos(const timespec& time) { return uint64_t{1} * time.tv_sec * kSecond + time.tv_nsec; }
@@ -82,7 +82,7 @@ class ReadFiles {
 
   void Remember(const std::string& identity, const SourceFile& file) {
     MutexLock lock(mutex_);
-    if (files_.size() >= kMaxRememberedFiles) files_.clear();
+    if (files_.size() >= kMaxRememberedDigests) files_.clear();
     files_[identity] = file;
   }
 
@@ -166,11 +166,11 @@ absl::Status SourceScan::Read(Entry& entry) const {
   if (!file.digest.empty()) return absl::OkStatus();
   file.place = PlaceOf(entry.path);
   entry.was_read = true;
-  const std::unique_ptr<char[]> chunk(new char[std::min(file.size, kChunkBytes)]);
+  const std::unique_ptr<char[]> chunk(new char[std::min(file.size, kHashedPieceBytes)]);
   Digest digest;
-  for (int64_t offset = 0; offset < file.size; offset += kChunkBytes) {
+  for (int64_t offset = 0; offset < file.size; offset += kHashedPieceBytes) {
     TDB_RETURN_IF_ERROR(interruption_.Check());
-    const size_t size = std::min(file.size - offset, kChunkBytes);
+    const size_t size = std::min(file.size - offset, kHashedPieceBytes);
     const absl::Status status =
         file_system_of_(entry.path).Read(entry.path, offset, {chunk.get(), size});
     if (!status.ok()) {

@@ -17,7 +17,7 @@ constexpr std::chrono::milliseconds kBetweenLooks{2};
 constexpr int kWarmSamples = 2;
 
 // Fetching rows that are in memory costs far less than waiting for one that is not.
-constexpr int kPatience = 16;
+constexpr int kQuietSteps = 16;
 constexpr int kColdSamples = 8;
 
 // Never 0, so that the steps ahead are bounded too.
@@ -90,7 +90,7 @@ void Lookahead::Watch(const BatchRows& step) {
     next_look_ = Clock::now() + kBetweenLooks;
     return;
   }
-  patience_ = kPatience;
+  patience_ = kQuietSteps;
   rows_.Fetch(wanted.rows, RowReader::When::kNow);
   if (documents_ != nullptr) documents_->Fetch(wanted.documents, RowReader::When::kNow);
 }
@@ -112,7 +112,7 @@ void Lookahead::PlanAhead(int64_t position) {
     planned_.push_back(std::move(planned));
   }
   if (wanted.size() == 0) return;
-  patience_ = InMemory(wanted, kColdSamples) ? patience_ - 1 : kPatience;
+  patience_ = InMemory(wanted, kColdSamples) ? patience_ - 1 : kQuietSteps;
   rows_.Fetch(wanted.rows, RowReader::When::kInBackground);
   if (documents_ != nullptr) documents_->Fetch(wanted.documents, RowReader::When::kInBackground);
 }

@@ -13,7 +13,7 @@ namespace tf_databuf {
 namespace {
 
 // Whether every row that `stored` can hold is one of `wanted`.
-bool Fits(const Column& stored, const Column& wanted) {
+bool ReadsAs(const Column& stored, const Column& wanted) {
   return stored.dtype == wanted.dtype && stored.width == wanted.width &&
          (stored.shape ? wanted.Admits(*stored.shape) : !wanted.shape);
 }
@@ -281,7 +281,7 @@ absl::StatusOr<const RowReader::OpenTable*> RowReader::GetTable(int number) {
   const auto fits = [&](int column) {
     const int own = columns[column];
     if (own < 0) return columns[leaders_[strands_[column]]] < 0;  // A table has a strand whole.
-    return own < stored.size() && Fits(stored[own], source_->schema[column]);
+    return own < stored.size() && ReadsAs(stored[own], source_->schema[column]);
   };
   if (table->rows() != member.rows ||
       !std::all_of(options_.columns->begin(), options_.columns->end(), fits)) {

@@ -5,7 +5,7 @@
 namespace tf_databuf {
 namespace {
 
-constexpr size_t kInteger = sizeof(int64_t);
+constexpr size_t kIntegerBytes = sizeof(int64_t);
 
 // -1, as any number of int64.
 constexpr char kNoDimension = '\xff';
@@ -13,11 +13,11 @@ constexpr char kNoDimension = '\xff';
 // Appends `count` integers, of which the ith is value(i).
 template <typename Value>
 void AppendIntegers(int64_t count, Value value, std::string* out) {
-  out->resize(out->size() + count * kInteger);
-  char* __restrict next = out->data() + out->size() - count * kInteger;
+  out->resize(out->size() + count * kIntegerBytes);
+  char* __restrict next = out->data() + out->size() - count * kIntegerBytes;
   for (int64_t i = 0; i < count; ++i) {
     const int64_t integer = value(i);
-    std::memcpy(next + i * kInteger, &integer, kInteger);
+    std::memcpy(next + i * kIntegerBytes, &integer, kIntegerBytes);
   }
 }
 
@@ -70,7 +70,7 @@ void BlockBuilder::AddStrings(int column, const char* bytes, absl::Span<const in
 // Every row takes as many places as the highest rank in the block needs.
 void BlockBuilder::AddShapes(int column, const Batch& batch, int64_t begin, int64_t end) {
   std::string& shapes = stream(column, kShapes);
-  const size_t size = batch.rank(column) * kInteger;
+  const size_t size = batch.rank(column) * kIntegerBytes;
   const size_t stride = rows_ == 0 ? size : shapes.size() / rows_;
   if (size > stride) {
     std::string wider(rows_ * size, kNoDimension);
@@ -93,7 +93,8 @@ BlockBuilder BlockBuilder::Successor() const {
 }
 
 int64_t BlockBuilder::End(int column, Stream which, int64_t count) {
-  return count == 0 ? 0 : LoadUnaligned<int64_t>(&stream(column, which)[(count - 1) * kInteger]);
+  return count == 0 ? 0
+                    : LoadUnaligned<int64_t>(&stream(column, which)[(count - 1) * kIntegerBytes]);
 }
 
 void BlockBuilder::EncodePlainly(int c, EncodedBlock* block) {

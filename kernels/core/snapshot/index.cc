@@ -17,7 +17,7 @@ T Take(const char*& bytes) {
 
 // Whether a column's chunks have the counts that `rows` rows imply, and are readable in place
 // where they have to be.
-bool Fits(const Schema& schema, int column, int64_t rows, const ChunkInfo* chunks) {
+bool ChunksFit(const Schema& schema, int column, int64_t rows, const ChunkInfo* chunks) {
   const bool coded =
       schema[column].holds_strings() && chunks[schema.chunk(column, kStringEnds)].IsPlausibleWith(
                                             chunks[schema.chunk(column, kValues)]);
@@ -112,7 +112,7 @@ absl::StatusOr<Index> Index::Parse(absl::string_view bytes, const Schema& schema
       next += 4 * more_pages;
     }
     for (int column = 0; column < schema.size(); ++column) {
-      if (!Fits(schema, column, rows, chunks.data())) return malformed("an impossible chunk");
+      if (!ChunksFit(schema, column, rows, chunks.data())) return malformed("an impossible chunk");
     }
     index.blocks_.push_back({filled[file], static_cast<int32_t>(rows), static_cast<int32_t>(file)});
     index.starts_.push_back(index.starts_.back() + rows);

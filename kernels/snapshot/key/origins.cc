@@ -239,7 +239,7 @@ constexpr FileArgument kFileArguments[] = {
 };
 
 // That of the TFRecord, text, CSV and fixed-length readers, and of those in other libraries.
-constexpr FileArgument kFileNames = {"", "filenames", "", &NamedFiles::names};
+constexpr FileArgument kFileNamesInput = {"", "filenames", "", &NamedFiles::names};
 
 // They read files that follow from a hash or come from a queue.
 bool HidesItsFiles(const PipelineNode& node) {
@@ -272,7 +272,7 @@ void AddFiles(const PipelineNode& node, const FileArgument& argument, NamedFiles
 NamedFiles FindFiles(const PipelineGraph& graph) {
   NamedFiles files;
   for (const PipelineNode* node : graph.nodes()) {
-    if (node->is_dataset()) AddFiles(*node, kFileNames, files);
+    if (node->is_dataset()) AddFiles(*node, kFileNamesInput, files);
     for (const FileArgument& argument : kFileArguments) {
       if (argument.op == node->op) AddFiles(*node, argument, files);
     }
