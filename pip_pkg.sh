@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Turns the Bazel build into a wheel that installs and runs without a compiler.
+# Turns the Bazel build into a manylinux wheel that installs and runs without a compiler.
 #
 #   ./pip_pkg.sh [FOLDER]    writes the wheel and an sdist into FOLDER (default: dist)
 #
@@ -10,8 +10,10 @@ destination=$(realpath -m "${1:-dist}")
 PYTHON=$(command -v "${PYTHON:-python3}") || { echo "pip_pkg.sh: Python not found." >&2; exit 1; }
 export PYTHON=$(realpath -s "$PYTHON")
 cd "$(dirname "$0")"
-"$PYTHON" -c 'import build.util, setuptools.command.bdist_wheel' 2>/dev/null ||
-  { echo "pip_pkg.sh: first run: $PYTHON -m pip install build 'setuptools>=77'" >&2; exit 1; }
+"$PYTHON" -c 'import auditwheel, build.util, setuptools.command.bdist_wheel' 2>/dev/null || {
+  echo "pip_pkg.sh: first run: $PYTHON -m pip install auditwheel build patchelf 'setuptools>=77'" >&2
+  exit 1
+}
 
 "${BAZEL:-bazel}" build //:libtf_databuf.so
 export TF_DATABUF_PREBUILT=$PWD/bazel-bin/libtf_databuf.so
@@ -26,5 +28,7 @@ sources=$(echo "$work"/*/)
 sed -i "/^dependencies/s/\"tensorflow[^\"]*\"/\"tensorflow==$version\"/" "$sources/pyproject.toml"
 "$PYTHON" -m build --wheel --no-isolation --skip-dependency-check --outdir "$work" "$sources"
 
-mkdir -p "$destination"
-mv -v "$work"/*.tar.gz "$work"/*.whl "$destination"
+# TensorFlow's library is loaded by the time that ours is, and a second copy would be of no use.
+PATH=$(dirname "$PYTHON"):$PATH "$PYTHON" -m auditwheel repair \
+  --exclude libtensorflow_framework.so.2 --wheel-dir "$destination" "$work"/*.whl
+mv -v "$work"/*.tar.gz "$destination"

@@ -11,7 +11,7 @@ namespace {
 
 using BarrierPtr = tf::core::RefCountPtr<BarrierResource>;
 
-absl::Status Find(tf::OpKernelContext* ctx, Accepts accepts, BarrierPtr& barrier) {
+absl::Status FindBarrier(tf::OpKernelContext* ctx, Accepts accepts, BarrierPtr& barrier) {
   TDB_RETURN_IF_ERROR(CheckScalar(ctx->input(0), "The barrier's handle"));
   TDB_RETURN_IF_ERROR(
       tf::LookupResource(ctx, ctx->input(0).scalar<tf::ResourceHandle>()(), &barrier));
@@ -36,7 +36,7 @@ BarrierResource::BarrierResource(const TupleLayout& layout)
 
 void BarrierKernel::Compute(tf::OpKernelContext* ctx) {
   BarrierPtr barrier;
-  OP_REQUIRES_OK(ctx, Find(ctx, accepts_, barrier));
+  OP_REQUIRES_OK(ctx, FindBarrier(ctx, accepts_, barrier));
   ctx->SetStatus(Run(ctx, *barrier));
 }
 
@@ -46,7 +46,7 @@ void WaitingKernel::ComputeAsync(tf::OpKernelContext* ctx, DoneCallback done) {
     std::optional<Alarm> alarm;
   };
   const auto wait = std::make_shared<Wait>();
-  OP_REQUIRES_OK_ASYNC(ctx, Find(ctx, accepts_, wait->barrier), done);
+  OP_REQUIRES_OK_ASYNC(ctx, FindBarrier(ctx, accepts_, wait->barrier), done);
   OP_REQUIRES_OK_ASYNC(ctx, Prepare(ctx, *wait->barrier, *wait), done);
 
   const auto abort = [weak = std::weak_ptr(wait)](absl::Status reason) {

@@ -12,7 +12,7 @@ namespace tf_databuf {
 namespace {
 
 template <typename... Parts>
-absl::Status Invalid(const Parts&... parts) {
+absl::Status LayoutError(const Parts&... parts) {
   return absl::InvalidArgumentError(absl::StrCat(parts...));
 }
 
@@ -32,12 +32,12 @@ absl::Status CheckRow(const TupleLayout& layout, int component, tf::DataType dty
                       const tf::TensorShape& shape) {
   const std::string& name = layout.names[component];
   if (dtype != layout.dtypes[component]) {
-    return Invalid("Component \"", name, "\" has dtype ", tf::DataTypeString(dtype), ", but ",
-                   tf::DataTypeString(layout.dtypes[component]), " was declared.");
+    return LayoutError("Component \"", name, "\" has dtype ", tf::DataTypeString(dtype), ", but ",
+                       tf::DataTypeString(layout.dtypes[component]), " was declared.");
   }
   if (!layout.shapes[component].IsCompatibleWith(shape)) {
-    return Invalid("Component \"", name, "\" has values of shape ", shape.DebugString(), ", but ",
-                   layout.shapes[component].DebugString(), " was declared.");
+    return LayoutError("Component \"", name, "\" has values of shape ", shape.DebugString(),
+                       ", but ", layout.shapes[component].DebugString(), " was declared.");
   }
   return absl::OkStatus();
 }
@@ -50,14 +50,15 @@ std::string Dimensions(const tf::Tensor& tensor) {
 
 absl::Status TupleLayout::Validate() const {
   if (shapes.size() != dtypes.size() || names.size() != dtypes.size()) {
-    return Invalid("A barrier needs one shape and one name for each of its ", size(), " dtypes.");
+    return LayoutError("A barrier needs one shape and one name for each of its ", size(),
+                       " dtypes.");
   }
   const bool valid = has_segments()
                          ? num_sequences > 0 && int64_t{num_sequences} + num_states <= size()
                          : num_sequences == 0 && num_states == 0;
   if (valid) return absl::OkStatus();
-  return Invalid(size(), " components cannot be ", num_sequences, " sequences and ", num_states,
-                 " states with num_unroll ", num_unroll, ".");
+  return LayoutError(size(), " components cannot be ", num_sequences, " sequences and ", num_states,
+                     " states with num_unroll ", num_unroll, ".");
 }
 
 bool TupleLayout::operator==(const TupleLayout& other) const {
@@ -90,7 +91,8 @@ std::string TupleLayout::Signature() const {
 
 absl::Status TupleLayout::Check(int component, const tf::Tensor& value) const {
   if (component < num_sequences && value.dims() == 0) {
-    return Invalid("The sequence \"", names[component], "\" is a scalar, but needs a time axis.");
+    return LayoutError("The sequence \"", names[component],
+                       "\" is a scalar, but needs a time axis.");
   }
   TDB_ASSIGN_OR_RETURN(const tf::TensorShape shape, ShapeOf(value, component < num_sequences));
   return CheckRow(*this, component, value.dtype(), shape);
@@ -99,8 +101,8 @@ absl::Status TupleLayout::Check(int component, const tf::Tensor& value) const {
 absl::Status TupleLayout::CheckBatch(int component, const tf::Tensor& batch,
                                      int64_t num_rows) const {
   if (batch.dims() == 0 || batch.dim_size(0) != num_rows) {
-    return Invalid("Component \"", names[component], "\" needs one row for each of ", num_rows,
-                   " keys, but has shape ", batch.shape().DebugString(), ".");
+    return LayoutError("Component \"", names[component], "\" needs one row for each of ", num_rows,
+                       " keys, but has shape ", batch.shape().DebugString(), ".");
   }
   TDB_ASSIGN_OR_RETURN(const tf::TensorShape shape, InnerShape(batch));
   return CheckRow(*this, component, batch.dtype(), shape);
@@ -109,9 +111,9 @@ absl::Status TupleLayout::CheckBatch(int component, const tf::Tensor& batch,
 absl::Status TupleLayout::CheckFit(int component, const tf::Tensor& a, const tf::Tensor& b) const {
   const bool same = component < num_sequences ? SameButForTime(a, b) : a.IsSameSize(b);
   if (same) return absl::OkStatus();
-  return Invalid("Component \"", names[component], "\" has values of shapes ",
-                 a.shape().DebugString(), " and ", b.shape().DebugString(),
-                 ", which cannot be in one batch. Nothing was taken.");
+  return LayoutError("Component \"", names[component], "\" has values of shapes ",
+                     a.shape().DebugString(), " and ", b.shape().DebugString(),
+                     ", which cannot be in one batch. Nothing was taken.");
 }
 
 absl::StatusOr<tf::Tensor> TupleLayout::Batch(int component,
@@ -132,29 +134,31 @@ absl::StatusOr<tf::Tensor> TupleLayout::Batch(int component,
 absl::StatusOr<TensorSegment> TupleLayout::FirstSegment(std::string key, int64_t length,
                                                         std::vector<tf::Tensor> values) const {
   if (values.size() != dtypes.size()) {
-    return Invalid("A sequence has ", size(), " components, but ", values.size(), " were given.");
+    return LayoutError("A sequence has ", size(), " components, but ", values.size(),
+                       " were given.");
   }
   for (int i = 0; i < size(); ++i) TDB_RETURN_IF_ERROR(Check(i, values[i]));
 
   // Programs match on the wording of the next two errors.
   const int64_t steps = values[0].dim_size(0);
   if (!lockstep && steps % num_unroll != 0) {
-    return Invalid("The padded length of the sequence \"", names[0],
-                   "\" should be a multiple of: ", num_unroll, ", but saw value: ", steps,
-                   ". Pad it to a multiple of num_unroll.");
+    return LayoutError("The padded length of the sequence \"", names[0],
+                       "\" should be a multiple of: ", num_unroll, ", but saw value: ", steps,
+                       ". Pad it to a multiple of num_unroll.");
   }
   for (int i = 1; i < num_sequences; ++i) {
     if (values[i].dim_size(0) != steps) {
-      return Invalid("Dimension 0 of tensor labeled sorted_sequences_", names[i],
-                     " should be: ", steps, ", shape received: ", Dimensions(values[i]));
+      return LayoutError("Dimension 0 of tensor labeled sorted_sequences_", names[i],
+                         " should be: ", steps, ", shape received: ", Dimensions(values[i]));
     }
   }
   if (steps > std::numeric_limits<int32_t>::max()) {
-    return Invalid("The sequence ", Quoted(key), " has ", steps, " steps; the limit is 2^31 - 1.");
+    return LayoutError("The sequence ", Quoted(key), " has ", steps,
+                       " steps; the limit is 2^31 - 1.");
   }
   if (length < 0 || length > steps) {
-    return Invalid("The sequence ", Quoted(key), " has input_length ", length,
-                   ", which is not between 0 and its padded length ", steps, ".");
+    return LayoutError("The sequence ", Quoted(key), " has input_length ", length,
+                       ", which is not between 0 and its padded length ", steps, ".");
   }
 
   std::vector<tf::Tensor> states(values.begin() + first_state(), values.end());

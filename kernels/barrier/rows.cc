@@ -18,7 +18,7 @@ bool IsObject(tf::DataType dtype) {
 }
 
 // Fills each row of `batch` with as many of its tensor's elements as fit, and then with zeros.
-void Fill(absl::Span<const BatchRow> rows, int64_t step_size, tf::Tensor& batch) {
+void FillRows(absl::Span<const BatchRow> rows, int64_t step_size, tf::Tensor& batch) {
   if (batch.NumElements() == 0) return;
   const int64_t row_size = batch.NumElements() / rows.size();
   const int64_t bytes = tf::DataTypeSize(batch.dtype());
@@ -39,8 +39,8 @@ void Fill(absl::Span<const BatchRow> rows, int64_t step_size, tf::Tensor& batch)
 }
 
 // A tensor of shape `outer` + `inner`.
-absl::StatusOr<tf::Tensor> Allocate(tf::DataType dtype, absl::Span<const int64_t> outer,
-                                    const tf::TensorShape& inner) {
+absl::StatusOr<tf::Tensor> NewTensor(tf::DataType dtype, absl::Span<const int64_t> outer,
+                                     const tf::TensorShape& inner) {
   if (!IsObject(dtype) && tf::DataTypeSize(dtype) == 0) {
     return absl::UnimplementedError(absl::StrCat("Cannot batch ", tf::DataTypeString(dtype), "."));
   }
@@ -73,7 +73,7 @@ bool SameButForTime(const tf::Tensor& a, const tf::Tensor& b) {
 }
 
 absl::StatusOr<tf::Tensor> Copy(const tf::Tensor& tensor) {
-  TDB_ASSIGN_OR_RETURN(tf::Tensor copy, Allocate(tensor.dtype(), {}, tensor.shape()));
+  TDB_ASSIGN_OR_RETURN(tf::Tensor copy, NewTensor(tensor.dtype(), {}, tensor.shape()));
   CopyElements(tensor, 0, copy, 0, tensor.NumElements());
   return copy;
 }
@@ -82,7 +82,7 @@ absl::StatusOr<std::vector<tf::Tensor>> Unstack(const tf::Tensor& batch) {
   TDB_ASSIGN_OR_RETURN(const tf::TensorShape shape, InnerShape(batch));
   std::vector<tf::Tensor> rows(batch.dim_size(0));
   for (size_t i = 0; i < rows.size(); ++i) {
-    TDB_ASSIGN_OR_RETURN(rows[i], Allocate(batch.dtype(), {}, shape));
+    TDB_ASSIGN_OR_RETURN(rows[i], NewTensor(batch.dtype(), {}, shape));
     CopyElements(batch, i * shape.num_elements(), rows[i], 0, shape.num_elements());
   }
   return rows;
@@ -91,16 +91,16 @@ absl::StatusOr<std::vector<tf::Tensor>> Unstack(const tf::Tensor& batch) {
 absl::StatusOr<tf::Tensor> Stack(tf::DataType dtype, const tf::TensorShape& inner,
                                  absl::Span<const BatchRow> rows) {
   const int64_t size = rows.size();
-  TDB_ASSIGN_OR_RETURN(tf::Tensor batch, Allocate(dtype, {size}, inner));
-  Fill(rows, 0, batch);
+  TDB_ASSIGN_OR_RETURN(tf::Tensor batch, NewTensor(dtype, {size}, inner));
+  FillRows(rows, 0, batch);
   return batch;
 }
 
 absl::StatusOr<tf::Tensor> StackSteps(tf::DataType dtype, const tf::TensorShape& inner,
                                       absl::Span<const BatchRow> rows, int64_t num_steps) {
   const int64_t size = rows.size();
-  TDB_ASSIGN_OR_RETURN(tf::Tensor batch, Allocate(dtype, {size, num_steps}, inner));
-  Fill(rows, inner.num_elements(), batch);
+  TDB_ASSIGN_OR_RETURN(tf::Tensor batch, NewTensor(dtype, {size, num_steps}, inner));
+  FillRows(rows, inner.num_elements(), batch);
   return batch;
 }
 

@@ -30,7 +30,7 @@ bool Report(const absl::Status& outcome, TF_Status* status) {
 }
 
 template <typename T>
-T* Allocate(size_t count = 1) {
+T* AllocateZeroed(size_t count = 1) {
   return static_cast<T*>(std::calloc(std::max<size_t>(count, 1), sizeof(T)));
 }
 
@@ -77,8 +77,8 @@ void OpenDownload(const TF_Filesystem*, const char* path, TF_RandomAccessFile* f
   file->plugin_file = new Download{path, static_cast<uint64_t>(found->size)};
 }
 
-int64_t Read(const TF_RandomAccessFile* file, uint64_t offset, size_t wanted, char* out,
-             TF_Status* status) {
+int64_t ReadAt(const TF_RandomAccessFile* file, uint64_t offset, size_t wanted, char* out,
+               TF_Status* status) {
   const absl::StatusOr<size_t> count =
       static_cast<Download*>(file->plugin_file)->Read(offset, wanted, out);
   if (!Report(count.status(), status)) return 0;
@@ -102,14 +102,14 @@ absl::Status OpenOutput(const std::string& url, bool appends, TF_WritableFile* f
 }
 
 TF_RandomAccessFileOps* DownloadOps() {
-  auto* const ops = Allocate<TF_RandomAccessFileOps>();
+  auto* const ops = AllocateZeroed<TF_RandomAccessFileOps>();
   ops->cleanup = [](auto* file) { delete static_cast<Download*>(file->plugin_file); };
-  ops->read = Read;
+  ops->read = ReadAt;
   return ops;
 }
 
 TF_WritableFileOps* OutputOps() {
-  auto* const ops = Allocate<TF_WritableFileOps>();
+  auto* const ops = AllocateZeroed<TF_WritableFileOps>();
   // TensorFlow's users count on a file that is dropped being closed.
   ops->cleanup = [](auto* file) {
     OutputOf(file).file->Close().IgnoreError();
@@ -129,7 +129,7 @@ void Stat(const TF_Filesystem*, const char* path, TF_FileStatistics* out, TF_Sta
 }
 
 int HandOver(const std::vector<std::string>& names, char*** out) {
-  *out = Allocate<char*>(names.size());
+  *out = AllocateZeroed<char*>(names.size());
   for (size_t i = 0; i < names.size(); ++i) (*out)[i] = strdup(names[i].c_str());
   return names.size();
 }
@@ -169,7 +169,7 @@ int Match(const TF_Filesystem*, const char* pattern, char*** out, TF_Status* sta
 }
 
 TF_FilesystemOps* FileSystemOps() {
-  auto* const ops = Allocate<TF_FilesystemOps>();
+  auto* const ops = AllocateZeroed<TF_FilesystemOps>();
   ops->init = [](auto*, TF_Status*) {};
   ops->cleanup = [](auto*) {};
   ops->translate_name = [](auto*, const char* url) { return strdup(url); };

@@ -111,7 +111,7 @@ absl::Status Create(tf::OpKernelContext* ctx) {
   return absl::OkStatus();
 }
 
-absl::Status Read(tf::OpKernelContext* ctx) {
+absl::Status ReadCounters(tf::OpKernelContext* ctx) {
   TDB_ASSIGN_OR_RETURN(CountersResource* const resource, ResourceIn<CountersResource>(ctx));
   MutexLock lock(resource->mutex);
   TDB_ASSIGN_OR_RETURN(const tf::Tensor table, resource->counters->Read());
@@ -168,7 +168,8 @@ absl::Status AskOfState(tf::OpKernelContext* ctx) {
 }
 
 REGISTER_KERNEL_BUILDER(Name("DatabufEpochCounters").Device(tf::DEVICE_CPU), FunctionOp<Create>);
-REGISTER_KERNEL_BUILDER(Name("DatabufReadEpochCounters").Device(tf::DEVICE_CPU), FunctionOp<Read>);
+REGISTER_KERNEL_BUILDER(Name("DatabufReadEpochCounters").Device(tf::DEVICE_CPU),
+                        FunctionOp<ReadCounters>);
 REGISTER_KERNEL_BUILDER(Name("DatabufWriteEpochCounters").Device(tf::DEVICE_CPU),
                         FunctionOp<Write>);
 REGISTER_KERNEL_BUILDER(Name("DatabufIsStored").Device(tf::DEVICE_CPU), FunctionOp<IsStored>);

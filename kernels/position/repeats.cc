@@ -23,12 +23,12 @@ constexpr int64_t kMostPasses = int64_t{1} << 48;
 #if TDB_TF_VERSION <= 222
 const data::IteratorBase* ConsumerOf(const data::IteratorBase& iterator);
 template <const data::IteratorBase* data::IteratorBase::* kParent>
-struct Access {
+struct PrivateAccess {
   friend const data::IteratorBase* ConsumerOf(const data::IteratorBase& iterator) {
     return iterator.*kParent;
   }
 };
-template struct Access<&data::IteratorBase::parent_>;
+template struct PrivateAccess<&data::IteratorBase::parent_>;
 #else
 const data::IteratorBase* ConsumerOf(const data::IteratorBase&) { return nullptr; }
 #endif

@@ -8,7 +8,7 @@ namespace {
 namespace tf = ::tensorflow;
 
 template <typename T>
-absl::Status ReadAs(const SavedState& state, absl::string_view key, T* value) {
+absl::Status ReadScalarAs(const SavedState& state, absl::string_view key, T* value) {
   tf::Tensor tensor;
   TDB_RETURN_IF_ERROR(state.ReadTensor(key, &tensor));
   if (tensor.dtype() != tf::DataTypeToEnum<T>::v() || tensor.dims() != 0) {
@@ -48,11 +48,11 @@ absl::Status SavedState::ReadTensor(Name key, Tensor* value) const {
 }
 
 absl::Status SavedState::ReadScalar(Name key, int64_t* value) const {
-  return ReadAs(*this, key, value);
+  return ReadScalarAs(*this, key, value);
 }
 
 absl::Status SavedState::ReadScalar(Name key, tstring* value) const {
-  return ReadAs(*this, key, value);
+  return ReadScalarAs(*this, key, value);
 }
 
 std::string SavedState::Join(Name prefix, Name key) {

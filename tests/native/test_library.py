@@ -7,6 +7,7 @@ import shlex
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -55,9 +56,13 @@ class Compiler:
         )
         self.command = shlex.join(["sh", str(script)])
 
+    def runs(self):
+        lines = map(str.split, self._log.read_text().splitlines())
+        sources = ([Path(word).name for word in words if word.endswith(".cc")] for words in lines)
+        return sorted(filter(None, sources))
+
     def compiled(self):
-        words = self._log.read_text().split()
-        return sorted(Path(word).name for word in words if word.endswith(".cc"))
+        return sorted(name for run in self.runs() for name in run)
 
 
 @pytest.fixture(autouse=True)
@@ -228,3 +233,26 @@ def test_building_prunes_what_has_not_been_used_for_a_month(checkout, package):
     assert not unused.exists()
     objects = cache.cache_folder().glob("objects/*.o")
     assert sorted(path.name.partition("-")[0] for path in objects) == ["answer", "other"]
+
+
+def test_a_first_build_takes_sources_together_and_an_edit_splits_their_unit(checkout, compiler):
+    for name in ("a", "z"):
+        (checkout / f"kernels/{name}.cc").write_text(f"int {name} = 0;\n")
+    load_checkout(checkout)
+    assert compiler.runs() == [["a.cc", "answer.cc"], ["other.cc", "z.cc"]]
+    for answer in (7, 8):
+        write_kernels(checkout, answer)
+        assert answer_of(load_checkout(checkout)) == answer
+    assert compiler.compiled() == ["a.cc"] * 2 + ["answer.cc"] * 3 + ["other.cc", "z.cc"]
+
+
+def test_a_long_build_reports_its_progress(package, compiler, monkeypatch, capsys):
+    monkeypatch.setattr(toolchain, "REPORT_EVERY_SECONDS", 0.01)
+    compiler.hold.touch()
+    with ThreadPoolExecutor() as pool:
+        loading = pool.submit(load, package)
+        try:
+            wait_until(lambda: "0 of 2 files compiled" in capsys.readouterr().err, "it reports")
+        finally:
+            compiler.hold.unlink()
+    assert answer_of(loading.result()) == 42

@@ -23,7 +23,7 @@ constexpr size_t kPrefetchBytes = 1024;
 constexpr size_t kCacheLineBytes = 64;
 
 // An empty tensor's data is null, which memcpy must not get.
-void CopyBytes(const char* from, size_t count, char* to) {
+void CopyIfAny(const char* from, size_t count, char* to) {
   if (count > 0) std::memcpy(to, from, count);
 }
 
@@ -63,7 +63,7 @@ void Slots::Store(int64_t slot, InputColumns columns, int64_t row) {
       StoreStrings(static_cast<const tstring*>(columns[c]) + row * width.count, width.count,
                    slot * strings_per_row_ + starts_[c]);
     } else {
-      CopyBytes(static_cast<const char*>(columns[c]) + row * width.bytes(), width.bytes(),
+      CopyIfAny(static_cast<const char*>(columns[c]) + row * width.bytes(), width.bytes(),
                 record + starts_[c]);
     }
   }
@@ -128,12 +128,12 @@ void Slots::GatherStacks(absl::Span<const int64_t> slots, int64_t depth, size_t 
 }
 
 void Slots::Export(int64_t slot, OutputRecords to, int64_t row) const {
-  CopyBytes(Record(slot), record_bytes_, to.bytes + row * record_bytes_);
+  CopyIfAny(Record(slot), record_bytes_, to.bytes + row * record_bytes_);
   LoadStrings(slot * strings_per_row_, strings_per_row_, to.strings + row * strings_per_row_);
 }
 
 void Slots::Import(int64_t slot, InputRecords from, int64_t row) {
-  CopyBytes(from.bytes + row * record_bytes_, record_bytes_, Record(slot));
+  CopyIfAny(from.bytes + row * record_bytes_, record_bytes_, Record(slot));
   StoreStrings(from.strings + row * strings_per_row_, strings_per_row_, slot * strings_per_row_);
 }
 

@@ -21,7 +21,7 @@ constexpr int kQuietSteps = 16;
 constexpr int kColdSamples = 8;
 
 // Never 0, so that the steps ahead are bounded too.
-int64_t RowsIn(const BatchRows& step) {
+int64_t RowsReadBy(const BatchRows& step) {
   return std::max<int64_t>(step.rows.size() + step.fragments.size(), 1);
 }
 
@@ -58,7 +58,7 @@ absl::Status Lookahead::Skip(int64_t* position, BatchRows* step) {
     *position = planned_.front().next;
     *step = std::move(planned_.front().step);
     planned_.pop_front();
-    planned_rows_ -= RowsIn(*step);
+    planned_rows_ -= RowsReadBy(*step);
   }
   expected_ = *position;
   return absl::OkStatus();
@@ -77,7 +77,7 @@ absl::Status Lookahead::Next(int64_t* position, BatchRows* step) {
   Watch(*step);
   if (was_planned) patience_ = patience;  // Its pages tell only whether they came, and stayed.
   if (patience_ > 0) PlanAhead(*position);
-  rows_in_turn_ = std::min(rows_in_turn_ + RowsIn(*step), max_rows_);
+  rows_in_turn_ = std::min(rows_in_turn_ + RowsReadBy(*step), max_rows_);
   return absl::OkStatus();
 }
 
@@ -108,7 +108,7 @@ void Lookahead::PlanAhead(int64_t position) {
     if (!epoch_->Next(&planned.next, &planned.step).ok()) break;
     position = planned.next;
     wanted.Add(planned.step);
-    planned_rows_ += RowsIn(planned.step);
+    planned_rows_ += RowsReadBy(planned.step);
     planned_.push_back(std::move(planned));
   }
   if (wanted.size() == 0) return;

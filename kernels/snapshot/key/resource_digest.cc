@@ -38,8 +38,8 @@ absl::StatusOr<Digest> DigestOfVariable(tf::Var& variable, tf::Device& device) {
 }
 
 // A table gives its contents only as the outputs of a running op.
-absl::StatusOr<std::pair<tf::Tensor, tf::Tensor>> Export(tf::lookup::LookupInterface& table,
-                                                         tf::Device& device) {
+absl::StatusOr<std::pair<tf::Tensor, tf::Tensor>> KeysAndValues(tf::lookup::LookupInterface& table,
+                                                                tf::Device& device) {
   tf::NodeDef def;
   TDB_RETURN_IF_ERROR(tf::NodeDefBuilder("export", "LookupTableExportV2")
                           .Input("table", 0, tf::DT_RESOURCE)
@@ -66,7 +66,7 @@ absl::StatusOr<std::pair<tf::Tensor, tf::Tensor>> Export(tf::lookup::LookupInter
 
 // The entries come in an order that differs from process to process.
 absl::StatusOr<Digest> DigestOfTable(tf::lookup::LookupInterface& table, tf::Device& device) {
-  TDB_ASSIGN_OR_RETURN(const auto contents, Export(table, device));
+  TDB_ASSIGN_OR_RETURN(const auto contents, KeysAndValues(table, device));
   std::vector<Digest> entries(contents.first.dims() > 0 ? contents.first.dim_size(0) : 0);
   const int64_t size = entries.size();
   for (const tf::Tensor& column : {contents.first, contents.second}) {

@@ -22,7 +22,7 @@ namespace tf = ::tensorflow;
 namespace data = ::tensorflow::data;
 
 // The numbers are in checkpoints.
-enum Phase : int64_t { kUndecided = 0, kReading = 1, kRunningInput = 2, kEnded = 3 };
+enum PassPhase : int64_t { kUndecided = 0, kReading = 1, kRunningInput = 2, kEnded = 3 };
 
 // Whether `whole` starts with the very files of `begun`, which never change once they are saved.
 bool Continues(const Contents& whole, const Contents& begun) {
@@ -64,7 +64,7 @@ class SnapshotIterator : public data::DatasetIterator<SnapshotDataset> {
   absl::Status SaveInternal(data::SerializationContext* ctx,
                             data::IteratorStateWriter* writer) override {
     MutexLock lock(mutex_);
-    const Phase phase = recorder_ != nullptr && recorder_->ended() ? kEnded : phase_;
+    const PassPhase phase = recorder_ != nullptr && recorder_->ended() ? kEnded : phase_;
     StateWriter state(writer, prefix(),
                       phase == kRunningInput ? kNewestIteratorStateVersion : kIteratorStateVersion);
     state.Put("phase", phase);
@@ -355,7 +355,7 @@ class SnapshotIterator : public data::DatasetIterator<SnapshotDataset> {
     return StartReading(ctx, table).ok();
   }
 
-  void Reset(Phase phase) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+  void Reset(PassPhase phase) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     phase_ = phase;
     recorder_.reset();
     custom_reader_.reset();
@@ -370,7 +370,7 @@ class SnapshotIterator : public data::DatasetIterator<SnapshotDataset> {
   }
 
   Mutex mutex_;
-  Phase phase_ ABSL_GUARDED_BY(mutex_) = kUndecided;
+  PassPhase phase_ ABSL_GUARDED_BY(mutex_) = kUndecided;
   std::string key_ ABSL_GUARDED_BY(mutex_);
   Retries retries_ ABSL_GUARDED_BY(mutex_){prefix()};
 

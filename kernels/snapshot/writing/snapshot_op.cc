@@ -57,7 +57,7 @@ reader_func: At most one function, from the snapshot's folder and its number of 
 shard_func: At most one function, from a row to an int64.
 key: A name that replaces the computed key, or empty.
 code: Each py_function token of the input, followed by the digest of its code.
-policy: JSON; see ParsePolicy(). It may also have a "write_path" that replaces `path` for writing,
+policy: JSON, as ParsePolicy takes it. It may also have a "write_path" that replaces `path` for writing,
   and the limits "reader_threads", "reader_blocks", "writer_threads" and "writer_blocks".
 element_spec: JSON that is stored for Snapshot.open().
 sources: Files, folders and patterns that count as source files, besides those that are found.
