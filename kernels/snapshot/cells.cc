@@ -54,14 +54,14 @@ absl::StatusOr<Column> ColumnFor(std::string name, tf::DataType dtype,
 
 // A slice of another tensor may be unaligned, which the typed accessors refuse.
 template <typename T>
-absl::Span<const T> ValuesOf(const tf::Tensor& tensor) {
+absl::Span<const T> ElementSpan(const tf::Tensor& tensor) {
   return absl::Span<const T>(static_cast<const T*>(tensor.data()), tensor.NumElements());
 }
 
 // A tensor may lie over an array that another thread writes to, so only a copy stays as checked.
 template <typename T>
 void CopyStarts(const tf::Tensor& tensor, std::vector<int64_t>* out) {
-  const absl::Span<const T> starts = ValuesOf<T>(tensor);
+  const absl::Span<const T> starts = ElementSpan<T>(tensor);
   out->resize(starts.size());
   const uint64_t first = starts.empty() ? 0 : starts[0];
   std::transform(starts.begin(), starts.end(), out->begin(),
@@ -134,7 +134,7 @@ absl::Status CellViewer::ViewBatch(absl::Span<const tf::Tensor> tensors) {
   if (tensors.empty() || tensors[0].dtype() != tf::DT_INT64 || tensors[0].dims() != 0) {
     return Mismatch();
   }
-  const int64_t rows = ValuesOf<int64_t>(tensors[0])[0];
+  const int64_t rows = ElementSpan<int64_t>(tensors[0])[0];
   tensors.remove_prefix(1);
   for (int c = 0; c < schema_.size(); ++c) TDB_RETURN_IF_ERROR(ViewColumn(c, rows, tensors));
   return tensors.empty() ? batch_.Seal(rows) : Mismatch();
@@ -166,7 +166,7 @@ absl::Status CellViewer::ViewColumn(int c, int64_t rows, absl::Span<const tf::Te
   }
   if (varies) {
     if (by_row.dtype() != tf::DT_INT64 || by_row.dims() != 2) return Mismatch();
-    cells.shapes.assign(ValuesOf<int64_t>(by_row).begin(), ValuesOf<int64_t>(by_row).end());
+    cells.shapes.assign(ElementSpan<int64_t>(by_row).begin(), ValuesOf<int64_t>(by_row).end());
   } else if (packed) {
     cells.shapes = *schema_[c].shape;
   } else {
@@ -183,7 +183,7 @@ absl::Status CellViewer::ViewValues(int c, const tf::Tensor& values) {
     return absl::OkStatus();
   }
   if (values.dtype() == tf::DT_STRING && values.NumElements() == 1) {
-    cells.bytes = ValuesOf<tf::tstring>(values)[0];  // It may be large, and needs no joining.
+    cells.bytes = ElementSpan<tf::tstring>(values)[0];  // It may be large, and needs no joining.
     cells.string_starts = {0, static_cast<int64_t>(cells.bytes.size())};
     return absl::OkStatus();
   }
@@ -192,10 +192,10 @@ absl::Status CellViewer::ViewValues(int c, const tf::Tensor& values) {
   cells.string_starts.assign(1, 0);
   for (int64_t i = 0; i < values.NumElements(); ++i) {
     if (values.dtype() == tf::DT_STRING) {
-      const tf::tstring& string = ValuesOf<tf::tstring>(values)[i];
+      const tf::tstring& string = ElementSpan<tf::tstring>(values)[i];
       joined.append(string.data(), string.size());
     } else {
-      TDB_RETURN_IF_ERROR(AppendVariant(ValuesOf<tf::Variant>(values)[i], &joined));
+      TDB_RETURN_IF_ERROR(AppendVariant(ElementSpan<tf::Variant>(values)[i], &joined));
     }
     cells.string_starts.push_back(joined.size());
   }
