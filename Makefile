@@ -8,6 +8,7 @@ WORKERS = 2
 benchmarks = snapshots tables views streams snapshot_cold snapshot_past_memory snapshot_shares keys \
   buffers replay replay_actors replay_saves sequences buckets loader fit checkpoints cloud scale
 extras = $(if $(filter file,$(origin PYTHON)),$(addprefix .venv/extra-,$(1)))
+frameworks = $(if $(filter file,$(origin PYTHON)),.venv/frameworks)
 servers = $(if $(filter file,$(origin PYTHON)),.venv/servers/tried)
 scripts = $(shell $(PYTHON) -c "import sysconfig; print(sysconfig.get_path('scripts'))")
 cxx_files = $(shell find kernels tests -name '*.cc' -o -name '*.h')
@@ -25,7 +26,7 @@ demo: $(call extras,examples) kernels
 	$(quiet) $(PYTHON) -m examples.kill_and_resume $(if $(IMAGES),--images="$$IMAGES")
 
 ## make test [ARGS='-k name']   the Python and C++ tests, the doctests and the code in the docs
-test: $(call extras,dev examples) $(servers) kernels
+test: $(call extras,dev examples) $(frameworks) $(servers) kernels
 	$(PYTHON) -m pytest --numprocesses=$(WORKERS) --dist=worksteal $(ARGS)
 
 ## make lint                    ruff, mypy and clang-format
@@ -43,7 +44,7 @@ format: $(call extras,dev)
 	@"$(scripts)/clang-format" -i $(cxx_files)
 
 ## make bench [PARTS=buffers]   measure each part beside its peers
-bench: $(call extras,bench dev examples) $(servers) kernels
+bench: $(call extras,bench dev examples) $(frameworks) $(servers) kernels
 	for part in $(or $(PARTS),$(benchmarks)); do $(PYTHON) -m benchmarks.$$part || exit; done
 
 ## make soak [MINUTES=10]       kill and restore each part (or PARTS), then generated pipelines
@@ -72,7 +73,11 @@ kernels:
 	$(PYTHON) -m pip install --quiet "setuptools>=77"
 	touch $@
 
-# An editable install compiles nothing, so it needs no second TensorFlow to build against.
+# Users bring their own, so they are no extra. See docs/contributing.md for a smaller PyTorch.
+.venv/frameworks: | .venv/ready
+	$(PYTHON) -m pip install --quiet grain jax torch==2.13.0
+	touch $@
+
 .venv/extra-%: pyproject.toml | .venv/ready
 	@echo "Installing the $* extra into .venv. The first one brings TensorFlow and takes a minute."
 	$(PYTHON) -m pip install --quiet --no-build-isolation --editable ".[$*]"
