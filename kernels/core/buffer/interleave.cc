@@ -10,7 +10,7 @@ namespace {
 
 using Frames = absl::Span<const char* const>;
 
-constexpr size_t kCacheLineBytes = 64;
+constexpr size_t kLineBytes = 64;
 // Threads slow down a draw of 32 Atari transitions, 2 MB, and speed up one of 256, 14 MB.
 constexpr size_t kMinSharedBytes = 8 << 20;
 // A task takes about as long as a thread to wake. A few threads use up the bandwidth of memory.
@@ -31,7 +31,7 @@ inline void InterleaveAny(Frames frames, size_t first, size_t count, size_t valu
 // line of each following frame meanwhile halves the time, which is spent waiting for memory.
 template <typename Value, size_t kDepth>
 void InterleaveFixed(Frames frames, Frames following, size_t count, char* __restrict to) {
-  constexpr size_t kLine = kCacheLineBytes / sizeof(Value);
+  constexpr size_t kLine = kLineBytes / sizeof(Value);
   std::array<const char*, kDepth> from, ahead;
   std::memcpy(from.data(), frames.data(), sizeof(from));
   std::memcpy(ahead.data(), following.data(), sizeof(ahead));
