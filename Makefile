@@ -15,7 +15,7 @@ cxx_files = $(shell find kernels tests -name '*.cc' -o -name '*.h')
 quiet = TF_CPP_MIN_LOG_LEVEL=3 TF_ENABLE_ONEDNN_OPTS=0
 
 .NOTPARALLEL:
-.PHONY: help demo test lint format bench soak fuzz kernels servers
+.PHONY: help demo test docs lint format bench soak fuzz kernels servers
 
 help:
 	@sed -n 's/^## //p' Makefile
@@ -27,6 +27,10 @@ demo: $(call extras,examples) kernels
 ## make test [ARGS='-k name']   the Python and C++ tests, the doctests and the code in the docs
 test: $(call extras,dev examples) $(servers) kernels
 	$(PYTHON) -m pytest --numprocesses=$(WORKERS) --dist=worksteal $(ARGS)
+
+## make docs                    build the manual as a site in build/site
+docs: $(call extras,docs)
+	$(PYTHON) -m mkdocs build --strict
 
 ## make lint                    ruff, mypy and clang-format
 lint: $(call extras,dev)
