@@ -8,7 +8,7 @@ theme:
 extra_css: [site/style.css]
 hooks: [docs/site/hooks.py]
 exclude_docs: |
-  /site/hooks.py
+  /site/*.py
   __pycache__/
 not_in_nav: /programs/
 
@@ -19,7 +19,6 @@ validation:
   anchors: warn
 
 markdown_extensions:
-  - pycon # The >>> examples of the docstrings.
   - pymdownx.highlight
   - pymdownx.superfences
   - toc: { permalink: true }
@@ -31,6 +30,7 @@ plugins:
         python:
           options:
             docstring_section_style: list
+            extensions: [docs/site/doctests.py]
             filters: ["!^_", "^__(call|getitem|iter|len|next)__$"]
             inherited_members: true
             members_order: source
