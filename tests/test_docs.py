@@ -112,7 +112,7 @@ def test_page_runs_from_top_to_bottom(page, tmp_path):
 
 def test_each_message_on_the_errors_page_is_in_the_source():
     messages = re.findall(r"^\| `([^`]+)` \|", text_of("docs/errors.md"), re.MULTILINE)
-    files = ["\0".join(strings_in(*source)) for source in sources().values()]
+    files = ["\0".join(strings_in(*source)) for source in sources().items()]
 
     def is_in_a_file(message):
         # What varies may be made of a few short literals of its own.
