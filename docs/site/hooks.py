@@ -1,4 +1,4 @@
-"""Gives each program in examples/ a page, so that a link to one works in a clone and on the site."""
+"""Gives each of examples/ a page, so that a link to one works in a clone and on the site."""
 
 import re
 from pathlib import Path
