@@ -15,6 +15,22 @@ from typing import Any
 _FRAMEWORKS = ("tf_databuf", "tensorflow", "keras", "numpy")
 _SITE_FOLDERS = ("site-packages", "dist-packages")
 
+# A public function that has moved counts under the name that it had when it was released.
+_RELEASED_NAMES = {
+    f"tf_databuf.{present}": f"tf_databuf.{released}"
+    for present, released in {
+        "sequences.batch_sequences_with_states": (
+            "sequences.batch_iterator.batch_sequences_with_states"
+        ),
+        "snapshots.migration.legacy.legacy_snapshot": "snapshots.legacy.legacy_snapshot",
+        "snapshots.migration.stock_import.import_snapshot": (
+            "snapshots.stock_import.import_snapshot"
+        ),
+        "snapshots.writing.materializing.materialize": "snapshots.materializing.materialize",
+        "snapshots.writing.transformation.snapshot": "snapshots.transformation.snapshot",
+    }.items()
+}
+
 
 @functools.cache
 def is_own_file(name: str) -> bool:
@@ -48,7 +64,7 @@ def is_own_class(cls: type) -> bool:
 
 
 def library_name(value: Any) -> str | None:
-    """The name under which a library offers `value`, if one does."""
+    """The name under which `value` counts, if a library offers it."""
     module = sys.modules.get(getattr(value, "__module__", None) or "")
     name = getattr(value, "__qualname__", "")
     found: Any = module
@@ -56,7 +72,8 @@ def library_name(value: Any) -> str | None:
         found = getattr(found, part, None)
     if module is None or found is not value or is_own_module(module):
         return None
-    return f"{module.__name__}.{name}"
+    present = f"{module.__name__}.{name}"
+    return _RELEASED_NAMES.get(present, present)
 
 
 def own_imports(name: str, names: Any, level: int, scope: dict[str, Any]) -> list[ModuleType]:
