@@ -80,7 +80,9 @@ def _mosaic() -> Any:
 
 
 def write_mosaic(rows: np.ndarray, folder: Path) -> None:
-    with _mosaic().MDSWriter(out=os.fspath(folder), columns={"x": "bytes"}, size_limit=FILE_BYTES) as writer:
+    with _mosaic().MDSWriter(
+        out=os.fspath(folder), columns={"x": "bytes"}, size_limit=FILE_BYTES
+    ) as writer:
         for row in rows:
             writer.write({"x": row.tobytes()})
 

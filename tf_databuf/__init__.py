@@ -9,7 +9,7 @@ from tf_databuf._keras_registry import register_layers as _register_layers
 from tf_databuf._lazy import lazy_getattr
 from tf_databuf._platform import require_linux as _require_linux
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _require_linux()  # An install stops here too, because setup.py imports the package.
 

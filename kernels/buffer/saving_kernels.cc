@@ -31,8 +31,8 @@ struct MomentResource : tf::ResourceBase {
   const std::shared_ptr<Moment> moment;
 };
 
-struct DraftResource : tf::ResourceBase {
-  DraftResource(BufferResource& of, BufferState saved, Ring blank)
+struct ImportResource : tf::ResourceBase {
+  ImportResource(BufferResource& of, BufferState saved, Ring blank)
       : resource(NewReference(of)),
         state(std::move(saved)),
         missing(blank.size()),
@@ -178,36 +178,38 @@ absl::Status ReadFrozen(Context* ctx, MomentResource& frozen) {
 absl::Status BeginImport(Context* ctx, BufferResource& resource) {
   TDB_ASSIGN_OR_RETURN(BufferState state, StateIn(ctx, 1, resource, 0));
   TDB_ASSIGN_OR_RETURN(Ring ring, resource.buffer().BlankFor(state));
-  ctx->set_output(0, HandleOf(ctx, new DraftResource(resource, std::move(state), std::move(ring))));
+  ctx->set_output(0,
+                  HandleOf(ctx, new ImportResource(resource, std::move(state), std::move(ring))));
   return absl::OkStatus();
 }
 
-absl::Status ImportRows(Context* ctx, DraftResource& draft) {
+absl::Status ImportRows(Context* ctx, ImportResource& pending) {
   TDB_ASSIGN_OR_RETURN(const auto runs, RunsIn(ctx));
-  TDB_ASSIGN_OR_RETURN(const auto rows, RecordsIn(ctx, 2, draft.resource->buffer()));
-  MutexLock lock(draft.mutex);
-  if (!draft.ring || runs.second != rows.second) return MisfitStateError();
+  TDB_ASSIGN_OR_RETURN(const auto rows, RecordsIn(ctx, 2, pending.resource->buffer()));
+  MutexLock lock(pending.mutex);
+  if (!pending.ring || runs.second != rows.second) return MisfitStateError();
   int64_t position = 0;
   for (const RowRun& run : runs.first) {
-    if (run.lane < 0 || run.lane >= draft.ring->lanes().count()) return MisfitStateError();
+    if (run.lane < 0 || run.lane >= pending.ring->lanes().count()) return MisfitStateError();
     for (RingRow row{run.lane, run.first}; row.number < run.end; ++row.number) {
-      draft.missing -= draft.ring->Import(row, rows.first, position++);
+      pending.missing -= pending.ring->Import(row, rows.first, position++);
     }
   }
   return absl::OkStatus();
 }
 
-absl::Status FinishImport(Context* ctx, DraftResource& draft) {
-  MutexLock lock(draft.mutex);
-  if (!draft.ring || draft.missing != 0) return MisfitStateError();
-  Ring ring = *std::exchange(draft.ring, std::nullopt);
-  return draft.resource->gate().Run([&] {
-    ctx->set_output(0, tf::Tensor(draft.resource->buffer().Adopt(draft.state, std::move(ring))));
+absl::Status FinishImport(Context* ctx, ImportResource& pending) {
+  MutexLock lock(pending.mutex);
+  if (!pending.ring || pending.missing != 0) return MisfitStateError();
+  Ring ring = *std::exchange(pending.ring, std::nullopt);
+  return pending.resource->gate().Run([&] {
+    ctx->set_output(0,
+                    tf::Tensor(pending.resource->buffer().Adopt(pending.state, std::move(ring))));
     return absl::OkStatus();
   });
 }
 
-// The kernel of an op on a moment or a draft.
+// The kernel of an op on a moment or an unfinished import.
 template <typename Resource, absl::Status (*kRun)(Context*, Resource&)>
 class PieceKernel : public tf::OpKernel {
  public:
@@ -225,8 +227,8 @@ REGISTER_BUFFER_KERNEL(Import, kRestores);
 REGISTER_BUFFER_KERNEL(Freeze, kUngated);
 REGISTER_BUFFER_KERNEL(BeginImport, kUngated);
 REGISTER_BUFFER_CLASS("ReadFrozen", PieceKernel<MomentResource, ReadFrozen>);
-REGISTER_BUFFER_CLASS("ImportRows", PieceKernel<DraftResource, ImportRows>);
-REGISTER_BUFFER_CLASS("FinishImport", PieceKernel<DraftResource, FinishImport>);
+REGISTER_BUFFER_CLASS("ImportRows", PieceKernel<ImportResource, ImportRows>);
+REGISTER_BUFFER_CLASS("FinishImport", PieceKernel<ImportResource, FinishImport>);
 
 }  // namespace
 }  // namespace tf_databuf::buffers

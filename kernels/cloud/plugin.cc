@@ -231,7 +231,7 @@ void TF_InitPlugin(TF_FilesystemPluginInfo* info) {
   info->plugin_memory_allocate = std::malloc;
   info->plugin_memory_free = std::free;
   info->num_schemes = 1;
-  info->ops = tf_databuf::Allocate<TF_FilesystemPluginOps>();
+  info->ops = tf_databuf::AllocateZeroed<TF_FilesystemPluginOps>();
   TF_SetFilesystemVersionMetadata(info->ops);
   info->ops->scheme = strdup(tf_databuf::OfferedScheme().c_str());
   info->ops->filesystem_ops = tf_databuf::FileSystemOps();

@@ -40,13 +40,13 @@ struct DeleteUnlessForked {
   }
 };
 
-PyObject* BytesOf(absl::string_view text) {
+PyObject* PythonBytes(absl::string_view text) {
   return PyBytes_FromStringAndSize(text.data(), text.size());
 }
 
 // The code, the message, and whether the same batch will be tried again.
 PyObject* TupleOf(const absl::Status& status) {
-  return Py_BuildValue("iNi", static_cast<int>(status.code()), BytesOf(status.message()),
+  return Py_BuildValue("iNi", static_cast<int>(status.code()), PythonBytes(status.message()),
                        int{Means(Meaning::kPositionKept, status)});
 }
 
@@ -56,7 +56,8 @@ PyObject* ValueOf(const tf::Tensor& tensor, PyObject* dtype, const NumPy& numpy)
   const auto shape = tensor.shape().dim_sizes();
   if (tensor.dtype() == tf::DT_STRING) {
     const auto* strings = static_cast<const tf::tstring*>(tensor.data());
-    Reference values(ListOf(tensor.NumElements(), [&](ssize_t i) { return BytesOf(strings[i]); }));
+    Reference values(
+        ListOf(tensor.NumElements(), [&](ssize_t i) { return PythonBytes(strings[i]); }));
     if (values == nullptr) return nullptr;
     const auto size = [&](ssize_t axis) { return PyLong_FromLongLong(shape[axis]); };
     return Py_BuildValue("ON", values.get(), ListOf(shape.size(), size));
@@ -64,7 +65,7 @@ PyObject* ValueOf(const tf::Tensor& tensor, PyObject* dtype, const NumPy& numpy)
   if (tensor.dtype() == tf::DT_VARIANT) {
     tf::TensorProto proto;
     tensor.AsProtoTensorContent(&proto);
-    return BytesOf(proto.SerializeAsString());
+    return PythonBytes(proto.SerializeAsString());
   }
   alignas(tf::Allocator::kAllocatorAlignment) static char no_elements[1];
   return numpy.ArrayOver(tensor.NumElements() > 0 ? tensor.data() : no_elements, dtype,
@@ -89,7 +90,7 @@ PyObject* tf_databuf_restore_batches(BatchIterator* iterator, const char* state)
 }
 
 PyObject* tf_databuf_state_of_batches(BatchIterator* iterator, int64_t taken) {
-  return BytesOf(iterator->State(taken));
+  return PythonBytes(iterator->State(taken));
 }
 
 // A list of the batch's values, None if it has to be waited for, or a status. That is in a tuple

@@ -12,7 +12,7 @@ namespace tf_databuf {
 namespace {
 
 constexpr int kStateVersion = 1;
-constexpr char kSubject[] = "The state";
+constexpr char kState[] = "The state";
 
 // What the thread works with.
 struct Walk {
@@ -66,15 +66,15 @@ absl::Status BatchIterator::Restore(absl::string_view state) {
   const Json::Value json = ParseJson(state).value_or(Json::Value());
   JsonFields fields;
   const int64_t version = fields.Integer(json, "format_version");
-  TDB_RETURN_IF_ERROR(fields.Check(kSubject));
-  TDB_RETURN_IF_ERROR(CheckFormatVersion(kSubject, version, kStateVersion));
+  TDB_RETURN_IF_ERROR(fields.Check(kState));
+  TDB_RETURN_IF_ERROR(CheckFormatVersion(kState, version, kStateVersion));
   const std::string order = fields.Text(json, "order");
   const EpochDataset::Bookmark bookmark{fields.Integer(json, "epoch"),
                                         fields.Integer(json, "epochs_done"),
                                         fields.Integer(json, "position")};
   const int64_t counter = fields.Integer(json, "next_epoch");
-  TDB_RETURN_IF_ERROR(fields.Check(kSubject));
-  TDB_RETURN_IF_ERROR(reader_->CheckSaved(kSubject, order, bookmark, counter));
+  TDB_RETURN_IF_ERROR(fields.Check(kState));
+  TDB_RETURN_IF_ERROR(reader_->CheckSaved(kState, order, bookmark, counter));
   at_ = bookmark;
   reader_->set_next_epoch(counter);
   return absl::OkStatus();

@@ -131,7 +131,9 @@ def test_a_worker_fetches_its_share(store):
     rows = 48 * 64 // 7
     own = tdb.Snapshot.open(path).select(range(rows, 2 * rows))
     assert sorted(ids_in(own.dataset(32, **ORDER))) == list(range(rows, 2 * rows))
-    assert row_bytes_fetched(store) // MIB == 8  # A seventh, and the rest of the blocks at its ends.
+    assert (
+        row_bytes_fetched(store) // MIB == 8
+    )  # A seventh, and the rest of the blocks at its ends.
 
 
 def test_a_kept_reader_notices_a_snapshot_that_was_written_anew(store):

@@ -34,7 +34,7 @@ class Flat(NamedTuple):
     shapes: Any
 
 
-class Draft:
+class UnwrittenBatch:
     """A batch whose samples have been checked, but not yet copied."""
 
     def __init__(
@@ -50,12 +50,12 @@ class Draft:
         self._structure = self._gather(name, samples, depth=0)
 
     @classmethod
-    def of_batch(cls, batch: Any) -> "Draft":
-        """The draft of something that the user's code has batched already."""
-        draft = cls([batch], [0], name="batch")
-        for field in draft._fields:
+    def of_batch(cls, batch: Any) -> "UnwrittenBatch":
+        """For something that the user's code has batched already."""
+        unwritten = cls([batch], [0], name="batch")
+        for field in unwritten._fields:
             field.unstack()
-        return draft
+        return unwritten
 
     def drop_rows(self) -> None:
         for field in self._fields:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tf_databuf.loader.collate import MAX_DEPTH, Allocate, Draft
+from tf_databuf.loader.collate import MAX_DEPTH, Allocate, UnwrittenBatch
 
 # Below this size, copying an array is quicker than finding out who else holds it.
 _LARGE_BYTES = 32 << 10
@@ -61,11 +61,11 @@ class Samples:
         return row
 
     def _reserve(self) -> dict[int, np.ndarray]:
-        """Guesses that all samples are like the last. `Draft.write` mends a wrong guess."""
+        """Guesses that all samples are like the last. `UnwrittenBatch.write` mends a wrong guess."""
         if self._allocate is None:
             return {}
-        draft = Draft(self.kept[-1:] * self._count, range(self._count))
-        self.reserved, fields = draft.reserve(self._allocate)
+        unwritten = UnwrittenBatch(self.kept[-1:] * self._count, range(self._count))
+        self.reserved, fields = unwritten.reserve(self._allocate)
         # An array may occur twice in this sample, but two places must never share a field.
         return {place: fields.pop(id(a)) for place, a in enumerate(self._large) if id(a) in fields}
 

@@ -6,7 +6,7 @@ import traceback
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
-from tf_databuf.loader.collate import Allocate, Batch, Draft
+from tf_databuf.loader.collate import Allocate, Batch, UnwrittenBatch
 from tf_databuf.loader.dataset import is_plain_data
 from tf_databuf.loader.progress import BATCHING, Progress
 from tf_databuf.loader.reach import Reach
@@ -94,12 +94,12 @@ class DatasetSource(_UserCode):
             if any(generator.path not in known for generator in self.stored_generators()):
                 samples = self._samples(epoch, indices, progress, allocate)
         if self._collate_fn is None:
-            draft = Draft(samples.kept, indices, flat=self._flat)
+            unwritten = UnwrittenBatch(samples.kept, indices, flat=self._flat)
         else:
-            draft = Draft.of_batch(self._collate_fn(samples.kept))
+            unwritten = UnwrittenBatch.of_batch(self._collate_fn(samples.kept))
         if empty:
-            draft.drop_rows()
-        return draft.write(allocate, samples.reserved)
+            unwritten.drop_rows()
+        return unwritten.write(allocate, samples.reserved)
 
     def describe(self, request: DatasetRequest, item: int) -> str:
         if item >= 0:
@@ -174,10 +174,10 @@ class GeneratorSource(_UserCode):
                 break
         progress.reach(BATCHING)
         if self.batch_size:
-            draft = Draft(items, labels[: len(items)], flat=self._flat)
+            unwritten = UnwrittenBatch(items, labels[: len(items)], flat=self._flat)
         else:
-            draft = Draft.of_batch(items[0])
-        return draft.write(allocate, samples.reserved)
+            unwritten = UnwrittenBatch.of_batch(items[0])
+        return unwritten.write(allocate, samples.reserved)
 
     def describe(self, request: GeneratorRequest, item: int) -> str:
         _, number = request

@@ -13,7 +13,7 @@ from tf_databuf.pipelines import hazards
 from tf_databuf.pipelines.programs import nodes_of
 from tf_databuf.training import backends, folders, notices, reports, tracked
 from tf_databuf.training.archive import Archive
-from tf_databuf.training.backends.step import Step
+from tf_databuf.training.backends.step import TrainStep
 from tf_databuf.training.callback_state import Callbacks, CallbackStates
 from tf_databuf.training.checkpointer import Checkpointer
 from tf_databuf.training.divergence import Divergence
@@ -72,7 +72,7 @@ class Run:
     directory: str
     model: keras.Model
     feed: Feed
-    step: Step
+    step: TrainStep
     validation: Validation
     track: Mapping[str, Any]
     workers: Workers

@@ -151,9 +151,10 @@ REFERRED_TO = [
 ]
 
 if __name__ == "__main__":
-    from tests.training.cluster import results_of_job
     from tf_databuf.snapshots.code_digest.ownership import library_name
     from tf_databuf.snapshots.code_digest.values import digest_function
+
+    from tests.training.cluster import results_of_job
 
     stepped().save("doubler.keras")
     line()

@@ -1,6 +1,6 @@
 """All that differs between Keras's backends: how a step runs, and what holds the state.
 
-Each backend is a module with a `Backend` and its `Step`. Only the one in use is imported.
+Each backend is a module with a `Backend` and its `TrainStep`. Only the one in use is imported.
 """
 
 import functools

@@ -9,7 +9,7 @@ import keras
 import tensorflow as tf
 
 if TYPE_CHECKING:
-    from tf_databuf.training.backends.step import Step
+    from tf_databuf.training.backends.step import TrainStep
 
 # It has a `dtype`, a `shape`, `numpy()` and `assign(value)`, and stays the same object.
 Variable = Any
@@ -23,7 +23,7 @@ class Backend:
         prefers_numpy: whether a feed that has the choice is to give arrays, and not tensors.
     """
 
-    step: type[Step]
+    step: type[TrainStep]
     prefers_numpy = True
 
     def strategy_of(self, model: keras.Model) -> tf.distribute.Strategy:

@@ -8,11 +8,11 @@ import numpy as np
 import tensorflow as tf
 
 from tf_databuf import _tf_private
-from tf_databuf.training.backends.step import Step
+from tf_databuf.training.backends.step import TrainStep
 from tf_databuf.training.feed import END, Feed, no_batch, weighed
 
 
-class ForeignStep(Step):
+class ForeignStep(TrainStep):
     """As in `model.fit` on these backends, the model is built before the first callback."""
 
     _example: Any = END

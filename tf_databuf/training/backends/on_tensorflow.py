@@ -10,13 +10,13 @@ import tensorflow as tf
 
 from tf_databuf import _tf_private
 from tf_databuf.training.backends.backend import Backend
-from tf_databuf.training.backends.step import Function, Logs, Shapes, Step
+from tf_databuf.training.backends.step import Function, Logs, Shapes, TrainStep
 from tf_databuf.training.draws import EagerDraws, TracedStep, first_key, test_keys
 from tf_databuf.training.endings import past_keras
 from tf_databuf.training.usage import Usage, Watch
 
 
-class TensorFlowStep(Step):
+class TensorFlowStep(TrainStep):
     """Traces `train_step` for a batch and a key, from which its random ops draw.
 
     Like Keras, it traces once for the first batch's shapes, and again with unknown dimensions for

@@ -22,7 +22,7 @@ Function = Callable[..., Any]
 _LASTING = ("build", "first step", "test")
 
 
-class Step(abc.ABC):
+class TrainStep(abc.ABC):
     """Runs training steps, and stands in for the functions that Keras's loops call.
 
     A trace keeps the switches that it was made with, such as `trainable`, so a resumed run makes it
