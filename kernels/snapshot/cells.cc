@@ -166,7 +166,7 @@ absl::Status CellViewer::ViewColumn(int c, int64_t rows, absl::Span<const tf::Te
   }
   if (varies) {
     if (by_row.dtype() != tf::DT_INT64 || by_row.dims() != 2) return Mismatch();
-    cells.shapes.assign(ElementSpan<int64_t>(by_row).begin(), ValuesOf<int64_t>(by_row).end());
+    cells.shapes.assign(ElementSpan<int64_t>(by_row).begin(), ElementSpan<int64_t>(by_row).end());
   } else if (packed) {
     cells.shapes = *schema_[c].shape;
   } else {
