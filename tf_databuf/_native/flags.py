@@ -6,8 +6,9 @@ from pathlib import Path
 WARNING_FLAGS = ("-Wall", "-Wextra", "-Wno-unused-parameter", "-Wno-missing-field-initializers")
 # For sources with TensorFlow's kernel headers, whose iterator copies a field that it never set.
 KERNEL_WARNING_FLAGS = ("-Wno-unknown-warning-option", "-Wno-maybe-uninitialized")
-# For many sources in one unit, where g++ takes all but the last for headers.
-UNIT_WARNING_FLAGS = (*KERNEL_WARNING_FLAGS, "-Wno-subobject-linkage")
+# For many sources in one unit, where g++ takes all but the last for headers, and inlines so much of
+# TensorFlow's Variant that it warns of branches that are never taken.
+UNIT_WARNING_FLAGS = (*KERNEL_WARNING_FLAGS, "-Wno-subobject-linkage", "-Wno-array-bounds")
 LIBRARY_FLAGS = ("-O2", "-ftree-vectorize", "-fPIC", "-fno-semantic-interposition")
 
 # A library records its TensorFlow in its ELF name, which can be read without running any of it.
