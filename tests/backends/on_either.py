@@ -11,6 +11,7 @@ from keras import layers, ops
 
 import tf_databuf as tdb
 from tests.backends.models import dropout_model, in_order, linear
+from tests.released.test_0_2_numpy import assert_the_run_goes_on
 from tests.training import runs, test_fit_programs
 from tests.training.programs import portable
 from tests.training.runs import X, Y, assert_resumes_from_every_save, train
@@ -21,6 +22,11 @@ pytestmark = pytest.mark.filterwarnings("error:tdb.fit")
 
 def test_a_killed_program_ends_as_an_unbroken_one(tmp_path):
     test_fit_programs.assert_survives_kills(portable.segmentation, None, tmp_path)
+
+
+@pytest.mark.filterwarnings("ignore:tdb.fit. LambdaCallback")
+def test_a_run_of_release_0_2_goes_on(tmp_path):
+    assert_the_run_goes_on(keras.backend.backend(), tmp_path)
 
 
 def test_a_shuffled_dataset_with_validation_resumes_from_every_save(tmp_path):

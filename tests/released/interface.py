@@ -20,7 +20,9 @@ PROTOCOLS = {"__call__", "__enter__", "__getitem__", "__iter__", "__len__", "__n
 
 def returned_classes():
     """Users get these without ever naming them, so the labels stand in for their names."""
-    from tf_databuf.loader.data_loader import GeneratorLoader
+    from tf_databuf.batches import iterable
+    from tf_databuf.loader.data_loader import Batches, GeneratorLoader
+    from tf_databuf.loader.epoch import Epoch
     from tf_databuf.sequences.batch_iterator import BatchIterator
     from tf_databuf.sequences.segment_batch import SegmentBatch
     from tf_databuf.streams.mixing import Mixture
@@ -32,6 +34,10 @@ def returned_classes():
         "<result of batch_sequences_with_states>": BatchIterator,
         "<result of pack>": Packed,
         "<result of mix>": Mixture,
+        "<result of batches>": iterable.Batches,
+        "<iterator of batches>": iterable.BatchIterator,
+        "<result of DataLoader.batches>": Batches,
+        "<iterator of a DataLoader>": Epoch,
         "<batch of segments>": SegmentBatch,
         "<item of Checkpointer.checkpoints>": SavedCheckpoint,
     }
