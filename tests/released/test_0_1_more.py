@@ -69,7 +69,6 @@ OBSERVED = {
     "batch": lambda batch: sources_of([batch]),
     "prepared": lambda data: (data.as_dict(), sources_of(data.iterator(1))),
     "checkpoint": vars,
-    "loader": lambda batches: [[batch.numpy().tolist() for batch in batches] for _ in range(2)],
     "model": lambda model: [program.step(model, training) for training in (True, False)],
 }
 

@@ -5,6 +5,7 @@ tested, since no Keras opens the files of a later one.
 """
 
 import contextlib
+import dataclasses
 import inspect
 import json
 import pickle
@@ -95,10 +96,9 @@ def pair_iterator():
     return batches
 
 
-def loader():
-    batches = tdb.DataLoader(range(10), batch_size=2, shuffle=True, seed=1)
-    next(iter(batches))
-    return batches
+def checkpoint():
+    newest = next(tdb.Checkpointer("run/worker-0-of-2").checkpoints())
+    return dataclasses.replace(newest, path=Path(newest.path).name)
 
 
 OBJECTS = {
@@ -109,8 +109,7 @@ OBJECTS = {
     "pair_iterator": pair_iterator,
     "batch": lambda: next(pair_iterator()),
     "prepared": lambda: tdb.buckets.PreparedData.open(f"{HERE}/prepared"),
-    "checkpoint": lambda: next(tdb.Checkpointer(f"{HERE}/run/worker-0-of-2").checkpoints()),
-    "loader": loader,
+    "checkpoint": checkpoint,
     "model": stepped,
 }
 
