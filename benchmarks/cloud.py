@@ -1,6 +1,5 @@
 """Epochs from an S3 server on 127.0.0.1, behind a proxy that adds 30 ms to each request."""
 
-import contextlib
 import functools
 import multiprocessing
 import os
@@ -76,29 +75,26 @@ def megabytes_a_second(elapsed: float) -> str:
 
 
 def first_epoch(path: str, port: int) -> None:
-    """Each peer has a process, apart from the proxy's, and the fastest of its settings."""
-    contenders: dict[str, Callable[[], object]] = {"tf_databuf": lambda: epoch(path)}
+    """Each peer has a process, apart from the proxy's. Ours takes a turn before each of its own."""
     epoch(path)
-    with contextlib.ExitStack() as stack:
-        for name, peer in cloud_peers.installed().items():
-            process = ProcessPoolExecutor(1, multiprocessing.get_context("forkserver"))
-            stack.enter_context(process).submit(int).result()
+    rows = []
+    for name, peer in cloud_peers.installed().items():
+        with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as process:
+            process.submit(int).result()
             url = process.submit(write_for, peer, ROWS, port).result() if peer.write else path
-            read = functools.partial(epoch_of, peer, process, url)
-            times = [seconds_to_finish(functools.partial(read, each)) for each in peer.settings]
-            best = peer.settings[times.index(min(times))]
-            label = ", ".join([name, *(f"{key}={value}" for key, value in best.items())])
-            contenders[label] = functools.partial(read, best)
-        laps = [list(map(seconds_to_finish, contenders.values())) for _ in range(ROUNDS)]
-    times = [statistics.median(each) for each in zip(*laps, strict=True)]
-    print_table(
-        "Object stores: a shuffled first epoch",
-        ["Reader", "MB/s", "Ours over it"],
-        [
-            [name, megabytes_a_second(elapsed), f"{elapsed / times[0]:.2f}"]
-            for name, elapsed in zip(contenders, times, strict=True)
-        ],
-    )
+            laps = [
+                (
+                    seconds(lambda: epoch(path)),
+                    seconds_to_finish(functools.partial(epoch_of, peer, process, url, setting)),
+                    ", ".join([name, *(f"{key}={value}" for key, value in setting.items())]),
+                )
+                for setting in peer.settings
+            ]
+        ours = statistics.median(lap[0] for lap in laps)
+        theirs, label = min(lap[1:] for lap in laps)
+        rows.append([label, *map(megabytes_a_second, (theirs, ours)), f"{theirs / ours:.2f}"])
+    header = ["Peer, at its best", "Its MB/s", "Ours, the median", "Ratio"]
+    print_table("Object stores: a shuffled first epoch", header, rows)
 
 
 def share_fetched(proxy: Proxy, work: Callable[[], object]) -> str:

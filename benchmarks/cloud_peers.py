@@ -127,7 +127,7 @@ def _grid(**values: tuple[int, ...]) -> list[dict[str, int]]:
 
 def installed() -> dict[str, Peer]:
     pieces = [{"piece_mib": 1, "threads": 64}, {"piece_mib": 8, "threads": 16}]
-    peers = {"A plain download": Peer(None, download, pieces)}
+    peers = {"A plain download": Peer(None, download, 2 * pieces)}
     if importlib.util.find_spec("litdata"):
         settings = _grid(workers=(0, 2, 4), files_ahead=(8,))
         peers["litData"] = Peer(write_litdata, read_litdata, settings)

@@ -32,10 +32,19 @@ def record():
     return json.loads(Path("record.json").read_text())
 
 
+def next_states(model):
+    """Keras 3.8 stores training=False with each layer's call, and 3.16 holds the model to that."""
+
+    def layer(inputs, training):
+        return model.layers[-1](*inputs, training=training)
+
+    return [program.step(layer, training) for training in (True, False)]
+
+
 def test_a_keras_file_keeps_both_carried_states():
     model = keras.saving.load_model("doubler.keras")
     assert model.layers[-1].max_batch_size == 2
-    assert [program.step(model, training) for training in (True, False)] == [[7, 21], [3, 9]]
+    assert next_states(model) == [[7, 21], [3, 9]]
 
 
 def assert_the_job_goes_on(folder, count):
@@ -63,13 +72,13 @@ def sources_of(batches):
 OBSERVED = {
     "snapshot": lambda snap: (snap.element_spec, np.array(snap[:]).tolist()),
     "vocabulary": lambda words: (words.encode("the black cat"), words.decode([5, 4])),
-    "pairs": lambda pairs: (np.array(pairs.sides).tolist(), pairs.get_bucket_counts()),
+    "pairs": lambda pairs: (np.array([*pairs.sides.values()]).tolist(), pairs.get_bucket_counts()),
     "batch_sizes": list,
     "pair_iterator": sources_of,
     "batch": lambda batch: sources_of([batch]),
     "prepared": lambda data: (data.as_dict(), sources_of(data.iterator(1))),
     "checkpoint": vars,
-    "model": lambda model: [program.step(model, training) for training in (True, False)],
+    "model": next_states,
 }
 
 

@@ -124,8 +124,8 @@ def generated(generate, path, **options):
 
 def from_python_files(path):
     def generate():
-        for name in os.listdir("/proc/self/cwd/text"):
-            with open(f"/proc/self/cwd/text/{name}") as lines:
+        for name in os.listdir("text"):
+            with open(f"text/{name}") as lines:
                 yield from map(int, lines)
 
     return generated(generate, path)
