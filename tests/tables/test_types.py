@@ -17,6 +17,7 @@ import tensorflow as tf
 
 import tf_databuf as tdb
 from tests.tables.rows import plain, rows_in, stream
+from tf_databuf.snapshots.reading.reader import Reader
 from tf_databuf.tables import source, types
 
 INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
@@ -255,9 +256,9 @@ def test_polars_and_duckdb_read_a_snapshot(store, small_batches):
 
 def test_the_stream_out_reads_a_batch_at_a_time(store, small_batches, monkeypatch):
     snap, asked = store({"n": np.arange(10)}), []
-    gather = snap.gather
+    gather = Reader.gather
     monkeypatch.setattr(
-        snap, "gather", lambda rows, *a, **k: asked.extend(rows) or gather(rows, *a, **k)
+        Reader, "gather", lambda self, rows: asked.extend(rows) or gather(self, rows)
     )
     reader = pa.RecordBatchReader.from_stream(snap)
     assert reader.read_next_batch()["n"].to_pylist() == asked == [0, 1, 2, 3]
