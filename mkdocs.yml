@@ -31,7 +31,7 @@ plugins:
           options:
             docstring_section_style: list
             extensions: [docs/site/doctests.py]
-            filters: ["!^_", "^__(call|getitem|iter|len|next)__$"]
+            filters: ["!^_", "^__(call|getitems?|iter|len|next)__$"]
             inherited_members: true
             members_order: source
             merge_init_into_class: true
@@ -57,6 +57,7 @@ nav:
   - Making batches:
       - A validation split: validation-split.md
       - Views: views.md
+      - NumPy batches: numpy.md
       - Packing and mixtures: streams.md
       - Length buckets: buckets.md
       - Sequences: sequences.md
@@ -66,6 +67,7 @@ nav:
       - Fine-tuning in two phases: fine-tuning.md
       - Inference from a run: inference.md
       - Checkpoints: checkpoints.md
+      - JAX and PyTorch: jax-and-pytorch.md
       - Several workers: distributed.md
   - Replay:
       - Buffers: buffers.md
@@ -78,6 +80,7 @@ nav:
       - Benchmarks: benchmarks.md
   - API reference:
       - api/snapshots.md
+      - api/numpy.md
       - api/streams.md
       - api/buckets.md
       - api/sequences.md
@@ -93,6 +96,9 @@ nav:
       - Packing and mixtures: reference/streams.md
       - Length buckets: reference/buckets.md
       - Sequences: reference/sequences.md
+      - The loader: reference/loader.md
+      - Training: reference/training.md
+      - Checkpoints: reference/checkpoints.md
       - Several workers: reference/distributed.md
       - Moving over: reference/migrating.md
       - The format: format.md

@@ -225,6 +225,7 @@ class Snapshot:
         ).finished()
 
     batches = as_batches(dataset)
+    """A method with the arguments of `dataset`, which gives its batches as NumPy arrays."""
 
     def select(self, rows: Any) -> "Snapshot":
         """A view of these rows: a range, a slice, indices in any order, or a mask.

@@ -169,6 +169,7 @@ class Mixture:
         ).finished()
 
     batches = as_batches(dataset)
+    """A method with the arguments of `dataset`, which gives its batches as NumPy arrays."""
 
     def summary(
         self,

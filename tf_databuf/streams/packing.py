@@ -145,6 +145,7 @@ class Packed:
         )
 
     batches = as_batches(dataset)
+    """A method with the arguments of `dataset`, which gives its batches as NumPy arrays."""
 
 
 def documents_of(packed: Packed) -> Rows:
