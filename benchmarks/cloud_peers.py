@@ -21,7 +21,7 @@ FILE_BYTES = 16 << 20
 
 
 class Peer(NamedTuple):
-    """`write` fills a local folder. `read` takes its URL and one of `settings`, and counts bytes."""
+    """`write` fills a local folder. `read` takes its URL and one of `settings` and counts bytes."""
 
     write: Callable[[np.ndarray, Path], None] | None
     read: Callable[..., int]

@@ -8,7 +8,8 @@ from tests.kernels.programs import ROOT
 PRIVATE = re.compile(r"^namespace \{$(.*?)^\}  // namespace$", re.MULTILINE | re.DOTALL)
 # What a line without indentation declares: a type, or else a function or a constant.
 DECLARED = re.compile(
-    r"^(?:(?:class|struct|enum(?: class)?) (\w+)|(?!using|template|namespace)\w[^=(\n]* (\w+)(?:\(|\[| =))",
+    r"^(?:(?:class|struct|enum(?: class)?) (\w+)"
+    r"|(?!using|template|namespace)\w[^=(\n]* (\w+)(?:\(|\[| =))",
     re.MULTILINE,
 )
 

@@ -1,6 +1,6 @@
 """Loads a kernel library that matches the installed TensorFlow, building one if it must.
 
-An installed package has a copy of kernels/ in this folder, and that of a binary wheel a library too.
+An installed package has a copy of kernels/ in this folder, and a binary wheel has a library too.
 A checkout has neither, and builds the kernels/ at its root whenever they change.
 """
 

@@ -61,7 +61,7 @@ class Samples:
         return row
 
     def _reserve(self) -> dict[int, np.ndarray]:
-        """Guesses that all samples are like the last. `UnwrittenBatch.write` mends a wrong guess."""
+        """Guesses that samples are like the last. `UnwrittenBatch.write` mends a wrong guess."""
         if self._allocate is None:
             return {}
         unwritten = UnwrittenBatch(self.kept[-1:] * self._count, range(self._count))

@@ -18,7 +18,7 @@ _DEFAULT_BATCH_SIZE = 32
 
 
 class ArrayFeed(NumberedFeed):
-    """Gathers each batch's rows, as the backend likes them. The order is that of a snapshot's shuffle.
+    """Gathers each batch's rows, as the backend likes them, in the order of a snapshot's shuffle.
 
     Args:
         arrays: `x`, `y` and `sample_weight`, as for `model.fit`. So are the others.
