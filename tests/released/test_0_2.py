@@ -120,8 +120,10 @@ def test_a_stopped_write_is_continued(way):
 
 def test_a_stopped_dataset_is_continued_under_the_tensorflow_that_began_it():
     made = []
+    assert [*Path("stopped/dataset").glob("*/*-tmp-progress")]
     assert numbers_in(program.stopped_dataset(made.append)) == lists([*program.shuffled_twice()])
     is_same = program.versions()["tensorflow"] == UNBROKEN["versions"]["tensorflow"]
+    assert made
     assert (len(made) < 6) == is_same  # Under another it starts over.
 
 
