@@ -14,6 +14,7 @@ from tf_databuf._native import load_ops
 from tf_databuf.buffers import chunk_files, chunk_plan
 from tf_databuf.buffers.chunk_files import Chunk
 from tf_databuf.buffers.restoring import STATE_KEYS, Piece, Stored, import_pieces
+from tf_databuf.cloud.overlap import overlapped
 
 if TYPE_CHECKING:
     from tf_databuf.buffers.storage import Storage
