@@ -164,6 +164,22 @@ def test_a_wait_on_a_server_ends_by_rows_by_its_timeout_or_by_ctrl_c(there, monk
         assert plain(job.result()) == [3]
 
 
+def test_one_connection_cancels_the_waits_of_another(there):
+    def join():
+        return tdb.DataBuffer(ROW, 9, rate_limit=tdb.RateLimit(2), **there)
+
+    waiting, other = join(), join()
+    with ThreadPoolExecutor(1) as pool:
+        job = pool.submit(waiting.get_batch, 1)
+        other.cancel_waits()
+        with pytest.raises(tf.errors.CancelledError, match="cancelled by cancel_waits"):
+            job.result()
+        other.allow_waits()
+        job = pool.submit(waiting.get_batch, 1)
+        other.add_batch([3, 3])
+        assert plain(job.result()) == [3]
+
+
 def test_an_error_comes_from_the_call_that_caused_it(there):
     buffer = tdb.PrioritizedBuffer(ROW, 9, **there)
     message = r'^"test_an_error.* on grpc://127.*"priorities" has -1 .* to 1e\+60.$'

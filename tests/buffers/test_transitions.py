@@ -233,6 +233,21 @@ def test_atari_frames_are_stacked(n):
         assert np.array_equal(step["obs"], frames[latest].transpose(0, 2, 3, 1))
 
 
+def test_a_frame_is_stored_once_and_one_kernel_builds_the_transitions(tmp_path):
+    spec = {"obs": tf.TensorSpec([84, 84], tf.uint8), "reward": tf.TensorSpec([])}
+    frames, buffer = np.ones((200, 84, 84), np.uint8), tdb.TrajectoryBuffer(spec, 1, 200, alpha=1)
+    buffer.add_step({"obs": frames, "reward": [1.0] * 200}, [False] * 200, env_ids=[0] * 200)
+
+    draw = tf.function(lambda: buffer.get_transitions(32, 3, stack={"obs": 4}, beta=0.4))
+    assert draw().next_step["obs"].shape == (32, 84, 84, 4)
+    ops = [op.type for op in draw.get_concrete_function().graph.get_operations()]
+    idle = {"Const", "Placeholder", "Identity", "StopGradient", "NoOp"}
+    assert [op for op in ops if op not in idle] == ["DatabufBufferDrawTransitions"]
+
+    tf.train.Checkpoint(buffer).write(str(tmp_path / "saved"))
+    assert 1 < sum(file.stat().st_size for file in tmp_path.iterdir()) / frames.nbytes < 1.01
+
+
 def test_functions_and_datasets_know_the_shapes_and_draw_the_same():
     buffer, beta = uneven_pair(0.5).buffer, tf.Variable(0.4)
     options = {"n_step": 2, "stack": {"obs": 3}, "beta": beta}

@@ -71,7 +71,7 @@ std::string Newest(const std::string& letters, size_t count) {
   return letters.substr(letters.size() - std::min(count, letters.size()));
 }
 
-TEST(HoldsTheNewestRowsWithinAndAcrossChunks) {
+TEST(HoldsTheNewestRowsWithinAndAcrossSlabs) {
   for (size_t width : {0, 5, 1'100'000}) {
     for (int64_t capacity : {1, 7}) {
       Ring ring = MakeRing(width, capacity);
