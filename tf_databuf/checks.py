@@ -1,9 +1,12 @@
 """Checks that every part makes, of arguments and of what it stored."""
 
+import contextlib
 import math
 import numbers
 import operator
 import sys
+import traceback
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -55,6 +58,40 @@ def format_version(what: object, found: Any, newest: int = 1) -> None:
             f"{what} has format version {found}, so a newer tf_databuf wrote it. This one reads up "
             f"to version {newest}. Upgrade tf_databuf."
         )
+
+
+def has_form(value: Any, form: Any) -> bool:
+    """A form is a type, a range, a list with the form of each item, or a dict of members' forms.
+
+    In such a dict, the key `str` stands for every member.
+    """
+    if isinstance(form, list):
+        return isinstance(value, list) and all(has_form(item, form[0]) for item in value)
+    if isinstance(form, dict):
+        return isinstance(value, dict) and all(
+            has_form(value.get(name), form.get(name) or form[str])
+            for name in (value if str in form else form)
+        )
+    if isinstance(form, range):
+        return isinstance(value, int) and value in form
+    return isinstance(value, form)
+
+
+@contextlib.contextmanager
+def parsing(what: object, *, calls_users_code: bool = False) -> Iterator[None]:
+    """For code that takes a stored value apart: one of another form becomes a ValueError.
+
+    With `calls_users_code`, an error that arises outside this package stays as it is.
+    """
+    try:
+        yield
+    except (LookupError, AttributeError, TypeError, OverflowError, RecursionError) as error:
+        *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+        if calls_users_code and not frame.f_globals.get("__name__", "").startswith("tf_databuf."):
+            raise
+        raise ValueError(
+            f"{what} is damaged, or is not what tf_databuf wrote ({error!r:.200}). Put back a copy."
+        ) from error
 
 
 def is_a(value: Any, package: str, *names: str) -> bool:

@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 from typing import Any
 
+from tf_databuf import checks
 from tf_databuf.buckets import files, records
 from tf_databuf.buckets.definitions import Bucket, define_bucket_batch_sizes
 from tf_databuf.buckets.iterators import ShardedParallelSampleIter
@@ -19,6 +20,8 @@ OWN_NAMES = re.compile(r"prepared\.json|vocabulary\.(source|target)\.json|shard\
 
 _KIND = "report of prepared data"
 _COUNTS = ("num_shards", "dropped_empty", "dropped_too_long")
+_BUCKET = {"bucket": [int], "pairs": int, "source_tokens": int, "target_tokens": int}
+_FORM = {"num_shards": range(1 << 24), "buckets": [_BUCKET]}
 
 
 def shard_name(shard: int) -> str:
@@ -67,13 +70,12 @@ class PreparedData:
             )
         types = {**dict.fromkeys(_COUNTS, int), "buckets": list}
         fields = records.loads(_KIND, report.read_bytes(), report, types)
-        try:
-            reports = [
-                BucketReport(tuple(b["bucket"]), b["pairs"], b["source_tokens"], b["target_tokens"])
-                for b in fields.pop("buckets")
-            ]
-        except (KeyError, TypeError):
-            raise ValueError(f"{report} is damaged: a bucket's record is incomplete.") from None
+        if not checks.has_form(fields, _FORM):
+            raise ValueError(f"{report} is damaged: a bucket or the number of shards is invalid.")
+        reports = [
+            BucketReport(tuple(b["bucket"]), b["pairs"], b["source_tokens"], b["target_tokens"])
+            for b in fields.pop("buckets")
+        ]
         return cls(folder, bucket_reports=reports, **fields)
 
     @property

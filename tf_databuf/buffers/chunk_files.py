@@ -80,6 +80,8 @@ def read(folder: str, name: str) -> tuple[Chunk, np.ndarray, np.ndarray]:
 
     def take(count: int, dtype: np.dtype = _INTEGER) -> np.ndarray:
         nonlocal position
+        if not 0 <= count * dtype.itemsize <= len(content) - position:
+            raise tf.errors.DataLossError(None, None, f"{path} does not hold the rows it lists.")
         values = np.frombuffer(content, dtype, count, position)
         position += values.nbytes
         return values

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tf_databuf import checks
 from tf_databuf.cli.report import Report, age, for_json, shortened
 from tf_databuf.printing import size, table
 from tf_databuf.training import folders, manifest, reading
@@ -35,11 +36,13 @@ def _state(path: str) -> dict[str, Any]:
         return {"step": checkpoint.step, "metadata": checkpoint.metadata}
     folders.check_is_of_fit(checkpoint)
     progress = checkpoint.metadata["progress"]
+    with checks.parsing(f"The run in checkpoint {path}"):
+        metrics = _metrics(checkpoint)
     return {
         "step": checkpoint.step,
         **{name: progress[name] for name in ("epoch", "batch", "stopped")},
         "workers": checkpoint.metadata["workers"],
-        **_metrics(checkpoint),
+        **metrics,
     }
 
 

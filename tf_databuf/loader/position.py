@@ -37,7 +37,7 @@ class Position(NamedTuple):
     def deserialize(cls, text: str | bytes) -> "Position":
         try:
             state = json.loads(text)
-        except ValueError:
+        except (ValueError, RecursionError):
             state = None
         if isinstance(state, dict):
             version = state.get("format_version")

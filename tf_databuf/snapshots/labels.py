@@ -1,9 +1,13 @@
 """What is stored beside a snapshot's rows and is no part of its key: `name` and `metadata`."""
 
+import contextlib
 import json
 import os
 from typing import Any
 
+import tensorflow as tf
+
+from tf_databuf import checks
 from tf_databuf._native import load_ops
 
 MAX_NAME_LENGTH = 200
@@ -32,6 +36,19 @@ def checked(name: Any, metadata: Any) -> Labels:
                 "snapshot of its own."
             )
     return labels
+
+
+def decode(stored: Any, folder: str) -> tuple[str | None, Any, dict[str, str]]:
+    """The name, the metadata and the types, from the labels in snapshot.metadata."""
+    with contextlib.suppress(TypeError, ValueError, RecursionError):
+        labels: Labels = {"metadata": "null", "types": {}} | (stored or {})
+        if checks.has_form(labels, {"name": str | None, "types": {str: str}}):
+            return labels.get("name"), json.loads(labels["metadata"]), labels["types"]
+    message = (
+        f"Snapshot {folder}: the labels in snapshot.metadata are invalid. Delete the snapshot to "
+        "have it written again."
+    )
+    raise tf.errors.DataLossError(None, None, message)
 
 
 def replace(folder: str, labels: Labels) -> None:

@@ -29,8 +29,10 @@ def decode(json: Any, folder: str) -> Any:
         what, json.get("version") if isinstance(json, dict) else None, _FORMAT_VERSION
     )
     try:
-        return _decode(json)
-    except (KeyError, TypeError, ValueError, AttributeError) as error:
+        spec = _decode(json)
+        _tf_private.data_nest.flatten(spec)  # It has to be able to sort each dict's keys.
+        return spec
+    except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
         message = f"{what} is invalid. Delete the snapshot to have it written again."
         raise tf.errors.DataLossError(None, None, message) from error
 

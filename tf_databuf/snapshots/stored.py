@@ -13,7 +13,7 @@ from tf_databuf import _tf_private, paths
 from tf_databuf._native import load_ops
 from tf_databuf.checks import boolean, integer
 from tf_databuf.cloud.settings import StorageOptions, configure_storage
-from tf_databuf.snapshots import arguments, spec_json
+from tf_databuf.snapshots import arguments, labels, spec_json
 from tf_databuf.snapshots import columns as column_map
 from tf_databuf.snapshots.keys.sources import Sources
 from tf_databuf.snapshots.migration.stock_folder import is_stock
@@ -54,10 +54,9 @@ class Snapshot:
     def __init__(self, path: paths.PathLike) -> None:
         folder = paths.resolve(path)
         summary = _summary(folder)
-        stored = summary["labels"] or {}
+        name, metadata, types = labels.decode(summary["labels"], folder)
         spec = spec_json.decode(summary["element_spec"], folder)
-        rows = Rows(recipes.Stored(folder, summary), spec, stored.get("types", {}))
-        self._set(rows, stored.get("name"), json.loads(stored.get("metadata", "null")))
+        self._set(Rows(recipes.Stored(folder, summary), spec, types), name, metadata)
         self.num_parts: int = summary["parts"]
 
     def _set(self, rows: Rows, name: str | None, metadata: Any, splits_by: int = 0) -> None:

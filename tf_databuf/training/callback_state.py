@@ -7,7 +7,7 @@ from typing import Any
 
 import keras
 
-from tf_databuf import _tf_private
+from tf_databuf import _tf_private, checks
 from tf_databuf.training import bytecode, csv_logs, notices
 from tf_databuf.training.attributes import Attributes
 
@@ -67,8 +67,9 @@ class CallbackStates:
         """To be put around `on_train_begin`. `states` are those of the checkpoint, if any."""
         with contextlib.ExitStack() as stack:
             for name, callback in _named(self.callbacks):
-                if log := states.get(name, {}).get("log"):
-                    stack.enter_context(csv_logs.continuing(callback, log))
+                with checks.parsing(f"tdb.fit: the saved state of {name}"):
+                    if log := states.get(name, {}).get("log"):
+                        stack.enter_context(csv_logs.continuing(callback, log))
             yield
         for attributes in self._followed.values():
             attributes.note_beginning()

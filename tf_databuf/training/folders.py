@@ -15,6 +15,16 @@ KEPT = 3
 
 # Of all that `Run.save` stores: the metadata, the `Values` and the `Variables`.
 _FORMAT_VERSION = 2
+_COUNT = range(2**62)
+# What is used after `Run.load`, or without it.
+_FORM = {
+    "moment": _COUNT,
+    "is_first": bool,
+    "workers": _COUNT,
+    "progress": {"epoch": _COUNT, "batch": _COUNT, "step": _COUNT, "stopped": bool},
+    "shapes": {str: list},
+    "traced_with": {str: {str: list}},
+}
 _FIRST_WORKER = re.compile(r"worker-0-of-(\d+)/?")
 
 
@@ -40,6 +50,8 @@ def check_is_of_fit(checkpoint: SavedCheckpoint) -> None:
         )
     what = f"The run in checkpoint {checkpoint.path}"
     checks.format_version(what, checkpoint.metadata["fit_version"], _FORMAT_VERSION)
+    if not checks.has_form({"traced_with": {}} | checkpoint.metadata, _FORM):
+        raise ValueError(f"{what} is damaged. Put back a copy, or use another checkpoint_dir.")
 
 
 def to_read(directory: str) -> list[str]:

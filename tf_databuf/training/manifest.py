@@ -22,6 +22,8 @@ CHUNKS = "buffer-chunks"
 _FORMAT_VERSION = 2  # It adds "chunks". A checkpoint without any is written as version 1.
 _READ_BYTES = 8 << 20
 _MAX_SHARDS = 99_999
+_FILES = {str: {"bytes": int, "crc32": int}}
+_FORM = {"step": int, "files": _FILES, "chunks": _FILES}
 
 
 class DamageError(Exception):
@@ -175,6 +177,8 @@ def _read(path: str) -> dict[str, Any]:
         raise DamageError(f"{path} fails its checksum")
     # Every version keeps this checksum, so that a flipped bit is not taken for a newer format.
     checks.format_version(path, content.get("format_version"), _FORMAT_VERSION)
+    if "metadata" not in content or not checks.has_form({"chunks": {}} | content, _FORM):
+        raise DamageError(f"{path} does not describe a checkpoint")
     return content
 
 

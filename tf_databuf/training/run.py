@@ -3,12 +3,13 @@
 import dataclasses
 import itertools
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from typing import Any
 
 import keras
 import tensorflow as tf
 
-from tf_databuf import _tf_private
+from tf_databuf import _tf_private, checks
 from tf_databuf.pipelines import hazards
 from tf_databuf.pipelines.programs import nodes_of
 from tf_databuf.training import backends, folders, notices, reports, tracked
@@ -106,6 +107,10 @@ class Run:
         if checkpoint is None:
             self.step.begin(self.feed)
             return None
+        with _parsing(checkpoint):
+            return self._load(checkpoint)
+
+    def _load(self, checkpoint: SavedCheckpoint) -> SavedCheckpoint | None:
         saved = checkpoint.metadata
         if (backend := saved.get("backend", "tensorflow")) != keras.backend.backend():
             difference = f"it ran on {backend}, and this is {keras.backend.backend()}"
@@ -171,8 +176,11 @@ class Run:
         return self._values.value["callbacks"] if self._loaded else {}
 
     def finish_loading(self) -> None:
-        if self._loaded is None:
-            return
+        if self._loaded is not None:
+            with _parsing(self._loaded):
+                self._finish_loading(self._loaded)
+
+    def _finish_loading(self, checkpoint: SavedCheckpoint) -> None:
         changed = self.callback_states.changed_settings(self.loaded_callback_states)
         if changed and self._rates.have_moved():
             notices.warn(
@@ -180,7 +188,7 @@ class Run:
                 "rate holds until a callback sets it after a batch or in a later epoch. To change "
                 "it at once, compile the model with the new rate."
             )
-        checkpoint, self._loaded = self._loaded, None
+        self._loaded = None
         self.archive.restore_again()
         values, self._values.value = self._values.value, None
         saved = checkpoint.metadata
@@ -393,6 +401,11 @@ def _first_difference(saved: dict[str, list[str]], now: dict[str, list[str]]) ->
             if old != new:
                 return f"its {part} {number} was {old}, and here it is {new}"
     return None
+
+
+def _parsing(checkpoint: SavedCheckpoint) -> AbstractContextManager[None]:
+    what = f"tdb.fit: the run in checkpoint {checkpoint.path}"
+    return checks.parsing(what, calls_users_code=True)
 
 
 def _refusal(checkpoint: SavedCheckpoint, what: str, difference: str, more: str = "") -> ValueError:

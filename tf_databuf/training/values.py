@@ -7,6 +7,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from tf_databuf import checks
 from tf_databuf._tf_private import SavedTensors
 from tf_databuf.training import backends
 
@@ -26,8 +27,9 @@ class Values(SavedTensors):
         return {"values": tf.constant([text.encode(), *blobs])}
 
     def accept(self, tensors: dict[str, tf.Tensor]) -> None:
-        text, *blobs = tensors["values"].numpy()
-        self.value = _decode(json.loads(text), blobs)
+        with checks.parsing("The state of the run"):
+            text, *blobs = tensors["values"].numpy()
+            self.value = _decode(json.loads(text), blobs)
 
 
 def _encode(value: Any, blobs: list[bytes]) -> Any:

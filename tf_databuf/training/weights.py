@@ -62,7 +62,8 @@ def load_weights(
         if step not in (None, checkpoint.step):
             others.add(checkpoint.step)
             return None
-        _load(model, checkpoint)
+        with checks.parsing(f"The run in checkpoint {path}", calls_users_code=True):
+            _load(model, checkpoint)
         return checkpoint.step
 
     for folder in folders.to_read(directory):

@@ -57,7 +57,9 @@ absl::StatusOr<Recorder::Bookmark> Recorder::Save(data::SerializationContext* ct
 }
 
 absl::Status Recorder::Next(data::IteratorContext* ctx, std::vector<tf::Tensor>* row, bool* end) {
-  for (; rows_to_skip_ > 0; --rows_to_skip_, row->clear()) TDB_RETURN_IF_ERROR(Take(ctx, row, end));
+  for (; rows_to_skip_ > 0 && !ended_; --rows_to_skip_, row->clear()) {
+    TDB_RETURN_IF_ERROR(Take(ctx, row, end));
+  }
   return Take(ctx, row, end);
 }
 

@@ -312,6 +312,9 @@ class SnapshotIterator : public data::DatasetIterator<SnapshotDataset> {
     const bool begins_anew = state.IntegerOrZero("needs_new_draft");
     const int64_t rows_since = state.IntegerOrZero("rows_since");
     TDB_RETURN_IF_ERROR(state.status());
+    if (rows_since < 0 || rows_since > kMaxRows) {
+      return absl::DataLossError("The checkpoint is damaged: its count of rows is out of range.");
+    }
     TDB_ASSIGN_OR_RETURN(const Location location, dataset()->destination().Locate(ctx));
     if (location.key.name != key_) {
       return absl::FailedPreconditionError(

@@ -58,7 +58,10 @@ class StockFolder:
 
     @property
     def dtypes(self) -> list[tf.DType]:
-        return [tf.as_dtype(dtype) for dtype in self.record.dtype]
+        try:
+            return [tf.as_dtype(dtype) for dtype in self.record.dtype]
+        except TypeError:
+            raise damage(self.path, f"{self.record.dtype} are not all dtypes.") from None
 
     def saved_spec(self) -> Any:
         """The element spec that `Dataset.save` left, or None."""

@@ -111,7 +111,7 @@ class _Intake:
                 position = self._begin(labels)
 
     def _continued(self) -> int | None:
-        if (position := self._found.get("position")) is None:
+        if (position := self._found.get("position", -1)) < 0:
             return None
         spec = spec_json.decode(self._found["element_spec"], self.folder)
         if not self._source.continue_with(spec):

@@ -143,7 +143,9 @@ def _holds_keys(array: Any) -> bool:
 
 
 def _numpy_over(data: np.ndarray, header: Header) -> np.ndarray:
-    return np.ndarray(header.shape, _dtype(header.dtype), data)
+    if (dtype := _dtype(header.dtype)).hasobject:  # NumPy would take the bytes for addresses.
+        raise TypeError(f"no array is saved as {dtype}")
+    return np.ndarray(header.shape, dtype, data)
 
 
 def _torch_over(data: np.ndarray, header: Header) -> Any:
@@ -164,6 +166,9 @@ def _name_of(dtype: np.dtype) -> str:
 
 def _dtype(name: str) -> np.dtype:
     """TensorFlow has imported ml_dtypes, which tells NumPy of bfloat16 and its like."""
-    if name.startswith("["):
-        return np.lib.format.descr_to_dtype(ast.literal_eval(name))
-    return np.dtype(name)
+    try:
+        if name.startswith("["):
+            return np.lib.format.descr_to_dtype(ast.literal_eval(name))
+        return np.dtype(name)
+    except (SyntaxError, MemoryError):  # Python's parser says either of deep brackets.
+        raise TypeError(f"{name!r} is no dtype") from None

@@ -75,6 +75,11 @@ class Saved(Nests):
     def __init__(self, prefix: str) -> None:
         self._prefix = prefix
         self._entries: dict[str, Any] | None = None
+        self._index_bytes = 0
+
+    def get(self, name: str, like: Any, *, is_strict: bool) -> Any:
+        with checks.parsing(f"What was saved of {name}"):
+            return super().get(name, like, is_strict=is_strict)
 
     def _index(self) -> dict[str, Any]:
         if self._entries is None:
@@ -84,12 +89,14 @@ class Saved(Nests):
                 if tf.train.load_checkpoint(self._prefix).has_tensor(_key(_INDEX)):
                     raise
                 return {}
-            index = json.loads(text.numpy())
+            index, self._index_bytes = json.loads(text.numpy()), len(text.numpy())
             checks.format_version("Its state", index["format_version"], _FORMAT_VERSION)
             self._entries = index["nests"]
         return self._entries
 
     def _bytes_of(self, numbers: range) -> list[np.ndarray]:
+        if len(numbers) > self._index_bytes:  # It names each of them.
+            raise IndexError(numbers)
         return list(map(_tf_private.array_over, self._read(numbers, tf.uint8)))
 
     def _read(self, names: Sequence[str | int], dtype: tf.DType) -> list[tf.Tensor]:
