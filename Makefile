@@ -55,9 +55,9 @@ bench: $(call extras,bench dev examples) $(frameworks) $(servers) kernels
 soak: $(call extras,dev) kernels
 	$(quiet) $(PYTHON) -m tests.soak $(addprefix --minutes=,$(MINUTES)) $(ARGS) $(PARTS)
 
-## make fuzz [ARGS=...]         fuzz the snapshot parsers (needs clang++ with libFuzzer)
-fuzz: $(call extras,dev)
-	$(PYTHON) -m tests.kernels.fuzz.run $(ARGS)
+## make fuzz [ARGS=...]         fuzz every parser (needs clang++ with libFuzzer)
+fuzz: $(call extras,dev) kernels
+	$(quiet) $(PYTHON) -m tests.fuzz $(ARGS)
 
 ## make servers                 MinIO and Azurite for tests/cloud, as far as they install
 servers: .venv/servers/tried

@@ -1,6 +1,7 @@
-// Reads every row of a block whose checksums are taken on trust. The input is the block's index,
-// and then its bytes.
+// Reads every row of a block whose checksums are taken on trust, and follows some to their pages.
+// The input is the block's index, and then its bytes.
 
+#include "kernels/core/snapshot/paged_block.h"
 #include "kernels/core/status.h"
 #include "tests/kernels/fuzz/samples.h"
 
@@ -15,6 +16,36 @@ std::string IndexOf(EncodedBlock block) {
   return FinishIndex(1, entries, {});
 }
 
+struct FileInMemory : MappedFile {
+  explicit FileInMemory(absl::string_view contents) : contents(contents) {}
+  absl::string_view bytes() const override { return contents; }
+  bool faulted() const override { return false; }
+  void Fetch(int64_t offset, int64_t size) const override {
+    if (offset < 0 || size < 0 || offset + size > static_cast<int64_t>(contents.size()))
+      std::abort();
+  }
+
+  const absl::string_view contents;
+};
+
+void FetchPages(const Index& index, const FileInMemory& file, const std::string& name) {
+  const std::vector<bool> wanted(SampleSchema().num_chunks(), true);
+  for (size_t i = 0; i < wanted.size(); ++i) {
+    if (index.chunk(0, i).is_compressed_whole()) return;
+  }
+  const int64_t rows = index.block(0).rows;
+  for (const bool is_checked : {false, true}) {
+    PagedBlock block(SampleSchema(), index, 0, wanted, file, name, is_checked);
+    for (const auto goal : {PagedBlock::Goal::kAsked, PagedBlock::Goal::kChecked}) {
+      for (const RowRange some : {RowRange{rows / 2, 1}, RowRange{0, rows}}) {
+        for (int round = 0; block.Fetch(some, goal, round) == PagedBlock::Progress::kWaiting;) {
+          if (++round == 4) std::abort();
+        }
+      }
+    }
+  }
+}
+
 absl::Status ParseBlock(absl::string_view input) {
   static const size_t index_size = IndexOf(SampleBlock(1, 0)).size();
   if (input.size() < index_size) return absl::OkStatus();
@@ -27,6 +58,7 @@ absl::Status ParseBlock(absl::string_view input) {
   TDB_ASSIGN_OR_RETURN(const Index index,
                        Index::Parse(input.substr(0, index_size), schema, segment));
   if (index.num_blocks() != 1) return absl::OkStatus();
+  FetchPages(index, FileInMemory(input.substr(index_size)), segment.run);
 
   LoadedBlock block{rows};
   block.file = &segment.run;

@@ -1,9 +1,7 @@
-"""Fuzzes the snapshot parsers under the address and undefined-behaviour sanitizers."""
+"""Fuzzes the parsers of the kernels' core under the address and undefined-behaviour sanitizers."""
 
-import argparse
 import os
 import subprocess
-import sys
 from pathlib import Path
 
 from tests.kernels.programs import ROOT, build_program
@@ -23,18 +21,3 @@ def fuzz(name, seconds):
     environment = {**os.environ, "SEED_FOLDER": "corpus"}
     done = subprocess.run([*command, "-print_final_stats=1"], cwd=folder, env=environment)
     return done.returncode == 0
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=int, default=600, help="for each target")
-    parser.add_argument("--target", action="append", choices=sorted(TARGETS))
-    arguments = parser.parse_args()
-    failed = [
-        name for name in arguments.target or sorted(TARGETS) if not fuzz(name, arguments.seconds)
-    ]
-    sys.exit(f"Found faults in: {', '.join(failed)}" if failed else 0)
-
-
-if __name__ == "__main__":
-    main()
