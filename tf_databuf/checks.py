@@ -86,8 +86,7 @@ def parsing(what: object, *, calls_users_code: bool = False) -> Iterator[None]:
     try:
         yield
     except (LookupError, AttributeError, TypeError, OverflowError, RecursionError) as error:
-        *_, (frame, _) = traceback.walk_tb(error.__traceback__)
-        if calls_users_code and not frame.f_globals.get("__name__", "").startswith("tf_databuf."):
+        if calls_users_code and _origin_of(error) != "tf_databuf":
             raise
         raise ValueError(
             f"{what} is damaged, or is not what tf_databuf wrote ({error!r:.200}). Put back a copy."
@@ -100,6 +99,13 @@ def is_a(value: Any, package: str, *names: str) -> bool:
     for name in names:
         kind = getattr(kind, name, None)
     return isinstance(kind, type) and isinstance(value, kind)
+
+
+def _origin_of(error: BaseException) -> str:
+    """The innermost package that it has passed, other than Python's own and NumPy."""
+    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+    packages = [frame.f_globals.get("__name__", "").partition(".")[0] for frame in frames]
+    return [each for each in packages if each not in {*sys.stdlib_module_names, "numpy"}][-1]
 
 
 def _plain(value: Any) -> Any:

@@ -13,6 +13,7 @@ import tf_databuf as tdb
 from tests.fuzz import containers, forms, trials
 from tests.processes import in_new_process
 from tf_databuf import checks
+from tf_databuf.training.thawing import Thawer
 
 
 def having(**members):
@@ -98,3 +99,12 @@ def test_a_report_with_endless_shards_is_refused(files):
 def test_an_error_of_the_users_code_is_not_taken_for_damage():
     with pytest.raises(KeyError), checks.parsing("It", calls_users_code=True):
         {}["x"]
+
+
+def test_what_the_standard_library_makes_of_a_saved_value_is_damage():
+    nest = ("generator", ("random", "Random"), (3, (None,) * 625, None))
+    with (
+        pytest.raises(ValueError, match="It is damaged"),
+        checks.parsing("It", calls_users_code=True),
+    ):
+        Thawer(None).thaw(nest, None, in_place=False)
