@@ -12,6 +12,7 @@ from typing import Any
 import tf_databuf as tdb
 from tf_databuf import _native, paths
 from tf_databuf.cli.report import Command, Report
+from tf_databuf.cloud import client, places
 
 _COLUMN = re.compile(r"(?:(.+):)?(\w+)(?:\[((?:\d+|\?)(?:,(?:\d+|\?))*)?\])")
 _PARQUET_START = b"PAR1"
@@ -41,14 +42,25 @@ def import_(arguments: argparse.Namespace) -> Report:
 def _is_stock(source: str) -> bool:
     """Parquet is a file, a pattern, or a folder with a file that begins as Parquet does."""
     path = paths.resolve(source)
-    if paths.is_url(path) or not os.path.isdir(path):
-        return paths.is_url(path) or not (os.path.isfile(path) or glob.has_magic(path))
+    if paths.is_url(path):
+        return not (places.serves(path) and _is_parquet_in_a_store(path))
+    if not os.path.isdir(path):
+        return not (os.path.isfile(path) or glob.has_magic(path))
     for folder, _, names in os.walk(path):
         for name in names:
             with contextlib.suppress(OSError), open(os.path.join(folder, name), "rb") as file:
                 if file.read(len(_PARQUET_START)) == _PARQUET_START:
                     return False
     return True
+
+
+def _is_parquet_in_a_store(url: str) -> bool:
+    if (found := client.stat(url)) is None:
+        return glob.has_magic(url)
+    if not found.get("is_folder"):
+        return True
+    files = (f"{url}/{name}" for name, (size, _) in client.walk(url).items() if size)
+    return any(client.Download(file).read(len(_PARQUET_START)) == _PARQUET_START for file in files)
 
 
 def _import_stock(arguments: argparse.Namespace) -> Any:
