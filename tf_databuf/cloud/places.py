@@ -14,6 +14,7 @@ from typing import Any
 
 SCHEMES = ("s3", "gs", "az")
 DEFAULT_CACHE_BYTES = 10 << 30
+DEFAULT_PATIENCE = {"timeout": 60, "connect_timeout": 5, "retry_timeout": 180, "max_retries": 10}
 NEWEST_WITH_TENSORFLOW_IO = (2, 17)
 
 _INHERITED = "TF_DATABUF_PLACES"
@@ -51,11 +52,15 @@ def route(url: str) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for prefix in sorted(filter(f"{url}/".startswith, list(_places))):
         found |= _places[prefix]
-    environment = {name: value for name, value in os.environ.items() if is_read(name)}
+    settings = {
+        "options": found.get("options", {}),
+        "patience": {name: found.get(name, usual) for name, usual in DEFAULT_PATIENCE.items()},
+        "environment": {name: value for name, value in os.environ.items() if is_read(name)},
+    }
     folder = found.get("cache_dir") or os.environ.get("TF_DATABUF_CACHE_DIR")
     return {
         "command": command(),
-        "settings": json.dumps({"options": found.get("options", {}), "environment": environment}),
+        "settings": json.dumps(settings),
         "cache_dir": os.path.abspath(os.path.expanduser(folder)) if folder else "",
         "cache_bytes": found["cache_bytes"] if "cache_bytes" in found else _cache_bytes(),
     }

@@ -1,13 +1,17 @@
 """`tdb.configure_storage`."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
 from tf_databuf import paths
-from tf_databuf.checks import integer
+from tf_databuf.checks import integer, real
 from tf_databuf.cloud import places
 
 StorageOptions = Mapping[str, str | bool | int | float] | None
+
+_ENDPOINT = re.compile("(aws_|azure_|azure_storage_)?endpoint(_url)?")
+_MIN_SECONDS, _MAX_SECONDS = 0.001, 10**9
 
 
 def configure_storage(
@@ -26,7 +30,8 @@ def configure_storage(
         cache_dir: a local folder that keeps what is read of snapshots; by default
             `$TF_DATABUF_CACHE_DIR`, or none.
         cache_bytes: the most that it holds; by default `$TF_DATABUF_CACHE_BYTES`, or 10 GiB.
-        storage_options: credentials, region, endpoint and timeouts, by obstore's names.
+        storage_options: credentials, region, endpoint and timeouts, by obstore's names. Each
+            timeout, and `max_retries`, replaces only itself. The others replace all earlier ones.
     """
     settings: dict[str, Any] = {}
     if cache_dir is not None:
@@ -36,7 +41,11 @@ def configure_storage(
     if cache_bytes is not None:
         settings["cache_bytes"] = integer("cache_bytes", cache_bytes, 0)
     if storage_options is not None:
-        settings["options"] = _checked(storage_options)
+        options = _checked(storage_options)
+        patience = {name: options.pop(name) for name in places.DEFAULT_PATIENCE if name in options}
+        settings |= patience
+        if options or not patience:  # As a whole, so that no key meets another's endpoint.
+            settings["options"] = options
     place = paths.normalize(url)
     if settings and place.partition("://")[0] in places.SCHEMES:
         if not places.is_installed("obstore"):
@@ -46,7 +55,7 @@ def configure_storage(
 
 
 def _checked(options: Any) -> dict[str, Any]:
-    """Its messages show no value, since any may be a secret."""
+    """Its messages show no value that may be a secret."""
     if not isinstance(options, Mapping):
         raise TypeError(f"storage_options must be a dict, not a {type(options).__name__}.")
     for name, value in options.items():
@@ -55,4 +64,13 @@ def _checked(options: Any) -> dict[str, Any]:
                 f"storage_options[{name!r}] must be a text, a number or a bool, not a "
                 f"{type(value).__name__}."
             )
-    return {name.lower(): value for name, value in options.items() if value is not None}
+    given = {name.lower(): value for name, value in options.items() if value is not None}
+    for name, value in given.items():
+        label = f"storage_options[{name!r}]"
+        if name == "max_retries":
+            given[name] = integer(label, value, 0)
+        elif name in places.DEFAULT_PATIENCE:
+            given[name] = real(f"{label}, in seconds,", value, _MIN_SECONDS, _MAX_SECONDS)
+        elif _ENDPOINT.fullmatch(name) and not re.match("https?://", str(value)):
+            raise ValueError(f"{label} must begin with https:// or http://.")
+    return given

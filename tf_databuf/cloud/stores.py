@@ -12,9 +12,9 @@ from obstore.store import AzureStore, GCSStore, S3Store
 from tf_databuf.cloud import places
 
 _STORES: dict[str, Any] = {"s3": S3Store, "gs": GCSStore, "az": AzureStore}
-_TIMING = {"timeout": 60.0, "connect_timeout": 5.0, "retry_timeout": 180.0, "max_retries": 10}
 _OF_THE_CLIENT = ("allow_", "http1_", "http2_", "pool_", "proxy_", "root_cert", "user_agent")
 _S3_ENDPOINTS = ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT")
+_PUBLIC_AZURE = "core.windows.net"
 _IN_A_CONNECTION_STRING = {
     "AccountName": "AZURE_STORAGE_ACCOUNT_NAME",
     "AccountKey": "AZURE_STORAGE_ACCOUNT_KEY",
@@ -37,10 +37,7 @@ def variables_of(settings: str) -> tuple[dict[str, Any], dict[str, str]]:
     """The options, and the environment in the terms that obstore knows."""
     given = json.loads(settings)
     options, environment = given["options"], given["environment"]
-    for part in environment.pop("AZURE_STORAGE_CONNECTION_STRING", "").split(";"):
-        name, _, value = part.partition("=")
-        if name in _IN_A_CONNECTION_STRING:
-            environment.setdefault(_IN_A_CONNECTION_STRING[name], value)
+    environment = _named_in(environment.pop("AZURE_STORAGE_CONNECTION_STRING", "")) | environment
 
     endpoints = [environment.pop(name, None) for name in (*_S3_ENDPOINTS, "S3_ENDPOINT")]
     if endpoint := next(filter(None, endpoints), None):
@@ -51,6 +48,13 @@ def variables_of(settings: str) -> tuple[dict[str, Any], dict[str, str]]:
     return options, environment
 
 
+def _named_in(connection_string: str) -> dict[str, str]:
+    parts = dict(part.partition("=")[::2] for part in connection_string.split(";"))
+    if (suffix := parts.get("EndpointSuffix", _PUBLIC_AZURE)) != _PUBLIC_AZURE:
+        parts.setdefault("BlobEndpoint", f"https://{parts.get('AccountName')}.blob.{suffix}")
+    return {ours: parts[name] for name, ours in _IN_A_CONNECTION_STRING.items() if name in parts}
+
+
 @functools.lru_cache(maxsize=256)
 def _store(scheme: str, bucket: str, settings: str) -> Any:
     options, environment = variables_of(settings)
@@ -58,8 +62,9 @@ def _store(scheme: str, bucket: str, settings: str) -> Any:
         del os.environ[name]
     os.environ.update(environment)
 
-    timing = {name: float(options.pop(name, default)) for name, default in _TIMING.items()}
-    seconds = {name: datetime.timedelta(seconds=value) for name, value in timing.items()}
+    patience = json.loads(settings)["patience"]
+    retries = patience.pop("max_retries")
+    seconds = {name: datetime.timedelta(seconds=value) for name, value in patience.items()}
     client = {name: options.pop(name) for name in list(options) if name.startswith(_OF_THE_CLIENT)}
     endpoints = [value for name, value in environment.items() if "ENDPOINT" in name]
     if any(str(value).startswith("http://") for value in (*options.values(), *endpoints)):
@@ -68,8 +73,5 @@ def _store(scheme: str, bucket: str, settings: str) -> Any:
         bucket,
         config=options,
         client_options={name: seconds[name] for name in ("timeout", "connect_timeout")} | client,
-        retry_config={
-            "max_retries": int(timing["max_retries"]),
-            "retry_timeout": seconds["retry_timeout"],
-        },
+        retry_config={"max_retries": retries, "retry_timeout": seconds["retry_timeout"]},
     )
