@@ -30,6 +30,10 @@ class Request:
         return self.reads_rows and int(last) - int(first) > 100_000
 
     @property
+    def is_a_part(self):
+        return "partNumber" in self.query or "blockid" in self.query
+
+    @property
     def commits(self):
         return self.method == "PUT" and self.path.endswith("/snapshot.metadata")
 

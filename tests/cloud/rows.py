@@ -5,6 +5,7 @@ import sys
 
 import numpy as np
 import pytest
+import tensorflow as tf
 
 import tf_databuf as tdb
 
@@ -18,6 +19,21 @@ def write_blocks(url, blocks=6, first=0):
     """Blocks of 1 MiB. Every value of a row is its number."""
     ids = np.arange(first, first + BLOCK_ROWS * blocks)
     return tdb.materialize(np.repeat(ids[:, None], 2048, 1), url, compression=None, key="k")
+
+
+def write_one_file(url, blocks, before_block=lambda number: None):
+    """The rows of `write_blocks`, whose own first files are smaller than a part of an upload."""
+
+    def make():
+        for number in range(blocks):
+            before_block(number)
+            yield np.repeat(np.arange(BLOCK_ROWS)[:, None] + number * BLOCK_ROWS, 2048, 1)
+
+    spec = tf.TensorSpec([BLOCK_ROWS, 2048], tf.int64)
+    rows = tf.data.Dataset.from_generator(make, output_signature=spec).unbatch()
+    for _ in rows.apply(tdb.snapshot(url, None, shard_func=lambda _: 0, key="k")).batch(BLOCK_ROWS):
+        pass
+    return tdb.Snapshot.open(f"{url}/k")
 
 
 def ids_in(batches):

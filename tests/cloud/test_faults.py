@@ -3,6 +3,7 @@
 import collections
 import concurrent.futures
 import os
+import re
 import signal
 import threading
 from pathlib import Path
@@ -13,9 +14,18 @@ import tensorflow as tf
 import tf_databuf as tdb
 from tests.cloud import servers
 from tests.cloud.proxy import CUT, DROPPED, LOST
-from tests.cloud.rows import EVERY_STORE, TWO_STORES, ids_in, read_ids, start_program, write_blocks
+from tests.cloud.rows import (
+    EVERY_STORE,
+    TWO_STORES,
+    ids_in,
+    read_ids,
+    start_program,
+    write_blocks,
+    write_one_file,
+)
 from tests.processes import DEADLINE_SECONDS, wait_until
 from tests.resuming import plain
+from tf_databuf import paths
 from tf_databuf.snapshots.listing import list_snapshots
 
 
@@ -43,10 +53,22 @@ def test_every_request_is_tried_again(fault, store):
     assert read_ids(write_blocks(store.url, 2).path) == list(range(128))
 
 
-@pytest.mark.parametrize("fault", [503, DROPPED])
+@TWO_STORES
+@pytest.mark.parametrize("fault", [503, LOST, DROPPED])
 def test_the_parts_of_an_upload_are_tried_again(fault, store):
-    store.rule = once_each(lambda request: fault if "upload" in request.query else None)
-    assert read_ids(write_blocks(store.url, 10).path) == list(range(640))
+    store.rule = once_each(
+        lambda request: fault if re.search("upload|block", request.query) else None
+    )
+    assert read_ids(write_one_file(store.url, 10).path) == list(range(640))
+    assert sum(request.is_a_part for request in store.requests) == 2 * 2
+
+
+def test_an_upload_that_the_store_has_dropped_is_not_taken_for_an_older_object(store):
+    name = f"{paths.resolve(store.url)}/file"
+    tf.io.write_file(name, bytes(9 << 20))
+    store.rule = lambda r: 404 if r.method == "POST" and "uploadId" in r.query else None
+    with pytest.raises(tf.errors.NotFoundError, match=name):
+        tf.io.write_file(name, b"x" * (9 << 20))
 
 
 @pytest.mark.parametrize("kind", ["cut", "timeout"])
@@ -69,6 +91,21 @@ def test_an_outage_names_the_url_and_the_cause_and_the_iterator_goes_on(fault, c
     assert servers.USER not in str(caught.value)
     store.rule = lambda request: None
     assert ids_in(batches) == read_ids(path, shuffle=True, epoch=0)
+
+
+@pytest.mark.parametrize("part", ["uploads", "partNumber=1", "snapshot.metadata"])
+def test_an_outage_while_writing_commits_nothing_and_the_next_call_writes_all(part, store):
+    def rule(request):
+        if request.commits if part == "snapshot.metadata" else part in request.query:
+            return 503
+
+    tdb.configure_storage(store.url, storage_options={"max_retries": 1})
+    store.rule = rule
+    with pytest.raises(tf.errors.UnavailableError, match=f"{store.url}/k/.*503"):
+        write_one_file(store.url, 10)
+    assert not paths.exists(f"{store.url}/k/snapshot.metadata")
+    store.rule = lambda request: None
+    assert read_ids(write_one_file(store.url, 10).path) == list(range(640))
 
 
 @TWO_STORES
@@ -119,6 +156,21 @@ def test_bad_options_are_named_without_their_values(store):
         tdb.Snapshot.open(store.url, cache_bytes=-1)
     with pytest.raises(ValueError, match="local folder"):
         tdb.Snapshot.open(store.url, cache_dir=store.url)
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "message"),
+    [
+        *(("timeout", value, "seconds") for value in ("30s", 0, float("inf"), float("nan"))),
+        ("retry_timeout", -1, "seconds"),
+        ("max_retries", -1, "0"),
+        ("endpoint", "127.0.0.1:9", "http://"),
+        ("AWS_ENDPOINT_URL", "127.0.0.1:9", "http://"),
+    ],
+)
+def test_a_bad_timeout_or_endpoint_is_refused_when_it_is_given(name, value, message, store):
+    with pytest.raises((TypeError, ValueError), match=f"'{name.lower()}'.*{message}"):
+        tdb.configure_storage(store.url, storage_options={name: value})
 
 
 def test_damage_names_the_file(store):

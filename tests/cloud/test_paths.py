@@ -1,7 +1,10 @@
 """Whatever takes a path takes the URL of an object store."""
 
+import json
 import os
 import pickle
+import resource
+import time
 
 import numpy as np
 import pyarrow as pa
@@ -11,8 +14,16 @@ import tensorflow as tf
 
 import tf_databuf as tdb
 from tests.cloud import servers
-from tests.cloud.rows import EVERY_STORE, TWO_STORES, ids_in, read_ids, start_program, write_blocks
-from tests.processes import DEADLINE_SECONDS, forked
+from tests.cloud.rows import (
+    EVERY_STORE,
+    TWO_STORES,
+    ids_in,
+    read_ids,
+    start_program,
+    write_blocks,
+    write_one_file,
+)
+from tests.processes import DEADLINE_SECONDS, forked, in_new_process
 from tests.resuming import plain
 from tf_databuf import cli, paths
 from tf_databuf.cloud import client, places, stores
@@ -72,11 +83,34 @@ def test_more_shards_than_open_files(store):
 
 
 @EVERY_STORE
-def test_a_large_file_is_uploaded_in_parts_while_it_is_written(store):
-    snap = write_blocks(store.url, 20)
-    parts = [r.sent for r in store.requests if r.method == "PUT" and r.path.endswith(".snapshot")]
-    assert max(parts) <= 8 << 20 and sum(parts) > 20 << 20
+def test_a_large_file_is_uploaded_in_parts(store):
+    snap = write_one_file(store.url, 20)
+    assert sorted(r.sent >> 20 for r in store.requests if r.is_a_part) == [4, 8, 8]
     assert read_ids(snap.path) == list(range(len(snap)))
+
+
+def test_a_writer_waits_for_a_slow_store_and_keeps_no_file(store, tmp_path):
+    def write():
+        os.environ.update(environment)
+        tdb.load_ops()
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, 1 << 20))
+        with pytest.raises(tf.errors.PermissionDeniedError):
+            write_one_file(url, 400, lambda number: (tmp_path / str(number)).touch())
+
+    def refuse_once_the_input_rests(request):
+        if request.is_a_part:
+            made_mib = set()
+            while (made := len(os.listdir(tmp_path))) not in made_mib:
+                made_mib.add(made)
+                time.sleep(0.5)
+            rests.append(made)
+            return 403
+
+    url, environment, rests = store.url, store.environment, []
+    store.rule = refuse_once_the_input_rests
+    in_new_process(write)
+    print("MADE", rests, len(os.listdir(tmp_path)))
+    assert rests[0] < 200  # Five parts, and what a writer holds under a shard_func.
 
 
 @pytest.mark.parametrize(
@@ -136,6 +170,16 @@ def test_the_command(store, capsys):
     assert "finished" in capsys.readouterr().out
     assert not cli.main(["gc", store.url, "--older-than", "0s"])
     assert client.walk(store.url) == {}
+
+
+@pytest.mark.parametrize("files", ["in", "in/*.parquet", "in/a.parquet", "stock"])
+def test_the_command_tells_parquet_from_stock_data(files, store, tmp_path, capsys):
+    pq.write_table(pa.table({"x": np.arange(7)}), tmp_path / "a")
+    store.client.upload_file(tmp_path / "a", store.bucket, "my data/in/a.parquet")
+    store.client.put_object(Bucket=store.bucket, Key="my data/in/_SUCCESS", Body=b"{}")
+    tf.data.Dataset.range(7).save(f"{paths.resolve(store.url)}/stock")
+    assert not cli.main(["import", f"{store.url}/{files}", f"{store.url}/out"])
+    assert capsys.readouterr().out.endswith(": 7 rows\n")
 
 
 @TWO_STORES
@@ -234,6 +278,32 @@ def test_the_released_endpoint_variable_serves(store, monkeypatch):
     settings = places.route(store.url)["settings"]
     assert stores.variables_of(settings)[1]["AWS_ENDPOINT"] == store.endpoint
     assert read_ids(write_blocks(store.url, 1).path) == list(range(64))
+
+
+def test_a_timeout_leaves_the_keys_alone_and_keys_the_retries(store, monkeypatch):
+    options = use_options(store, monkeypatch)
+    tdb.configure_storage(store.url, storage_options=options | {"max_retries": 1})
+    path = write_blocks(store.url, 1).path
+    assert len(tdb.Snapshot.open(path, storage_options={"timeout": 30})) == 64
+    store.requests, store.rule = [], lambda request: 503
+    with pytest.raises(tf.errors.UnavailableError):
+        tdb.Snapshot.open(path, storage_options=options)
+    assert len(store.requests) == 2
+
+
+@pytest.mark.parametrize(
+    ("more", "endpoint"),
+    [
+        ("EndpointSuffix=core.windows.net", None),
+        ("EndpointSuffix=core.example", "https://me.blob.core.example"),
+        ("EndpointSuffix=core.example;BlobEndpoint=http://127.0.0.1", "http://127.0.0.1"),
+    ],
+)
+def test_a_connection_string_names_its_cloud(more, endpoint):
+    given = {"AZURE_STORAGE_CONNECTION_STRING": f"AccountName=me;AccountKey=a2V5==;{more};"}
+    found = stores.variables_of(json.dumps({"options": {}, "environment": given}))[1]
+    assert found["AZURE_STORAGE_ACCOUNT_KEY"] == "a2V5=="
+    assert found.get("AZURE_STORAGE_ENDPOINT") == endpoint
 
 
 def test_loader_workers_take_the_options(store, monkeypatch):

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import uuid
 from collections.abc import Iterator
 from typing import Any
 
@@ -138,14 +139,15 @@ class _Upload:
     """Makes no request before it has a part or is closed: `GFile.write` waits with the GIL held."""
 
     def __init__(self, store: Any, key: str, extends: bool) -> None:
+        self._place, self._mark = (store, key), {"upload": uuid.uuid4().hex}
         self._writer = obstore.open_writer(
-            store, key, buffer_size=PART_BYTES, max_concurrency=PARTS_AT_ONCE
+            store, key, attributes=self._mark, buffer_size=PART_BYTES, max_concurrency=PARTS_AT_ONCE
         )
-        self._old = (store, key) if extends else None
+        self._lacks_old = extends
         self._waiting = bytearray()  # What comes after the old contents.
 
     def write(self, contents: Any) -> None:
-        if self._old is None:
+        if not self._lacks_old:
             self._writer.write(contents)
             return
         self._waiting += contents
@@ -154,15 +156,27 @@ class _Upload:
 
     def close(self) -> None:
         self._catch_up()
-        self._writer.close()
+        try:
+            self._writer.close()
+        except OSError as error:
+            # If the last answer is lost, the next try finds the upload ended, and the object there.
+            is_gone = failures.code_of(error) in (Code.NOT_FOUND, Code.FAILED_PRECONDITION)
+            if not (is_gone and self._has_arrived()):
+                raise
+
+    def _has_arrived(self) -> bool:
+        with contextlib.suppress(FileNotFoundError):
+            found = obstore.get(*self._place, options={"head": True})
+            return self._mark.items() <= found.attributes.items()
+        return False
 
     def _catch_up(self) -> None:
-        if self._old is None:
+        if not self._lacks_old:
             return
-        for piece in _pieces_of(*self._old, may_be_missing=True):
+        for piece in _pieces_of(*self._place, may_be_missing=True):
             self._writer.write(piece)
         self._writer.write(bytes(self._waiting))
-        self._old, self._waiting = None, bytearray()
+        self._lacks_old, self._waiting = False, bytearray()
 
 
 def _pieces_of(store: Any, key: str, may_be_missing: bool = False) -> Iterator[Any]:
