@@ -109,8 +109,7 @@ def test_a_writer_waits_for_a_slow_store_and_keeps_no_file(store, tmp_path):
     url, environment, rests = store.url, store.environment, []
     store.rule = refuse_once_the_input_rests
     in_new_process(write)
-    print("MADE", rests, len(os.listdir(tmp_path)))
-    assert rests[0] < 200  # Five parts, and what a writer holds under a shard_func.
+    assert rests[0] < 200  # Five parts, and the 128 MiB of blocks that may queue before them.
 
 
 @pytest.mark.parametrize(

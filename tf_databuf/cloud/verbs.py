@@ -99,7 +99,7 @@ class Verbs:
 
     def probe(self) -> Reply:
         """Puts an object's own contents in its place, which a put-if-absent refuses."""
-        self._body = obstore.get(self._store, self._key).bytes()
+        self._body = bytes(obstore.get(self._store, self._key).bytes())
         try:
             self.put("create")
         except (exceptions.AlreadyExistsError, exceptions.PreconditionError):
