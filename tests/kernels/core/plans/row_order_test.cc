@@ -34,7 +34,7 @@ TEST(ShardsTakeEveryRowOnceInEquallyManySteps) {
       const auto steps = Steps(ordering, options);
       EXPECT_EQ(static_cast<int64_t>(steps.size()), options.StepsIn(rows));
       for (const auto& step : steps) {
-        for (const int64_t row : step) ++seen.at(row);
+        for (const int64_t row : step.rows) ++seen.at(row);
       }
     }
     EXPECT(seen == std::vector<int>(rows, 1));
