@@ -126,3 +126,10 @@ def test_a_checkpointer_saves_an_iterator(tmp_path, blocking):
     rest = plain(list(saved))
     assert tdb.Checkpointer(tmp_path, batches=restored).load() == 1
     assert plain(list(restored)) == rest and len(rest) == 2
+
+
+def test_a_state_may_come_back_with_arrays_for_numbers():
+    saved, restored = iter(shuffled().batches()), iter(shuffled().batches())
+    next(saved)
+    restored.set_state(saved.get_state() | {"offset": np.array(3), "epoch": np.int64(0)})
+    assert plain(list(restored)) == plain(list(saved))

@@ -1,8 +1,7 @@
 """What `.batches(...)` gives, and its iterator."""
 
-import json
 import os
-from collections.abc import Mapping
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from tf_databuf import _tf_private
 from tf_databuf._native import load_ops
 from tf_databuf.batches import calls
 from tf_databuf.batches.placement import on_own_cpu
+from tf_databuf.batches.states import Positioned
 from tf_databuf.snapshots.reading.elements import Packer
 
 
@@ -21,9 +21,17 @@ class Batches:
     >>> batches = tdb.materialize({"x": np.arange(5)}, "snapshots").batches(2)
     >>> len(batches), [batch["x"].tolist() for batch in batches]
     (3, [[0, 1], [2, 3], [4]])
+
+    Args:
+        reader: the dataset of a reader's op.
+        pack: makes an element of that op's flat values.
+        as_dataset: gives the same elements as tensors, with the same count of epochs.
     """
 
-    def __init__(self, reader: tf.data.Dataset, pack: Packer) -> None:
+    def __init__(
+        self, reader: tf.data.Dataset, pack: Packer, as_dataset: Callable[[], tf.data.Dataset]
+    ) -> None:
+        self.as_dataset = as_dataset
         with on_own_cpu():
             self._reader = _tf_private.variant_of(reader)  # It keeps the address valid.
             self._address = int(load_ops().databuf_reader_address(self._reader))
@@ -70,7 +78,7 @@ class _Run:
         self.taken = 0
 
 
-class BatchIterator(_tf_private.PythonState):
+class BatchIterator(Positioned, _tf_private.PythonState):
     """Reads ahead on a thread. Its state counts only the batches that it has handed out.
 
     >>> batches = tdb.materialize(np.arange(6), "snapshots").batches(2)
@@ -113,23 +121,6 @@ class BatchIterator(_tf_private.PythonState):
                 if is_news or not status.keeps_position:
                     raise status.error()
 
-    def get_state(self) -> dict[str, Any]:
-        """A few integers and the name of the order, ready for `json.dumps`."""
-        return json.loads(self.serialize())
-
-    def set_state(self, state: Mapping[str, Any]) -> None:
-        """Goes on from a state, which may come from any batch size and any number of workers.
-
-        Raises:
-            ValueError: it is no state, or one of other rows or another order. Nothing has changed.
-        """
-        if not isinstance(state, Mapping):
-            raise TypeError(f"A state is the dict that get_state() gave, not {state!r}.")
-        self.deserialize(json.dumps(dict(state), default=_plain))
-
-    state_dict = get_state
-    load_state_dict = set_state
-
     def serialize(self) -> str:
         """The state as a checkpoint holds it."""
         run = self._run
@@ -144,8 +135,3 @@ class BatchIterator(_tf_private.PythonState):
 
     def __reduce__(self) -> Any:
         return self._batches.__reduce__()
-
-
-def _plain(value: Any) -> Any:
-    """Other libraries' checkpoints give numbers back as arrays."""
-    return value.tolist() if hasattr(value, "tolist") else None

@@ -7,9 +7,10 @@ from typing import Any
 import tensorflow as tf
 
 from tf_databuf._tf_private import PythonState
+from tf_databuf.batches.states import Positioned
 from tf_databuf.checks import boolean, integer, real
 from tf_databuf.loader.dataset import check_dataset
-from tf_databuf.loader.epoch import Epoch, Positioned
+from tf_databuf.loader.epoch import Epoch
 from tf_databuf.loader.feed import Feed, Runner
 from tf_databuf.loader.in_process import InProcess
 from tf_databuf.loader.plans import DatasetPlan, GeneratorPlan
@@ -150,13 +151,13 @@ class DataLoader(Positioned, PythonState):
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def batches(self) -> "Batches":
+    def batches(self) -> "LoaderBatches":
         """The same epochs as nests of writable NumPy arrays. It shares the loader's position.
 
         >>> list(tdb.DataLoader(range(3), batch_size=2).batches())
         [array([0, 1]), array([2])]
         """
-        return Batches(self)
+        return LoaderBatches(self)
 
     def as_dataset(self, element_spec: Any = None) -> tf.data.Dataset:
         """A `tf.data.Dataset` of which each pass is one of this loader's epochs.
@@ -256,26 +257,26 @@ class GeneratorLoader(DataLoader):
         return self
 
 
-class Batches(Positioned):
+class LoaderBatches(Positioned):
     """What `DataLoader.batches` returns. Each iteration is one of the loader's epochs."""
 
     def __init__(self, loader: DataLoader) -> None:
-        self._loader = loader
+        self.loader = loader
 
     def __iter__(self) -> Epoch:
-        return Epoch(feed_of(self._loader), as_numpy=True)
+        return Epoch(feed_of(self.loader), as_numpy=True)
 
     def __len__(self) -> int:
-        return len(self._loader)
+        return len(self.loader)
 
     def __bool__(self) -> bool:
         return True
 
     def serialize(self) -> str:
-        return self._loader.serialize()
+        return self.loader.serialize()
 
     def deserialize(self, string_value: str) -> None:
-        self._loader.deserialize(string_value)
+        self.loader.deserialize(string_value)
 
 
 def feed_of(loader: DataLoader) -> Feed:

@@ -1,41 +1,11 @@
-"""A loader's iterator, and the methods through which both give and take their position."""
+"""A loader's iterator."""
 
-import json
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
+from tf_databuf.batches.states import Positioned
 from tf_databuf.loader.feed import Feed
-
-
-class Positioned:
-    """A position as a dict, under the names that Grain and PyTorch have for it."""
-
-    def serialize(self) -> str:
-        raise NotImplementedError
-
-    def deserialize(self, string_value: str) -> None:
-        raise NotImplementedError
-
-    def get_state(self) -> dict[str, Any]:
-        """The position of the first batch that hasn't been handed out. It fits JSON."""
-        return json.loads(self.serialize())
-
-    def set_state(self, state: Mapping[str, Any]) -> None:
-        """Goes to a position that `get_state` gave, with any number of workers."""
-        if not isinstance(state, Mapping):
-            raise TypeError(
-                f"DataLoader: a state is the dict from get_state(), not a {type(state).__name__}."
-            )
-        self.deserialize(json.dumps(dict(state)))
-
-    def state_dict(self) -> dict[str, Any]:
-        """The same as `get_state`."""
-        return self.get_state()
-
-    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """The same as `set_state`."""
-        self.set_state(state_dict)
 
 
 class Epoch(Positioned, Iterator[Any]):

@@ -9,8 +9,10 @@ import tensorflow as tf
 
 from tf_databuf import _tf_private
 from tf_databuf._tf_private import Trackable
+from tf_databuf.batches.iterable import Batches
 from tf_databuf.checks import boolean, real
 from tf_databuf.loader import DataLoader
+from tf_databuf.loader.data_loader import LoaderBatches
 from tf_databuf.pipelines.stages import is_endless
 from tf_databuf.training.array_feed import ArrayFeed
 from tf_databuf.training.dataset_feed import DatasetFeed
@@ -36,6 +38,9 @@ class Inputs:
     shuffle: Any = True
     validation_split: float | None = 0.0
     validation_data: Any = None
+
+    def __post_init__(self) -> None:
+        self.data, self.validation_data = _source_of(self.data), _source_of(self.validation_data)
 
     def feed(self, directory: str, exact: bool) -> Feed:
         """It also splits off the validation data."""
@@ -94,6 +99,13 @@ class Inputs:
         """Under "batch", Keras leaves each row in its batch."""
         is_in_batches = isinstance(self.shuffle, str) and self.shuffle == "batch"
         return not is_in_batches and boolean("tdb.fit: shuffle", self.shuffle)
+
+
+def _source_of(data: Any) -> Any:
+    """What `.batches` reads from. A step gets arrays or tensors as its backend wants them."""
+    if isinstance(data, Batches):
+        return data.as_dataset()
+    return data.loader if isinstance(data, LoaderBatches) else data
 
 
 def _keeps_its_position(data: Any) -> bool:

@@ -100,7 +100,7 @@ class Reader(Unbuffered, Described, _tf_private.DatasetSource):
             lambda leaf: numpy_packer(leaf, self._spec_of(leaf)), self._leaves
         )
         extras = [next] * len(self._extras)
-        return Batches(self, joined((packers, *extras) if extras else packers))
+        return Batches(self, joined((packers, *extras) if extras else packers), self.finished)
 
     def gather(self, indices: tf.Tensor | int) -> Any:
         """The element that holds the rows at `indices`."""
