@@ -124,3 +124,22 @@ def test_another_model_is_refused_and_all_stay_as_they_were(tmp_path, make, mess
 def test_a_tensor_that_is_more_or_less_than_its_values_is_refused(tmp_path, make):
     with pytest.raises(TypeError, match=r"cannot save state\[0\], which is a (sparse|meta)"):
         tdb.Checkpointer(tmp_path).save(1, state=[make()])
+
+
+def test_a_loader_seeds_the_global_generator_for_each_sample_and_puts_it_back():
+    class Noisy:
+        def __len__(self):
+            return 6
+
+        def __getitem__(self, index):
+            return torch.rand(2)
+
+    def read(batch_size):
+        loader = tdb.DataLoader(Noisy(), batch_size)
+        return np.concatenate([*loader.batches(), *loader.batches()]).tolist()
+
+    before = torch.get_rng_state()
+    first = read(2)
+    assert torch.get_rng_state().equal(before)
+    torch.rand(1)
+    assert read(3) == first and len(set(map(tuple, first))) == 12

@@ -8,6 +8,7 @@ import hashlib
 import json
 import random
 import struct
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -18,7 +19,7 @@ from tf_databuf.loader.stored_generators import StoredGenerator
 
 
 def seeder(seed: int, epoch: int, stored: Sequence[StoredGenerator] = ()) -> Callable[[int], None]:
-    """A function that seeds both global generators, and the `stored` ones, for one index."""
+    """A function that seeds the global generators, and the `stored` ones, for one index."""
     digest = hashlib.sha256(struct.pack("<qq", seed, epoch)).digest()
     stride, start = struct.unpack_from("<QQ", digest)
     # NumPy seeds six times faster from 32 bits than from more. An odd stride makes sure that
@@ -29,6 +30,8 @@ def seeder(seed: int, epoch: int, stored: Sequence[StoredGenerator] = ()) -> Cal
         value = start + stride * index
         np.random.seed(value & 0xFFFFFFFF)
         random.seed(value)
+        if of_torch := _generator_of_torch():  # From NumPy's seed it would draw NumPy's bits.
+            of_torch.manual_seed(~value & 0xFFFFFFFF)
         for generator in stored:
             generator.seed(_hash(f"{seed} {epoch} {index} {generator.path}"))
 
@@ -42,6 +45,11 @@ def branch_off(stored: Sequence[StoredGenerator], seed: int, epoch: int) -> None
         generator.seed(_hash(f"{seed} {epoch} {state}"))
 
 
+def _generator_of_torch() -> Any:
+    """The global one, from which torchvision augments. None unless the program has imported it."""
+    return getattr(sys.modules.get("torch"), "default_generator", None)
+
+
 def _hash(text: str) -> int:
     digest = hashlib.blake2s(text.encode(errors="replace"), digest_size=16).digest()
     return int.from_bytes(digest, "little")
@@ -53,12 +61,13 @@ class RandomState:
     def __init__(self, stored: Sequence[StoredGenerator]) -> None:
         self._numpy: Any = np.random.get_state(legacy=False)
         self._python = random.getstate()
-        self._stored = [(generator, generator.get_state()) for generator in stored]
+        others = [*stored, *filter(None, [_generator_of_torch()])]
+        self._others = [(generator, generator.get_state()) for generator in others]
 
     def restore(self) -> None:
         np.random.set_state(self._numpy)
         random.setstate(self._python)
-        for generator, state in self._stored:
+        for generator, state in self._others:
             generator.set_state(state)
 
 
