@@ -184,3 +184,40 @@ def test_load_weights_and_info_read_an_epoch_under_way(tmp_path_factory, capsys)
 def test_carry_state_names_the_backend_that_it_needs():
     with pytest.raises(ValueError, match="only on Keras's TensorFlow backend"):
         tdb.CarryState(layers.GRU(2))
+
+
+@pytest.mark.parametrize("kind", ["snapshot", "loader"])
+def test_numpy_batches_train_and_validate_as_their_source_does(tmp_path, kind):
+    snapshot = tdb.materialize((X, Y), tmp_path / "data")
+
+    def make(is_numpy):
+        if kind == "snapshot":
+            return (snapshot.batches if is_numpy else snapshot.dataset)(5, shuffle=True)
+        loader = tdb.DataLoader(tdb.ArrayDataset(X, Y), 5, shuffle=True)
+        return loader.batches() if is_numpy else loader
+
+    def run(folder, is_numpy, *callbacks):
+        data, validation = make(is_numpy), make(is_numpy)
+        return train(linear(), data, folder, callbacks, epochs=2, validation_data=validation)[0]
+
+    with pytest.raises(runs.Crash):
+        run(tmp_path / "run", True, runs.CrashAfter(1))
+    assert run(tmp_path / "run", True) == run(tmp_path / "unbroken", False)
+
+
+def test_a_checkpointer_takes_a_model_with_its_seeds_and_its_optimizer(tmp_path):
+    def build():
+        model = linear(layers.Dropout(0.5, seed=1))
+        model.compile("adam", "mse")
+        return model, tdb.Checkpointer(tmp_path, model=model)
+
+    (saved, saving), (loaded, loading) = build(), build()
+    saved.train_on_batch(X, Y)
+    saving.save(1)
+    with pytest.raises(ValueError, match="Build it first"):
+        loading.load()
+    loaded.optimizer.build(loaded.trainable_variables)
+    assert loading.load() == 1
+    for model in (saved, loaded):
+        model.train_on_batch(X, Y)
+    assert runs.values_of(loaded) == runs.values_of(saved)

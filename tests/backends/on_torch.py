@@ -77,3 +77,54 @@ def test_tensors_are_taken_as_arrays(tmp_path):
     tdb.fit(ours, checkpoint_dir=tmp_path, shuffle=False, **arguments)
     stock.fit(shuffle=False, **arguments)
     np.testing.assert_equal(ours.get_weights(), stock.get_weights())
+
+
+class HeldLoosely(TwoOptimizers):
+    """No library lists what is in `more`, and Keras has no variable for `scale`."""
+
+    def __init__(self):
+        super().__init__()
+        self.scale = torch.nn.Parameter(torch.ones(1))
+        self.more = [torch.optim.Adam([self.scale], 0.1), torch.nn.BatchNorm1d(3)]
+
+    def call(self, x):
+        norm = self.more[1]
+        return super().call(x + norm(x) + norm.running_mean) * self.scale
+
+    def train_step(self, data):
+        self.more[0].zero_grad()
+        logs = super().train_step(data)
+        self.more[0].step()
+        return logs
+
+
+def test_a_bare_parameter_and_what_a_layer_keeps_in_a_list_are_restored(tmp_path):
+    assert_resumes_in_a_new_model(HeldLoosely, tmp_path)
+
+
+@pytest.mark.parametrize("is_tracked", [False, True])
+def test_the_modules_and_schedulers_of_a_callback_are_restored(tmp_path, is_tracked):
+    class Averaging(keras.callbacks.Callback):
+        def __init__(self, module):
+            super().__init__()
+            self.module, self.average = module, torch.optim.swa_utils.AveragedModel(module)
+            self.optimizer = torch.optim.Adam(module.parameters())
+            self.schedule = torch.optim.lr_scheduler.MultiStepLR(self.optimizer, [2, 5])
+
+        def on_train_batch_end(self, batch, logs):
+            self.optimizer.step()
+            self.schedule.step()
+            self.average.update_parameters(self.module)
+
+    def run(folder, *callbacks):
+        keras.utils.set_random_seed(0)
+        own = Averaging(torch.nn.Linear(3, 3))
+        names = ("average", "optimizer", "schedule") if is_tracked else ()
+        track = {name: getattr(own, name) for name in names}
+        model = linear(keras.layers.TorchModuleWrapper(own.module))
+        outcome, _ = runs.train(model, in_order(), folder, [own, *callbacks], track=track)
+        return outcome, own.average.module.weight.tolist()
+
+    with pytest.raises(runs.Crash):
+        run(tmp_path / "run", runs.CrashAfter(3))
+    assert run(tmp_path / "run") == run(tmp_path / "unbroken")

@@ -119,3 +119,8 @@ def test_a_checkpoint_of_other_rows_is_refused(snap, tmp_path):
     path = tf.train.Checkpoint(data=iter(snap.batches(4))).write(str(tmp_path / "saved"))
     with pytest.raises((ValueError, tf.errors.OpError), match="other data"):
         tf.train.Checkpoint(data=iter(snap.select(slice(9)).batches(4))).read(path)
+
+
+def test_a_checkpointer_asks_for_the_iterator(snap, tmp_path):
+    with pytest.raises(ValueError, match=r'"data" has no position.*Pass the iterator'):
+        tdb.Checkpointer(tmp_path, data=snap.batches(4))

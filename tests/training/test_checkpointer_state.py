@@ -2,6 +2,7 @@
 
 import collections
 import copy
+import random
 import re
 import threading
 from pathlib import Path
@@ -268,3 +269,12 @@ def test_a_state_of_a_newer_release_is_refused(tmp_path, monkeypatch):
         tdb.Checkpointer(tmp_path).save(1, state=1)
     with pytest.raises(ValueError, match="Upgrade tf_databuf"):
         tdb.Checkpointer(tmp_path).restore(0)
+
+
+@pytest.mark.parametrize("make", [np.random.default_rng, np.random.RandomState, random.Random])
+def test_a_random_generator_goes_on_with_its_draws(tmp_path, make):
+    saved, loaded = make(0), make(1)
+    saved.random()
+    tdb.Checkpointer(tmp_path, generator=saved).save(1)
+    tdb.Checkpointer(tmp_path, generator=loaded).load()
+    assert loaded.random() == saved.random()

@@ -391,3 +391,20 @@ def test_a_file_that_grows_too_large_is_not_the_end_of_the_data(tmp_path):
     assert in_new_process(run) == [0, 1, 2]
     train(model := Listener(), Range(5).batch(1), tmp_path, epochs=1)
     assert model.numbers() == [0, 1, 2, 3, 4]
+
+
+def test_track_takes_an_object_with_a_state_and_undoes_the_repeated_hooks(tmp_path):
+    def run(folder, *callbacks):
+        generator = np.random.default_rng(0)
+
+        def draw(_, logs):
+            generator.random()
+
+        drawing = keras.callbacks.LambdaCallback(on_epoch_begin=draw, on_train_batch_end=draw)
+        arguments = {"epochs": 2, "track": {"generator": generator}}
+        train(Listener(), Range(3), folder, [drawing, *callbacks], **arguments)
+        return generator.random()
+
+    with pytest.raises(Crash):
+        run(tmp_path, CrashAfter(4))
+    assert run(tmp_path) == np.random.default_rng(0).random(9)[-1]

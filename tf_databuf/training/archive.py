@@ -8,7 +8,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_databuf.training import background, folders, manifest
+from tf_databuf.training import background, folders, manifest, trackables
 from tf_databuf.training.capture import Capture
 from tf_databuf.training.checkpointer import Checkpointer
 from tf_databuf.training.manifest import SavedCheckpoint
@@ -27,7 +27,7 @@ class Archive:
         self.folder = folders.folder_of(directory, workers.index, workers.count)
         self._directory, self._workers = directory, workers
         self._damaged: dict[str, str] = {}
-        self._again: Callable[[], None] | None = None
+        self._again: Callable[[], object] | None = None
         self._shared: SavedCheckpoint | None = None
         self._has_saved = False
 
@@ -61,7 +61,7 @@ class Archive:
             self._damaged[checkpoint.path] = str(error.__cause__)
         if self._workers.exchange([checkpoint.path in self._damaged]).any():
             return False
-        self._again = _way_back(tf.train.Checkpoint(**objects), load)
+        self._again = _way_back(objects, load)
         return True
 
     def restore_again(self) -> None:
@@ -99,8 +99,11 @@ class Archive:
             background.wait(self.folder)
 
 
-def _way_back(root: tf.train.Checkpoint, load: Callable[[], object]) -> Callable[[], None]:
+def _way_back(objects: Mapping[str, Any], load: Callable[[], object]) -> Callable[[], object]:
     """To the state that `load` has just restored."""
+    if trackables.stateful_in("tdb.fit", objects):  # A capture holds only what TensorFlow tracks.
+        return load
+    root = tf.train.Checkpoint(**objects)
     view = tf.train.TrackableView(root)
     capture, count = Capture(root).detach(), len(view.descendants())
 

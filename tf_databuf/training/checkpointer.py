@@ -4,7 +4,7 @@ import functools
 import json
 import os
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -19,10 +19,10 @@ from tf_databuf.training.manifest import SavedCheckpoint
 from tf_databuf.training.nests import stateful, stored
 from tf_databuf.training.saves import Saves
 from tf_databuf.training.staging import Staging
-from tf_databuf.training.trackables import check_objects as check_objects
 
 _STATE = "state"  # Beside the places of objects, which begin with a quotation mark.
 _NO_STATE: Any = object()
+_OR_AS_STATE = " Or pass them to save(step, state=...), and get them from restore(state)."
 
 
 def checked_directory(name: str, directory: paths.PathLike) -> str:
@@ -58,8 +58,9 @@ class Checkpointer:
         directory: the folder for the checkpoints. The first save creates it.
         max_to_keep: how many of the latest saves stay; None keeps all.
         **objects: what is restored in place: anything that `tf.train.Checkpoint` takes, or that
-            has `state_dict` and `load_state_dict`, or `get_state` and `set_state`. Every leaf of a
-            dict, list or tuple must be such an object too.
+            has `state_dict` and `load_state_dict`, or `get_state` and `set_state`; a random
+            generator; a built layer or optimizer of Keras, on any backend. Every leaf of a dict,
+            list or tuple must be such an object too.
     """
 
     def __init__(
@@ -68,14 +69,9 @@ class Checkpointer:
         if max_to_keep is not None:
             max_to_keep = checks.integer("Checkpointer: max_to_keep", max_to_keep, 1)
         self.directory = checked_directory("Checkpointer: directory", directory)
-        self._untracked = {
-            name: value
-            for name, value in objects.items()
-            if not trackables.is_trackable(value) and _stateful_in("Checkpointer", {name: value})
-        }
-        tracked = {name: value for name, value in objects.items() if name not in self._untracked}
-        trackables.check_roots("Checkpointer", tracked)
-        _stateful_in("Checkpointer", tracked)
+        trackables.check("Checkpointer", objects, _OR_AS_STATE)
+        tracked = {name: value for name, value in objects.items() if trackables.is_trackable(value)}
+        self._untracked = {name: value for name, value in objects.items() if name not in tracked}
         self._max_to_keep = max_to_keep
         self._checkpoint = tf.train.Checkpoint(**tracked)
         _ = self._checkpoint.save_counter  # Created on first use, and every save holds it.
@@ -194,7 +190,7 @@ class Checkpointer:
     def _stateful(self, caller: str) -> dict[str, stateful.Stateful]:
         """Containers may have changed since the last call."""
         tracked = tf.train.TrackableView.children(self._checkpoint)
-        return _stateful_in(caller, {**tracked, **self._untracked})
+        return trackables.stateful_in(caller, {**tracked, **self._untracked}, _OR_AS_STATE)
 
     def _prepare_folder(self) -> Saves:
         known, self._saves = self._saves, None
@@ -276,17 +272,6 @@ class Checkpointer:
                     ) from error
                 raise
         return checkpoint.step, state
-
-
-def _stateful_in(caller: str, objects: Mapping[str, Any]) -> dict[str, stateful.Stateful]:
-    """By their places, the leaves that TensorFlow passes over. It raises for any without state."""
-    found = {}
-    for place, value in trackables.untracked_leaves(objects):
-        if (methods := stateful.methods_of(value)) is None:
-            remedy = " Or pass them to save(step, state=...), and get them from restore(state)."
-            raise trackables.refusal(caller, place, value, remedy)
-        found[place] = methods
-    return found
 
 
 def _dtypes_differ(prefix: str, capture: Capture) -> bool:

@@ -201,6 +201,8 @@ class Freezer:
             attributes = sorted(self.attributes_of(value).items())
             frozen = {key: self._freeze(item) for key, item in attributes}
             return "record", name, {k: v for k, v in frozen.items() if not is_of_class(value, k)}
+        if _has_state_dict(value):
+            return "state dict", name, self._freeze(value.state_dict())
         return None
 
     def _freeze_items(self, collection: Any) -> list[Any]:
@@ -252,6 +254,13 @@ def is_of_class(record: object, name: str) -> bool:
 def option_of(collection: Any) -> Any:
     factory = getattr(collection, "default_factory", None)
     return getattr(collection, "maxlen", getattr(factory, "__name__", None))
+
+
+def _has_state_dict(value: Any) -> bool:
+    """As PyTorch's modules and schedulers have. Our own objects belong in `track`."""
+    kind = type(value)
+    has_both = hasattr(kind, "state_dict") and hasattr(kind, "load_state_dict")
+    return has_both and not kind.__module__.startswith("tf_databuf.")
 
 
 def _state_of_generator(value: Any) -> Any:

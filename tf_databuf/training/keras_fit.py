@@ -83,14 +83,14 @@ def fit(
     Args:
         model: a compiled Keras model, on TensorFlow, JAX or PyTorch.
         data: `model.fit`'s `x`: arrays, tensors or pandas objects, a `tf.data.Dataset` or a
-            `PyDataset`. Or a `tdb.DataLoader`, a bucket iterator, or another trackable iterable.
-            With several workers, each passes its own shard.
+            `PyDataset`. Or `.batches(...)`, a `tdb.DataLoader`, a bucket iterator, or another
+            trackable iterable. With several workers, each passes its own shard.
         checkpoint_dir: the folder of this run. Where it is given by name, the arguments after
             `data` stand in `model.fit`'s order.
         epochs: the number of epochs in the whole run.
         save_every: the steps between saves; by default, a minute's worth. Every epoch's end is
             saved too.
-        track: other trackable objects to save with the model, by name.
+        track: other objects to save with the model, by name: any that a `Checkpointer` takes.
         exact: whether to refuse a pipeline or a model that cannot be resumed exactly.
         y: the targets, where `data` is arrays.
         batch_size: where `data` is arrays; by default 32.
@@ -123,7 +123,7 @@ def fit(
         steps_per_epoch = integer("tdb.fit: steps_per_epoch", steps_per_epoch, 1)
     if batch_size is not None:
         batch_size = integer("tdb.fit: batch_size", batch_size, 1)
-    track = tracked.trackables({} if track is None else track)
+    track = tracked.checked({} if track is None else track)
     callbacks = _callback_list(arguments.pop("callbacks", None))
     verbose = arguments.pop("verbose", "auto")
 

@@ -8,7 +8,6 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tf_databuf import _tf_private
 from tf_databuf.pipelines import hazards
 from tf_databuf.pipelines.programs import nodes_of
 from tf_databuf.training import backends, folders, notices, reports, tracked
@@ -236,7 +235,7 @@ class Run:
         self._objects = {
             "variables": self._variables,
             "values": self._values,
-            "track": tf.train.Checkpoint(**self.track),
+            "track": tracked.as_checkpoint(self.track),
             **self.feed.objects,
         }
         self.archive.hold(self._objects)
@@ -350,6 +349,7 @@ class Run:
 
     def _saved_objects(self) -> set[int]:
         """The ids of what is saved even if a callback holds it too."""
+        backend = backends.current()
         optimizers = [self.model.optimizer, *optimizers_of(self.model).values()]
         variables = [
             *self.model.variables,
@@ -357,12 +357,12 @@ class Run:
             *(each for optimizer in optimizers if optimizer for each in optimizer.variables),
         ]
         objects = [
-            *_tf_private.layers_in(self.model),
+            *backend.parts_of(self.model),
             *self.model.metrics,
             *optimizers,
             *variables,
-            *map(backends.current().variable_of, variables),
-            *map(tracked.as_given, self.track.values()),
+            *map(backend.variable_of, variables),
+            *self.track.values(),
             *self.feed.objects.values(),
             *self.feed.saves_state_of,
             *self.validation.saves_state_of,

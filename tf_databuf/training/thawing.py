@@ -67,6 +67,8 @@ class Thawer:
                 return self._thaw_variables(name, options, arrays, current)
             case ("generator", name, state):
                 return _thaw_generator(name, state, current)
+            case ("state dict", name, state) if name_of(type(current)) == name:
+                return self._thaw_state_dict(state, current)
             case ("path", text):
                 return pathlib.Path(text)
             case ("complex", real, imaginary):
@@ -112,6 +114,13 @@ class Thawer:
             if issubclass(kind, tf.Variable):
                 return tf.Variable(arrays[0], trainable=trainable)
         raise CannotThawError
+
+    def _thaw_state_dict(self, state: Any, current: Any) -> Any:
+        try:
+            current.load_state_dict(self.thaw(state, current.state_dict(), in_place=False))
+        except (LookupError, RuntimeError, ValueError) as error:  # The script has changed it.
+            raise CannotThawError from error
+        return current
 
     def _thaw_collection(
         self, name: Any, option: Any, items: list[Any], current: Any, in_place: bool

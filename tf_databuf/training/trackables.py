@@ -1,4 +1,4 @@
-"""Refuses objects of which a checkpoint would hold only a part."""
+"""Sorts objects by how a checkpoint holds them, and refuses those that it would hold in part."""
 
 import warnings
 from collections.abc import Iterator, Mapping
@@ -6,20 +6,30 @@ from typing import Any
 
 import tensorflow as tf
 
-
-def check_objects(caller: str, objects: Mapping[str, Any]) -> None:
-    check_roots(caller, objects)
-    for place, value in untracked_leaves(objects):
-        raise refusal(caller, place, value)
+from tf_databuf.batches.iterable import Batches
+from tf_databuf.training.nests import stateful
 
 
-def check_roots(caller: str, objects: Mapping[str, Any]) -> None:
+def check(caller: str, objects: Mapping[str, Any], remedy: str = "") -> None:
+    """`remedy` is the caller's own for a value that cannot be saved."""
     for name, value in objects.items():
-        if not is_trackable(value):
-            raise refusal(caller, f'"{name}"', value)
+        if not stateful_in(caller, {name: value}, remedy) and not is_trackable(value):
+            raise _refusal(caller, f'"{name}"', value, remedy)
         if isinstance(value, tf.data.Dataset):
             message = f'{caller}: "{name}" is a dataset, which has no position. Pass its iterator.'
-            warnings.warn(message, stacklevel=4)
+            warnings.warn(message, stacklevel=3)
+
+
+def stateful_in(
+    caller: str, objects: Mapping[str, Any], remedy: str = ""
+) -> dict[str, stateful.Stateful]:
+    """By their places, the leaves that TensorFlow passes over. It raises for any without state."""
+    found = {}
+    for place, value in untracked_leaves(objects):
+        if (methods := stateful.methods_of(value)) is None:
+            raise _refusal(caller, place, value, remedy)
+        found[place] = methods
+    return found
 
 
 def untracked_leaves(objects: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
@@ -59,7 +69,12 @@ def is_trackable(value: Any) -> bool:
     return True
 
 
-def refusal(caller: str, place: str, value: Any, remedy: str = "") -> ValueError:
+def _refusal(caller: str, place: str, value: Any, remedy: str) -> ValueError:
+    if isinstance(value, Batches):
+        return ValueError(
+            f"{caller}: {place} has no position, since each pass over it has one of its own. Pass "
+            "the iterator, as in iter(snap.batches(64, num_epochs=10)), and loop over that."
+        )
     return ValueError(
         f"{caller}: {place} is a {type(value).__name__}, which is not trackable, and so would not "
         "be saved. Keep numbers and arrays in a tf.Variable, and those in plain dicts and lists."

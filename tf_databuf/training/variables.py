@@ -30,11 +30,7 @@ class Variables(_tf_private.SavedTensors):
     def __init__(self, model: keras.Model, traced: Sequence[tf.Variable]) -> None:
         self._model, self._backend = model, backends.current()
         variable_of = self._backend.variable_of
-        self._optimizers = [
-            value
-            for _, value in sorted(vars(model).items())
-            if isinstance(value, keras.optimizers.Optimizer)
-        ]
+        self._optimizers = own_optimizers(model)
         self._metrics = list(map(variable_of, model.metrics_variables))
         variables = [
             *self._backend.variables_of(model),
@@ -137,6 +133,12 @@ class Variables(_tf_private.SavedTensors):
                 seen.add(id(copies[0]))
                 others[name] = copies
         return others
+
+
+def own_optimizers(layer: keras.Layer) -> list[keras.optimizers.Optimizer]:
+    """Those that are its attributes, in the order of their names."""
+    attributes = sorted(vars(layer).items())
+    return [value for _, value in attributes if isinstance(value, keras.optimizers.Optimizer)]
 
 
 def optimizers_of(model: keras.Model) -> dict[str, keras.optimizers.Optimizer]:

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 import keras
 import tensorflow as tf
 
+from tf_databuf import _tf_private
+
 if TYPE_CHECKING:
     from tf_databuf.training.backends.step import TrainStep
 
@@ -41,6 +43,10 @@ class Backend:
         """All that it computes with, in an order that depends only on its structure."""
         return list(map(self.variable_of, layer.variables))
 
+    def parts_of(self, layer: keras.Layer) -> list[Any]:
+        """The layer, and the objects in it that `variables_of` and `stateful_in` cover."""
+        return _tf_private.layers_in(layer)
+
     def freeze(self, value: Any) -> Any:
         """A tensor of this backend as an array, a generator as plain values, and otherwise None."""
         return None
@@ -56,6 +62,6 @@ class Backend:
     def set_generators(self, states: dict[str, Any]) -> None:
         """Takes those among `states` that are from `generators`."""
 
-    def stateful_in(self, model: keras.Model) -> dict[str, Any]:
+    def stateful_in(self, model: keras.Layer) -> dict[str, Any]:
         """What the model holds beside variables, by name, with `state_dict` and its inverse."""
         return {}

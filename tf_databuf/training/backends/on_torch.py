@@ -14,6 +14,11 @@ from tf_databuf.training.backends.foreign_step import ForeignStep, as_array
 from tf_databuf.training.backends.step import Function, Logs
 from tf_databuf.training.usage import Usage
 
+_STATEFUL = (
+    *(torch.optim.Optimizer, torch.optim.lr_scheduler.LRScheduler, torch.amp.GradScaler),
+    *(torch.Generator, torch.nn.Module),
+)
+
 
 class TorchStep(ForeignStep):
     """Calls Keras's own function. Only a step shows all optimizers, such as the two of a GAN."""
@@ -66,14 +71,21 @@ class Torch(Backend):
     step = TorchStep
 
     def variables_of(self, layer: keras.Layer) -> list[Variable]:
-        modules = {id(m): m for each in _tf_private.layers_in(layer) for m in each.modules()}
         buffers = [
-            _Buffer(module, name)
-            for module in modules.values()
+            _Attribute(module, name)
+            for module in _modules_in(layer).values()
             for name, _ in module.named_buffers(recurse=False)
             if name in module.state_dict()  # The others are caches.
         ]
-        return [*layer.variables, *buffers]
+        parameters = [  # Keras has variables for those of a module, but not for a bare one.
+            _Attribute(each, name)
+            for each in _tf_private.layers_in(layer)
+            for name, _ in torch.nn.Module.named_parameters(each, recurse=False)
+        ]
+        return [*layer.variables, *buffers, *parameters]
+
+    def parts_of(self, layer: keras.Layer) -> list[Any]:
+        return [*_modules_in(layer).values(), *_held_by(layer).values()]
 
     def freeze(self, value: Any) -> Any:
         if isinstance(value, torch.Generator):
@@ -106,29 +118,50 @@ class Torch(Backend):
             if state := states.get(f"torch cuda:{index}"):
                 torch.cuda.set_rng_state(_state_from(state), index)
 
-    def stateful_in(self, model: keras.Model) -> dict[str, Any]:
-        kinds = torch.optim.Optimizer, torch.optim.lr_scheduler.LRScheduler, torch.amp.GradScaler
+    def stateful_in(self, model: keras.Layer) -> dict[str, Any]:
         return {
-            f"{path}.{name}": _Generator(value) if isinstance(value, torch.Generator) else value
-            for path, layer in _tf_private.layers_by_path(model).items()
-            for name, value in vars(layer).items()
-            if isinstance(value, (*kinds, torch.Generator))
+            place: _Generator(value) if isinstance(value, torch.Generator) else value
+            for place, value in _held_by(model).items()
         }
 
 
-class _Buffer:
-    """Such as the running mean of a `torch.nn.BatchNorm1d`. A module may replace the tensor."""
+def _modules_in(layer: keras.Layer) -> dict[int, torch.nn.Module]:
+    return {id(m): m for each in _tf_private.layers_in(layer) for m in each.modules()}
+
+
+def _held_by(model: keras.Layer) -> dict[str, Any]:
+    """By their places, the objects with a state that neither Keras nor PyTorch lists."""
+    modules = _modules_in(model)
+    return {
+        place: value
+        for path, layer in _tf_private.layers_by_path(model).items()
+        for name, attribute in vars(layer).items()
+        for place, value in _stateful_at(f"{path}.{name}", attribute)
+        if id(value) not in modules and not isinstance(value, keras.Layer)
+    }
+
+
+def _stateful_at(place: str, value: Any) -> list[tuple[str, Any]]:
+    """The value itself, or the items of a list, tuple or dict."""
+    if isinstance(value, dict | list | tuple):
+        items = value.items() if isinstance(value, dict) else enumerate(value)
+        return [(f"{place}[{key!r}]", each) for key, each in items if isinstance(each, _STATEFUL)]
+    return [(place, value)] if isinstance(value, _STATEFUL) else []
+
+
+class _Attribute:
+    """A module's tensor, such as the running mean of a `BatchNorm1d`, which it may replace."""
 
     def __init__(self, module: torch.nn.Module, name: str) -> None:
         self._module, self._name = module, name
-        tensor = module.get_buffer(name)
+        tensor = getattr(module, name)
         self.dtype, self.shape = keras.backend.standardize_dtype(tensor.dtype), tuple(tensor.shape)
 
     def numpy(self) -> np.ndarray:
-        return keras.ops.convert_to_numpy(self._module.get_buffer(self._name))
+        return keras.ops.convert_to_numpy(getattr(self._module, self._name))
 
     def assign(self, value: np.ndarray) -> None:
-        self._module.get_buffer(self._name).detach().copy_(_exact_tensor(value))
+        getattr(self._module, self._name).detach().copy_(_exact_tensor(value))
 
 
 class _Generator:

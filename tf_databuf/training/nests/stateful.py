@@ -1,13 +1,21 @@
 """Objects that hand out their state as a nest, and take it back."""
 
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from tf_databuf.checks import is_a
 from tf_databuf.training.nests import stored
 from tf_databuf.training.staging import Staging
 
-# PyTorch's modules, optimizers and schedulers; its generators, and Grain's iterators.
-_METHODS = (("state_dict", "load_state_dict"), ("get_state", "set_state"))
+_METHODS = (
+    ("state_dict", "load_state_dict"),  # PyTorch's modules, optimizers and schedulers.
+    ("get_state", "set_state"),  # Its generators, Grain's iterators, and np.random.
+    ("getstate", "setstate"),  # Python's random.
+)
+_OF_KERAS = (("Layer",), ("Metric",), ("Optimizer",), ("Variable",), ("random", "SeedGenerator"))
 
 
 class Stateful(NamedTuple):
@@ -16,6 +24,16 @@ class Stateful(NamedTuple):
 
 
 def methods_of(value: Any) -> Stateful | None:
+    # First, since on PyTorch a layer's state dict has names that differ from model to model.
+    if any(is_a(value, "keras", *names) for names in _OF_KERAS):
+        from tf_databuf.training.nests import of_keras  # It imports Keras.
+
+        return Stateful(
+            functools.partial(of_keras.state_of, value), functools.partial(of_keras.put, value)
+        )
+    if isinstance(value, np.random.Generator):
+        bits = value.bit_generator
+        return Stateful(lambda: bits.state, functools.partial(setattr, bits, "state"))
     for names in () if isinstance(value, type) else _METHODS:
         methods: list[Any] = [getattr(value, name, None) for name in names]
         if all(map(callable, methods)):
