@@ -107,8 +107,8 @@ class Run:
             return None
         saved = checkpoint.metadata
         if (backend := saved.get("backend", "tensorflow")) != keras.backend.backend():
-            difference = f"it ran on {backend}, and this is {keras.backend.backend()}"
-            raise _refusal(checkpoint, "another backend of Keras", difference, _FOR_BACKENDS)
+            both = f"it ran on {backend}, and this is {keras.backend.backend()}"
+            raise _refusal(checkpoint, "another backend of Keras", both, _FOR_BACKENDS)
         new_data = self._adopt_data(checkpoint)
         is_symbolic = saved["data"].get("checkpoint_kind") == "symbolic"
         if saved["workers"] != self.workers.count and not (is_symbolic or new_data):

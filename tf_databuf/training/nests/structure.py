@@ -17,7 +17,7 @@ from tf_databuf.training.nests.arrays import Header
 
 _MAX_DEPTH = 100
 _SCALARS = (type(None), bool, int, float, str)
-_MAPPINGS = {
+_MAPPINGS: dict[str, Any] = {
     kind.__name__: kind
     for kind in (dict, collections.OrderedDict, collections.Counter, collections.defaultdict)
 }
