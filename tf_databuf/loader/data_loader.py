@@ -151,13 +151,13 @@ class DataLoader(Positioned, PythonState):
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def batches(self) -> "LoaderBatches":
+    def batches(self) -> "Batches":
         """The same epochs as nests of writable NumPy arrays. It shares the loader's position.
 
         >>> list(tdb.DataLoader(range(3), batch_size=2).batches())
         [array([0, 1]), array([2])]
         """
-        return LoaderBatches(self)
+        return Batches(self)
 
     def as_dataset(self, element_spec: Any = None) -> tf.data.Dataset:
         """A `tf.data.Dataset` of which each pass is one of this loader's epochs.
@@ -257,7 +257,7 @@ class GeneratorLoader(DataLoader):
         return self
 
 
-class LoaderBatches(Positioned):
+class Batches(Positioned):
     """What `DataLoader.batches` returns. Each iteration is one of the loader's epochs."""
 
     def __init__(self, loader: DataLoader) -> None:

@@ -12,7 +12,7 @@ from tf_databuf._tf_private import Trackable
 from tf_databuf.batches.iterable import Batches
 from tf_databuf.checks import boolean, real
 from tf_databuf.loader import DataLoader
-from tf_databuf.loader.data_loader import LoaderBatches
+from tf_databuf.loader.data_loader import Batches as LoaderBatches
 from tf_databuf.pipelines.stages import is_endless
 from tf_databuf.training.array_feed import ArrayFeed
 from tf_databuf.training.dataset_feed import DatasetFeed
