@@ -7,9 +7,10 @@ from typing import Any
 import tensorflow as tf
 
 from tf_databuf._tf_private import PythonState
+from tf_databuf.batches.states import Positioned
 from tf_databuf.checks import boolean, integer, real
 from tf_databuf.loader.dataset import check_dataset
-from tf_databuf.loader.epoch import Epoch, Positioned
+from tf_databuf.loader.epoch import Epoch
 from tf_databuf.loader.feed import Feed, Runner
 from tf_databuf.loader.in_process import InProcess
 from tf_databuf.loader.plans import DatasetPlan, GeneratorPlan
@@ -260,22 +261,22 @@ class Batches(Positioned):
     """What `DataLoader.batches` returns. Each iteration is one of the loader's epochs."""
 
     def __init__(self, loader: DataLoader) -> None:
-        self._loader = loader
+        self.loader = loader
 
     def __iter__(self) -> Epoch:
-        return Epoch(feed_of(self._loader), as_numpy=True)
+        return Epoch(feed_of(self.loader), as_numpy=True)
 
     def __len__(self) -> int:
-        return len(self._loader)
+        return len(self.loader)
 
     def __bool__(self) -> bool:
         return True
 
     def serialize(self) -> str:
-        return self._loader.serialize()
+        return self.loader.serialize()
 
     def deserialize(self, string_value: str) -> None:
-        self._loader.deserialize(string_value)
+        self.loader.deserialize(string_value)
 
 
 def feed_of(loader: DataLoader) -> Feed:
