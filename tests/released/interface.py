@@ -13,7 +13,11 @@ from tests.ops.calls import registered_ops
 from tf_databuf import cli
 from tf_databuf.sequences import queued
 
-RELEASED = Path(__file__).with_suffix(".txt")  # That of 0.1, which stays as it is.
+# These stay as they are.
+RELEASED = {
+    "0.1": Path(__file__).with_suffix(".txt"),
+    "0.2": Path(__file__).parent / "0.2/interface.txt",
+}
 LISTING = Path(__file__).parents[1] / "interface.txt"
 PROTOCOLS = {"__call__", "__enter__", "__getitem__", "__iter__", "__len__", "__next__"}
 

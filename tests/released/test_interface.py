@@ -4,6 +4,8 @@ import ast
 import inspect
 import re
 
+import pytest
+
 import tf_databuf as tdb
 from tests.released.interface import LISTING, RELEASED, listing
 
@@ -24,8 +26,9 @@ def entries(path):
     return found
 
 
-def test_the_released_interface_has_only_grown():
-    released, present = entries(RELEASED), entries(LISTING)
+@pytest.mark.parametrize("release", RELEASED)
+def test_a_released_interface_has_only_grown(release):
+    released, present = entries(RELEASED[release]), entries(LISTING)
     for key, line in released.items():
         # New arguments stand last, or just before `**keywords`.
         start, end = re.fullmatch(r"(.*?)((?:, \*\*\w+)?\))?", line).groups("")

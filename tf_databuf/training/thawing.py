@@ -15,6 +15,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from tf_databuf import checks
 from tf_databuf.checks import is_a
 from tf_databuf.training import backends
 from tf_databuf.training.freezing import COLLECTIONS, Freezer, name_of, option_of
@@ -58,7 +59,8 @@ class Thawer:
                     array[index] = self.thaw(item, None, False)
                 return array.reshape(shape)
             case ("tensor", tensor):
-                return tf.constant(tensor[0], tensor[1])
+                with checks.parsing("A saved tensor"):
+                    return tf.constant(tensor[0], tensor[1])
             case ("of backend", frozen):
                 return backends.current().thaw(frozen, current)
             case ("frame", names, columns):
