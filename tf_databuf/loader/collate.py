@@ -7,6 +7,7 @@ import numpy as np
 
 from tf_databuf.loader.fields import Field, flat_fields, is_array_like
 from tf_databuf.loader.memory import align
+from tf_databuf.tuples import tuple_like
 
 MAX_DEPTH = 32
 _LEAF_TYPES = frozenset([np.ndarray, int, float, str, bytes])
@@ -151,7 +152,7 @@ def _keys(value: Any) -> Any:
 
 def _like(nest: Any, children: list[Any]) -> Any:
     if isinstance(nest, tuple):
-        return type(nest)(*children) if hasattr(nest, "_fields") else tuple(children)
+        return tuple_like(nest, children)
     return children if isinstance(nest, list) else dict(zip(nest, children, strict=True))
 
 

@@ -9,6 +9,7 @@ import tensorflow as tf
 from tf_databuf import _tf_private
 from tf_databuf.loader import ctrl_c
 from tf_databuf.loader.errors import Closed
+from tf_databuf.tuples import tuple_like
 
 _REMEDY = "Pass as_dataset() an element_spec, with None for each size that varies."
 
@@ -79,6 +80,5 @@ def _without_lists(nest: Any) -> Any:
     if isinstance(nest, dict):
         return {key: _without_lists(child) for key, child in nest.items()}
     if isinstance(nest, (list, tuple)):
-        children = map(_without_lists, nest)
-        return type(nest)(*children) if hasattr(nest, "_fields") else tuple(children)
+        return tuple_like(nest, map(_without_lists, nest))
     return nest

@@ -17,6 +17,7 @@ from tf_databuf.snapshots.keys.pipeline import attributes_of_recipe
 from tf_databuf.tables import source
 from tf_databuf.tables.arrays import common_shape, size_of
 from tf_databuf.tables.source import Batch, Source, SpecChanged, child_name
+from tf_databuf.tuples import tuple_like
 
 # The rows that are loaded to see which sizes vary, unless they fill a batch's bytes sooner.
 ROWS_FOR_SPEC = 1024
@@ -137,7 +138,7 @@ def _cells_in(name: str, batch: Any) -> Any:
     if isinstance(batch, list | tuple):
         keys = getattr(batch, "_fields", range(len(batch)))
         children = [_cells_in(child_name(name, key), batch[i]) for i, key in enumerate(keys)]
-        return type(batch)(*children) if hasattr(batch, "_fields") else tuple(children)
+        return tuple_like(batch, children)
     if not batch.shape.rank:
         raise ValueError(f'Column "{name}" of the loader\'s batches is a scalar, and has no rows.')
     rows, *shape = batch.shape

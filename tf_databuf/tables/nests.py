@@ -16,6 +16,7 @@ from tf_databuf.tables import arrays
 from tf_databuf.tables.arrays import Column
 from tf_databuf.tables.fills import Fills
 from tf_databuf.tables.source import Batch, Source, child_name, rows_per_batch
+from tf_databuf.tuples import tuple_like
 
 _NUMBERS = (int, float, complex, np.number, np.bool_)
 _HELD = (
@@ -81,7 +82,7 @@ class NestSource(Source):
             return {key: child(key, value) for key, value in data.items()}
         if isinstance(data, tuple):
             children = map(child, getattr(data, "_fields", range(len(data))), data)
-            return type(data)(*children) if hasattr(data, "_fields") else tuple(children)
+            return tuple_like(data, children)
         if name in self._named:
             raise ValueError(f'Several columns are called "{name}". Rename all but one.')
         self._named[name] = _column(name, data, self._fills)

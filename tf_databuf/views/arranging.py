@@ -9,6 +9,7 @@ from tf_databuf.snapshots import columns, spec_json
 from tf_databuf.snapshots.columns import ONLY_COLUMN, Leaf, children_of, nest
 from tf_databuf.tables import types
 from tf_databuf.tables.source import child_name
+from tf_databuf.tuples import tuple_like
 from tf_databuf.views import recipes
 from tf_databuf.views.rows import Rows
 
@@ -85,8 +86,7 @@ def selected(rows: Rows, wanted: Any) -> Rows:
             raise ValueError("select_columns was given no columns.")
         if isinstance(node, Mapping):
             return {key: resolve(child, depth + 1) for key, child in node.items()}
-        children = [resolve(child, depth + 1) for child in node]
-        return type(node)(*children) if hasattr(node, "_fields") else tuple(children)
+        return tuple_like(node, [resolve(child, depth + 1) for child in node])
 
     return rearranged(rows, resolve(wanted, 0))
 
@@ -115,7 +115,7 @@ def renamed(rows: Rows, names: Any) -> Rows:
             raise ValueError(f"rename_columns would give two columns the name {repeated[0]!r}.")
         children = [rename(child, paths[key]) for key, child in as_dict(node).items()]
         if isinstance(node, tuple) and keys == list(paths):
-            return type(node)(*children) if hasattr(node, "_fields") else tuple(children)
+            return tuple_like(node, children)
         return dict(zip(keys, children, strict=True))
 
     if isinstance(rows.leaves, Leaf) and new_names:
