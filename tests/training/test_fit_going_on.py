@@ -25,10 +25,10 @@ def moments():
     return keras.optimizers.SGD(momentum=0.9)
 
 
-def fit_phase(model, folder, frozen, optimizer, epochs, callbacks=()):
+def fit_phase(model, folder, frozen, optimizer, epochs, callbacks=(), **arguments):
     model.layers[0].trainable = not frozen
     model.compile(optimizer, "binary_crossentropy")
-    return train(model, X, folder, callbacks, y=Y, batch_size=5, epochs=epochs)
+    return train(model, X, folder, callbacks, y=Y, batch_size=5, epochs=epochs, **arguments)
 
 
 def test_three_phases_in_one_folder_end_as_in_three_wherever_they_crash(tmp_path):
@@ -168,6 +168,19 @@ def test_a_phase_that_trains_on_before_a_saved_one_is_warned_of(tmp_path, recwar
     assert not [each for each in recwarn if "phase-2" in str(each.message)]
     with pytest.warns(UserWarning, match="phase-2 .* undo"):
         fit_phase(make_model(), tmp_path, True, moments(), 2)
+
+
+@pytest.mark.parametrize("stops_early", [False, True])
+def test_a_finished_phase_does_not_advise_leaving_the_run(tmp_path, capsys, stops_early):
+    for _ in range(2):
+        model = make_model()
+        for frozen in (True, False):
+            stop = keras.callbacks.EarlyStopping("loss", min_delta=100)
+            callbacks = [stop] if stops_early else []
+            fit_phase(model, tmp_path, frozen, moments(), 3, callbacks, verbose=2)
+    first, last = (each for each in capsys.readouterr().out.splitlines() if "tdb.fit" in each)
+    assert first.endswith("is finished, and a later one has begun.")
+    assert ("a callback has stopped" if stops_early else "Raise epochs") in last
 
 
 def test_a_finished_run_does_not_say_that_it_starts_on_new_data(tmp_path, capsys):

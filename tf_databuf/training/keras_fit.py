@@ -165,7 +165,7 @@ def fit(
         reports.report("the validation data", hazards, track, reports.ELSEWHERE)
     with contextlib.closing(run):
         if (checkpoint := run.load()) and verbose != 0:
-            print(_greeting(checkpoint.path, run, epochs), flush=True)
+            print(_greeting(checkpoint.path, run, epochs, phases), flush=True)
         if run.progress.epoch < epochs and not run.progress.stopped:
             phases.warn_of_later_ones()
         driver = Driver(
@@ -179,8 +179,10 @@ def fit(
             return driver.fit(**arguments, shuffle=False)
 
 
-def _greeting(path: str, run: Run, epochs: int) -> str:
+def _greeting(path: str, run: Run, epochs: int, phases: Phases) -> str:
     progress = run.progress
+    if (progress.stopped or progress.epoch >= epochs) and phases.later_ones():
+        return f"tdb.fit: the phase in {path} is finished, and a later one has begun."
     if progress.stopped:
         return f"tdb.fit: a callback has stopped the run in {path}. Use another checkpoint_dir."
     if progress.epoch >= epochs:

@@ -62,11 +62,14 @@ class Phases:
         self._call.has_moments = any(v.ndim for each in optimizers for v in each.variables)
         self._call.is_finished = True
 
+    def later_ones(self) -> list[str]:
+        """The folders of the phases after this one that have begun to save."""
+        later = [each for each in _numbers_in(self._directory) if each > len(self._before) + 1]
+        return [_folder_of(self._directory, number) for number in sorted(later)]
+
     def warn_of_later_ones(self) -> None:
         """For a call that is about to train."""
-        begun = _numbers_in(self._directory)
-        if later := [number for number in begun if number > len(self._before) + 1]:
-            folders = ", ".join(_folder_of(self._directory, number) for number in sorted(later))
+        if folders := ", ".join(self.later_ones()):
             notices.warn(
                 f"this phase trains on, but {folders} began with its earlier result. Resuming or "
                 "loading from there would undo this training. Delete that to build on it."
