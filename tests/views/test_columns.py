@@ -253,6 +253,7 @@ def test_any_nest_can_be_made_of_the_columns(tmp_path):
     [
         (lambda snap: snap.select_columns(("x", "lable")), r"\['lable'\] were asked for"),
         (lambda snap: snap.select_columns(()), "no columns"),
+        (lambda snap: snap.select_columns(("x", "ids")).select_columns("x"), "their positions"),
         (lambda snap: snap.drop_columns("y"), r"\['y'\] were asked for"),
         (lambda snap: snap.drop_columns(["x", "city", "raw", "ids"]), "leave no column"),
         (lambda snap: snap.rename_columns({"y": "z"}), r"\['y'\] were asked for"),

@@ -119,10 +119,16 @@ def select(leaves: Any, columns: Any) -> Any:
 
 
 def unknown_error(leaves: Any, missing: list[str]) -> ValueError:
-    return ValueError(
+    message = (
         f"The snapshot has the columns {[leaf.name for leaf in nest.flatten(leaves)]}, "
         f"but {missing or 'no columns'} were asked for."
     )
+    if type(leaves) is tuple and any(not name[:1].isdigit() for name in missing):
+        message += (
+            " A tuple's columns go by their positions. If select_columns made it, do what needs "
+            "their names before that call."
+        )
+    return ValueError(message)
 
 
 def _warn_unless_in_order(positions: list[int]) -> None:
