@@ -329,25 +329,25 @@ REGISTER_BUFFER_OP("DatabufBufferBeginImport")
     .Input("spec: string")
     .Input("header: int64")
     .Input("marks: double")
-    .Output("draft: resource")
+    .Output("unfinished: resource")
     .SetShapeFn(tf::shape_inference::ScalarShape)
     .Doc("An import that still lacks its rows.");
 
 REGISTER_OP("DatabufBufferImportRows")
-    .Input("draft: resource")
+    .Input("unfinished: resource")
     .Input("runs: int64")
     .Input("records: uint8")
     .Input("strings: string")
     .SetIsStateful()
     .SetShapeFn(tf::shape_inference::NoOutputs)
-    .Doc("Adds rows to a draft, each once. It passes over those that the buffer will not hold.");
+    .Doc("Adds rows to an import, each once. It passes over those that the buffer will not hold.");
 
 REGISTER_OP("DatabufBufferFinishImport")
-    .Input("draft: resource")
+    .Input("unfinished: resource")
     .Output("imports: int64")
     .SetIsStateful()
     .SetShapeFn(tf::shape_inference::ScalarShape)
-    .Doc("Replaces the state of a buffer with a draft that has all its rows.");
+    .Doc("Replaces the state of a buffer with an import that has all its rows.");
 
 }  // namespace
 }  // namespace tf_databuf

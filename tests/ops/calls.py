@@ -84,10 +84,10 @@ def buffer_calls():
     rows = {"runs": np.int64([[0, 0, 2]]), "records": state["records"], "strings": state["strings"]}
     transitions = {"n": 2, "n_step": 1, "discount": 0.5, "beta": 1.0, "Real": tf.float32}
 
-    def draft(is_filled):
+    def unfinished(is_filled):
         handle = ops.DatabufBufferBeginImport(buffer=buffer("PrioritizedBuffer"), **saved)
         if is_filled:
-            ops.DatabufBufferImportRows(draft=handle, **rows)
+            ops.DatabufBufferImportRows(unfinished=handle, **rows)
         return handle
 
     return {
@@ -126,8 +126,8 @@ def buffer_calls():
             "runs": rows["runs"],
         },
         "DatabufBufferBeginImport": prioritized(**saved),
-        "DatabufBufferImportRows": lambda: {"draft": draft(is_filled=False), **rows},
-        "DatabufBufferFinishImport": lambda: {"draft": draft(is_filled=True)},
+        "DatabufBufferImportRows": lambda: {"unfinished": unfinished(is_filled=False), **rows},
+        "DatabufBufferFinishImport": lambda: {"unfinished": unfinished(is_filled=True)},
         "DatabufBufferExport": uniform(),
         "DatabufBufferImport": prioritized(**state),
     }

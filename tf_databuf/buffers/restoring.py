@@ -81,11 +81,11 @@ def restore(storage: "Storage", tensors: Mapping[str, tf.Tensor]) -> Any:
 def import_pieces(storage: "Storage", state: Iterable[tf.Tensor], pieces: Iterable[Piece]) -> int:
     """Gives the buffer's number of imports. `state` has the tensors of `STATE_KEYS`."""
     with tf.device("CPU"):
-        draft = storage.run("begin_import", *state)
+        unfinished = storage.run("begin_import", *state)
         for runs, records, strings in pieces:
             inputs = runs, arguments.lent(records), tf.constant(strings, tf.string)
-            load_ops().databuf_buffer_import_rows(draft, *inputs)
-        return int(load_ops().databuf_buffer_finish_import(draft))
+            load_ops().databuf_buffer_import_rows(unfinished, *inputs)
+        return int(load_ops().databuf_buffer_finish_import(unfinished))
 
 
 def _find(name: str, written_to: str, path: str | None) -> str:
