@@ -24,7 +24,6 @@ def test_a_killed_program_ends_as_an_unbroken_one(tmp_path):
     test_fit_programs.assert_survives_kills(portable.segmentation, None, tmp_path)
 
 
-@pytest.mark.filterwarnings("ignore:tdb.fit. LambdaCallback")
 def test_a_run_of_release_0_2_goes_on(tmp_path):
     assert_the_run_goes_on(keras.backend.backend(), tmp_path)
 

@@ -1,15 +1,18 @@
 """What release 0.2 stored for NumPy, JAX and PyTorch resumes."""
 
+import importlib.util
 import json
 import runpy
 import shutil
 import types
+import warnings
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import tf_databuf as tdb
+from tests.processes import in_new_process
 
 RELEASE = Path(__file__).with_name("0.2-numpy")
 program = types.SimpleNamespace(**runpy.run_path(str(RELEASE / "program.py")))
@@ -44,18 +47,23 @@ def test_jax_arrays_and_keys_come_back():
     assert repr(state) == repr(program.jax_state(7))
 
 
-def test_pytorchs_objects_go_on():
-    pytest.importorskip("torch")
+def next_steps_in_pytorch():
     objects = program.torch_objects(0)
     assert tdb.Checkpointer("torch", **objects).load() == BEFORE
-    unbroken = program.torch_step(**program.torch_objects(BEFORE))
-    assert program.torch_step(**objects) == pytest.approx(unbroken)
+    return [program.torch_step(**each) for each in (objects, program.torch_objects(BEFORE))]
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs PyTorch")
+def test_pytorchs_objects_go_on():
+    resumed, unbroken = in_new_process(next_steps_in_pytorch)
+    assert resumed == pytest.approx(unbroken)
 
 
 def assert_the_run_goes_on(backend, tmp_path):
     """For a process whose Keras has that backend."""
     expected = velocity = 0.0
-    with pytest.MonkeyPatch.context() as patch:
+    with pytest.MonkeyPatch.context() as patch, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "tdb.fit: LambdaCallback")  # Its count of steps.
         patch.chdir(shutil.copytree(RELEASE / "files", tmp_path / "files"))
         found = program.fit(f"fit-{backend}")
         for x, y in program.line().repeat(3).as_numpy_iterator():

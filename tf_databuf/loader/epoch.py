@@ -1,7 +1,8 @@
 """A loader's iterator."""
 
+import sys
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from tf_databuf.batches.states import Positioned
@@ -27,8 +28,9 @@ class Epoch(Positioned, Iterator[Any]):
             raise StopIteration
         return batch
 
-    def __del__(self) -> None:
-        if self._ticket is not None:
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        # At exit the modules may have lost their globals, and the workers have been ended.
+        if self._ticket is not None and not is_finalizing():
             self._feed.abandon(self._ticket)
 
     def serialize(self) -> str:
