@@ -4,6 +4,7 @@ Only random orders are taken from a record, the one of that release's unbroken r
 """
 
 import collections
+import inspect
 import json
 import pickle
 import runpy
@@ -190,6 +191,11 @@ def test_buckets_of_a_view_resume():
 
 
 def test_random_map_resumes():
+    if "synchronous" not in inspect.signature(tf.data.Dataset.map).parameters:
+        # A TensorFlow this much older than the one that saved makes the map parallel.
+        with pytest.raises(tf.errors.NotFoundError, match="saved from another pipeline"):
+            resumed("random_map")
+        return
     numbers, draws = zip(*resumed("random_map"), strict=True)
     assert (numbers, len(set(draws))) == ((0, 1) * 6, 12)
 

@@ -446,3 +446,14 @@ def test_nesting_has_a_limit(excess):
     for _ in range(freezing.MAX_DEPTH + excess):
         value = [value]
     assert freezing.Freezer(Meter(), set()).freeze(value).is_blind == bool(excess)
+
+
+def test_the_checksum_of_an_array_follows_from_its_values_alone():
+    array = np.arange(6, dtype=np.int32).reshape(2, 3)
+    fixed = array.copy()
+    fixed.flags.writeable = False
+    alike = [array, fixed, np.asfortranarray(array)]
+    others = [array + 1, array.reshape(3, 2), array.view(np.float32), array[:0], np.int32(0)]
+    others += [np.array("a"), np.datetime64(1, "D"), np.array([None])]
+    assert len({freezing.checksum(each) for each in alike}) == 1
+    assert len({freezing.checksum(each) for each in [array, *others]}) == 1 + len(others)

@@ -271,6 +271,16 @@ def _state_of_generator(value: Any) -> Any:
     return value.bit_generator.state if isinstance(value, np.random.Generator) else None
 
 
+class _Pickler(pickle.Pickler):
+    """NumPy's own pickles name its private modules, which differ between its versions."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if not isinstance(value, np.ndarray | np.generic) or value.dtype.hasobject:
+            return NotImplemented
+        content = np.ascontiguousarray(value).reshape(-1).view(np.uint8).data.toreadonly()
+        return tuple, ((str(value.dtype), value.shape, pickle.PickleBuffer(content)),)
+
+
 def checksum(nest: Any) -> tuple[int, int]:
     """The CRC-32 and the length of a pickle, which is the fastest walk. Nothing ever loads it."""
     crc = size = 0
@@ -280,7 +290,7 @@ def checksum(nest: Any) -> tuple[int, int]:
         raw = pickle.PickleBuffer(data).raw()
         crc, size = zlib.crc32(raw, crc), size + len(raw)
 
-    pickler = pickle.Pickler(types.SimpleNamespace(write=write), protocol=5)
+    pickler = _Pickler(types.SimpleNamespace(write=write), protocol=5)
     pickler.fast = True  # Or it would matter which equal strings are one object.
     pickler.dump(nest)
     return crc, size
