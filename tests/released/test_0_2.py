@@ -125,7 +125,7 @@ def test_a_stopped_dataset_is_continued_under_the_tensorflow_that_began_it():
     assert numbers_in(program.stopped_dataset(made.append)) == lists([*program.shuffled_twice()])
     is_same = program.versions()["tensorflow"] == UNBROKEN["versions"]["tensorflow"]
     assert made
-    assert (len(made) < 6) == is_same  # Under another it starts over.
+    assert (len(made) < len(NUMBERS)) == is_same  # Under another it starts over.
 
 
 # Positions
