@@ -77,7 +77,6 @@ def megabytes_a_second(elapsed: float) -> str:
 def first_epoch(path: str, port: int) -> None:
     """Each peer has a process, apart from the proxy's. Ours takes a turn before each of its own."""
     epoch(path)
-    rows = []
     for name, peer in cloud_peers.installed().items():
         with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as process:
             process.submit(int).result()
@@ -92,9 +91,9 @@ def first_epoch(path: str, port: int) -> None:
             ]
         ours = statistics.median(lap[0] for lap in laps)
         theirs, label = min(lap[1:] for lap in laps)
-        rows.append([label, *map(megabytes_a_second, (theirs, ours)), f"{theirs / ours:.2f}"])
-    header = ["Peer, at its best", "Its MB/s", "Ours, the median", "Ratio"]
-    print_table("Object stores: a shuffled first epoch", header, rows)
+        row = [label, *map(megabytes_a_second, (theirs, ours)), f"{theirs / ours:.2f}"]
+        header = ["Peer, at its best", "Its MB/s", "Ours, the median", "Ratio"]
+        print_table(f"Object stores: a shuffled first epoch, beside {name}", header, [row])
 
 
 def share_fetched(proxy: Proxy, work: Callable[[], object]) -> str:

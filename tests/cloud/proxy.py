@@ -3,6 +3,7 @@
 import dataclasses
 import http.client
 import http.server
+import select
 import threading
 import urllib.parse
 
@@ -84,6 +85,8 @@ class _Relay(http.server.BaseHTTPRequestHandler):
             return None
         if isinstance(fault, int):
             return self._refuse(fault)
+        if self._upstream.sock and _is_readable(self._upstream.sock):
+            self._upstream.close()  # The server has hung up on an idle connection.
         self._upstream.request(self.command, self.path, body, _in_terms_of_s3(self.headers))
         answer = self._upstream.getresponse()
         contents = answer.read()
@@ -110,6 +113,12 @@ class _Relay(http.server.BaseHTTPRequestHandler):
                 self.send_header(name, value)
         self.end_headers()
         self.wfile.write(contents)
+
+
+def _is_readable(connection):
+    poller = select.poll()
+    poller.register(connection, select.POLLIN)
+    return bool(poller.poll(0))
 
 
 def _in_terms_of_s3(headers):
