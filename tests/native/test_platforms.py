@@ -1,6 +1,7 @@
 """Other systems than Linux, and other builds of TensorFlow than PyPI's."""
 
 import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -46,6 +47,7 @@ def test_libraries_that_tensorflow_lacks_come_from_its_environment(tmp_path, mon
 
 def test_the_install_beside_tensorflow_cpu_names_every_other_dependency():
     (line,) = re.findall(r"^dependencies = .*", (ROOT / "pyproject.toml").read_text(), re.M)
-    others = [name for name in re.findall(r'"([\w-]+)', line) if name != "tensorflow"]
-    commands = f'pip install "setuptools>=77" {" ".join(others)}\npip install --no-deps'
-    assert commands in (ROOT / "docs/install.md").read_text()
+    others = [each for each in re.findall(r'"(.+?)"', line) if not each.startswith("tensorflow")]
+    page = (ROOT / "docs/install.md").read_text()
+    (command,) = re.findall(r"^(.*)\npip install --no-deps", page, re.M)
+    assert shlex.split(command) == ["pip", "install", "setuptools>=77", *others]
