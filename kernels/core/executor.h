@@ -15,6 +15,10 @@ class Executor {
   virtual ~Executor() = default;
   virtual int num_threads() const = 0;
   virtual void Schedule(std::function<void()> task) = 0;
+
+  // For work that waits for nothing. An executor whose threads wait for a network gives another,
+  // where that work neither queues behind them nor takes more threads than there are cores.
+  virtual Executor& ForComputing() { return *this; }
 };
 
 // Calls `work` for 0 to count - 1 on up to `max_threads` threads, and gives the first error. The

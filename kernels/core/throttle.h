@@ -16,6 +16,7 @@ class Throttle : public Executor {
 
   int num_threads() const override { return num_threads_; }
   void Schedule(std::function<void()> task) override;
+  Executor& ForComputing() override { return backlog_ ? *this : executor_.ForComputing(); }
 
  private:
   struct Backlog;

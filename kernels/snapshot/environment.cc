@@ -154,6 +154,7 @@ class Pool : public Executor {
     };
     pool_.Get(start).Schedule(std::move(task));
   }
+  Executor& ForComputing() override { return SharedExecutor(); }
 
  private:
   const char* const name_;

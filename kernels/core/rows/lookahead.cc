@@ -67,10 +67,9 @@ absl::Status Lookahead::Skip(int64_t* position, BatchRows* step) {
 absl::Status Lookahead::Next(int64_t* position, BatchRows* step) {
   const bool was_planned = *position == expected_ && !planned_.empty();
   TDB_RETURN_IF_ERROR(Skip(position, step));
-  if (!step->upcoming.empty()) loads_ranges_ = false;
-  for (const RowRange& rows : step->upcoming) {
-    loads_ranges_ |= rows_.Prefetch(rows);
-    if (documents_ != nullptr) loads_ranges_ |= documents_->Prefetch(rows);
+  if (!step->upcoming.empty()) {
+    loads_ranges_ = rows_.Prefetch(step->upcoming);
+    if (documents_ != nullptr) loads_ranges_ |= documents_->Prefetch(step->upcoming);
   }
   if (loads_ranges_) return absl::OkStatus();
   const int patience = patience_;

@@ -309,17 +309,30 @@ absl::StatusOr<Selection> RowReader::Select(absl::Span<const int64_t> rows) {
 }
 
 // An error is left for Select() to meet again.
-bool RowReader::Prefetch(RowRange rows) {
+bool RowReader::Prefetch(absl::Span<const RowRange> ranges) {
+  // Loads that need a closed index wait for it, and would hold all threads while the first few
+  // indexes are read. So one load of each such segment goes first.
+  std::set<std::pair<Table*, int>> opening;
+  std::vector<std::pair<Table*, RowRange>> others;
   bool covered = false;
-  for (const int column : leaders_) {
-    source_->arrangement->Cover(column, rows, [&](int number, RowRange stored) {
-      covered = true;
-      const OpenTable* open = GetTable(number).value_or(nullptr);
-      // A reader_func may have every shard open at once, and they would crowd the cache.
-      if (open != nullptr && open->numbering == Table::Numbering::kWritten)
-        open->table->Prefetch(stored);
-    });
+  const auto load = [&](int number, RowRange stored) {
+    covered = true;
+    const OpenTable* open = GetTable(number).value_or(nullptr);
+    // A reader_func may have every shard open at once, and they would crowd the cache.
+    if (open == nullptr || open->numbering != Table::Numbering::kWritten || stored.count == 0)
+      return;
+    Table& table = open->table->InThisProcess();
+    const std::optional<int> closed = table.ClosedSegmentOf(stored.first);
+    if (closed && opening.emplace(&table, *closed).second) {
+      table.Prefetch(stored);
+    } else {
+      others.emplace_back(&table, stored);
+    }
+  };
+  for (const RowRange& rows : ranges) {
+    for (const int column : leaders_) source_->arrangement->Cover(column, rows, load);
   }
+  for (const auto& [table, stored] : others) table->Prefetch(stored);
   return covered;
 }
 

@@ -35,7 +35,7 @@ class RowReader {
 
   // Starts to load, in the background, the blocks of rows that exist and will be selected soon.
   // False if they lie too scattered for that.
-  bool Prefetch(RowRange rows);
+  bool Prefetch(absl::Span<const RowRange> ranges);
 
   // Judges by a few of `rows` whether there is nothing for Fetch() to do.
   bool InMemory(absl::Span<const int64_t> rows, int samples);

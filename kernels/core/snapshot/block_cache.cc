@@ -31,7 +31,9 @@ BlockCache::Loaded BlockCache::FindOrLoad(Key key, absl::FunctionRef<Loaded()> l
   }
   Entry& entry = entries_[key];
   entry.block = *block;
-  for (const std::string& buffer : entry.block->buffers) entry.bytes += buffer.capacity();
+  // Each counts for something, so that a block whose chunks are empty is evicted too.
+  for (const Bytes& buffer : entry.block->buffers)
+    entry.bytes += sizeof buffer + buffer.span().size();
   if (entry.bytes > 0) entry.recency = newest_first_.insert(newest_first_.begin(), key);
   bytes_ += entry.bytes;
   while (bytes_ > capacity_ && newest_first_.size() > 1) {

@@ -21,7 +21,7 @@ namespace tf_databuf {
 struct LoadedBlock {
   int64_t rows = 0;
   std::vector<Chunk> chunks;            // By Schema::chunk().
-  std::list<std::string> buffers;       // What chunks point into, other than `mapping`.
+  std::vector<Bytes> buffers;           // What chunks point into, other than `mapping`.
   const MappedFile* mapping = nullptr;  // Its segment owns it.
   const std::string* file = nullptr;    // For messages. Its segment owns it.
 };

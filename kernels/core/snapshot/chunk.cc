@@ -57,16 +57,16 @@ Chunk Chunk::InPlace(const ChunkInfo& info, const char* stored, int64_t rows) {
 }
 
 absl::StatusOr<Chunk> Chunk::Open(const ChunkInfo& info, const char* stored, int64_t rows,
-                                  std::string* buffer) {
+                                  std::vector<Bytes>* buffers) {
   Chunk chunk = InPlace(info, stored, rows);
   if (info.is_compressed_whole()) {
-    buffer->resize(info.count * info.width);
+    const absl::Span<char> buffer = buffers->emplace_back(info.count * info.width).span();
     const auto uncompress = info.codec == Codec::kSnappy ? UncompressSnappy : UncompressZlib;
-    if (!uncompress(absl::string_view(stored, info.size), absl::MakeSpan(*buffer))) {
+    if (!uncompress(absl::string_view(stored, info.size), buffer)) {
       return absl::DataLossError("cannot be uncompressed");
     }
-    chunk.data_ = buffer->data();
-    chunk.size_ = buffer->size();
+    chunk.data_ = buffer.data();
+    chunk.size_ = buffer.size();
   }
   return chunk;
 }

@@ -6,9 +6,11 @@
 #include <cstdint>
 #include <cstring>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
+#include "kernels/core/bytes.h"
 
 namespace tf_databuf {
 
@@ -76,10 +78,10 @@ class Chunk {
  public:
   Chunk() = default;
 
-  // `info` must be plausible. A chunk that was compressed as a whole is uncompressed into
-  // `buffer`, and any other is read in place. Does not look at the checksum.
+  // `info` must be plausible. A chunk that was compressed as a whole is uncompressed into a new
+  // one of `buffers`, and any other is read in place. Does not look at the checksum.
   static absl::StatusOr<Chunk> Open(const ChunkInfo& info, const char* stored, int64_t rows,
-                                    std::string* buffer);
+                                    std::vector<Bytes>* buffers);
 
   // The same for one that was not compressed as a whole. Touches no byte.
   static Chunk InPlace(const ChunkInfo& info, const char* stored, int64_t rows);

@@ -85,13 +85,11 @@ BlockCache::Loaded SegmentReader::ReadBlock(const File& file, const MappedFile* 
       TDB_ASSIGN_OR_RETURN(stored, Fetch(file, mapping, offset, size, &block->buffers));
     }
     const ChunkInfo info = index_->chunk(number, i);
-    std::string& uncompressed = block->buffers.emplace_back();
     const absl::StatusOr<Chunk> chunk =
         index_->Verifies(number, i, absl::string_view(stored, info.size))
-            ? Chunk::Open(info, stored, where.rows, &uncompressed)
+            ? Chunk::Open(info, stored, where.rows, &block->buffers)
             : absl::DataLossError("fails its checksum");
     if (!chunk.ok()) return Damaged(file, number, offset, chunk.status().message());
-    if (uncompressed.empty()) block->buffers.pop_back();
     block->chunks[i] = *chunk;
     stored += info.size;
   }
@@ -140,7 +138,7 @@ absl::StatusOr<EncodedBlock> SegmentReader::Copy(int number) {
   TDB_ASSIGN_OR_RETURN(const File* file, OpenFile(where.file));
   int64_t size = 0;
   for (int i = 0; i < schema_.num_chunks(); ++i) size += index_->chunk(number, i).size;
-  std::list<std::string> buffers;
+  std::vector<Bytes> buffers;
   TDB_ASSIGN_OR_RETURN(const char* stored, Fetch(*file, nullptr, where.offset, size, &buffers));
   EncodedBlock block;
   block.rows = where.rows;
@@ -213,15 +211,14 @@ absl::StatusOr<const SegmentReader::File*> SegmentReader::OpenFile(int number) {
 
 absl::StatusOr<const char*> SegmentReader::Fetch(const File& file, const MappedFile* mapping,
                                                  int64_t offset, int64_t size,
-                                                 std::list<std::string>* buffers) {
+                                                 std::vector<Bytes>* buffers) {
   BytesLoaded() += size;
   if (mapping != nullptr) {
     if (size > 0 && !mapping->InMemory(offset + size / 2, 1)) mapping->Fetch(offset, size);
     return mapping->bytes().data() + offset;
   }
-  std::string& buffer = buffers->emplace_back(size, '\0');
-  const absl::Status status =
-      files_.Read(JoinPath(folder_, file.name), offset, absl::MakeSpan(buffer));
+  const absl::Span<char> buffer = buffers->emplace_back(size).span();
+  const absl::Status status = files_.Read(JoinPath(folder_, file.name), offset, buffer);
   if (!status.ok()) return Explain(status, file.name);
   return buffer.data();
 }

@@ -78,7 +78,7 @@ class SegmentReader {
   BlockCache::Loaded ReadBlock(const File& file, const MappedFile* mapping, int number,
                                const std::vector<bool>& wanted);
   absl::StatusOr<const char*> Fetch(const File& file, const MappedFile* mapping, int64_t offset,
-                                    int64_t size, std::list<std::string>* buffers);
+                                    int64_t size, std::vector<Bytes>* buffers);
 
   absl::Status Damaged(const File& file, int block, int64_t offset, absl::string_view how) const;
   absl::Status Explain(const absl::Status& status, const std::string& name) const;
@@ -87,7 +87,7 @@ class SegmentReader {
   const std::string folder_;
   const Schema& schema_;
   const Segment& segment_;
-  std::list<std::string> index_buffers_;
+  std::vector<Bytes> index_buffers_;
   const MappedFile* index_mapping_ = nullptr;
   std::optional<Index> index_;
   Mutex mutex_;

@@ -60,9 +60,9 @@ absl::Status CopyInParallel(Executor& executor, int64_t rows, int64_t bytes,
   const int64_t pieces = std::min(rows, bytes / kPieceBytes);
   if (pieces <= 1) return rows == 0 ? absl::OkStatus() : work(0, rows);
   const int64_t step = (rows + pieces - 1) / pieces;
-  return ParallelFor(executor, (rows + step - 1) / step, pieces / 2, [&](int64_t piece) {
-    return work(piece * step, std::min(rows, (piece + 1) * step));
-  });
+  return ParallelFor(
+      executor.ForComputing(), (rows + step - 1) / step, pieces / 2,
+      [&](int64_t piece) { return work(piece * step, std::min(rows, (piece + 1) * step)); });
 }
 
 ColumnMap::ColumnMap(const std::string& folder, const Schema& schema, absl::Span<const int> columns)

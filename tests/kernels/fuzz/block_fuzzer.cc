@@ -68,8 +68,8 @@ absl::Status ParseBlock(absl::string_view input) {
     const ChunkInfo info = index.chunk(0, i);
     stored.emplace_back(next, next + info.size);
     next += info.size;
-    TDB_ASSIGN_OR_RETURN(block.chunks.emplace_back(), Chunk::Open(info, stored.back().data(), rows,
-                                                                  &block.buffers.emplace_back()));
+    TDB_ASSIGN_OR_RETURN(block.chunks.emplace_back(),
+                         Chunk::Open(info, stored.back().data(), rows, &block.buffers));
   }
   return ReadBlock(schema, block).status();
 }

@@ -219,7 +219,7 @@ TEST(ThreadsShareIndexesThatDoNotFit) {
       readers.emplace_back([&, order = Permutation(kRows, reader, 0)] {
         for (int64_t i = 0; i < 120; i += 3) {
           shared->Fetch({order(i + 3), order(i + 4)}, RowReader::When::kInBackground);
-          shared->Prefetch({order(i + 5), 1});
+          shared->Prefetch({RowRange{order(i + 5), 1}});
           EXPECT_OK(ReadSample(*shared, {order(i), order(i + 1), order(i + 2)}));
         }
       });
