@@ -99,7 +99,7 @@ def _prepare_kernels(url: str, scheme: str) -> None:
     kernels.add_routes(_native.build(), url)
     kernels.lend_to_tensorflow(_native.build(), scheme)
     let_ctrl_c_end_waits()
-    _tf_private.keep_ctrl_c_from_being_garbled()
+    _tf_private.eager.keep_ctrl_c_from_being_garbled()
 
 
 def _is_registered(scheme: str) -> bool:

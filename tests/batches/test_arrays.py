@@ -177,7 +177,7 @@ def test_ops_run_on_the_local_cpu_and_none_for_a_batch(snap):
             seen.extend(each.device for each in inputs if tf.is_tensor(each))
 
         seen = []
-        with tf.device(default), _tf_private.watching_ops(note):
+        with tf.device(default), _tf_private.eager.watching_ops(note):
             batches = source.batches(4)
             built, seen = set(seen), []
             assert read(batches) and seen == []

@@ -8,7 +8,7 @@ import tensorflow as tf
 import tf_databuf as tdb
 from tests.processes import in_new_process
 from tests.resuming import assert_resumes_at_every_step, plain
-from tf_databuf._tf_private import iterator_state, set_iterator_state
+from tf_databuf._tf_private.datasets import iterator_state, set_iterator_state
 
 ROWS = 200
 SOURCE_LENGTHS, TARGET_LENGTHS = np.random.default_rng(0).integers(1, 21, (2, ROWS))

@@ -13,7 +13,7 @@ import tf_databuf as tdb
 from tests.fuzz import containers, forms, trials
 from tests.processes import in_new_process
 from tf_databuf import checks
-from tf_databuf.training.thawing import Thawer
+from tf_databuf.training.state.thawing import Thawer
 
 
 def having(**members):

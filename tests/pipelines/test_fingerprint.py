@@ -10,7 +10,7 @@ import tf_databuf as tdb
 from tests.training.runs import Crash, CrashAfter, Listener, Range, train
 from tf_databuf.pipelines.description import Description
 from tf_databuf.snapshots.reading.reader import Reader
-from tf_databuf.training.passes import Passes
+from tf_databuf.training.feeds.passes import Passes
 
 
 def table():

@@ -11,7 +11,7 @@ import tf_databuf as tdb
 from tests.pipelines import grammar, trials
 from tests.pipelines.sources import SOURCES, Files
 from tests.pipelines.test_verdicts import registered_ops
-from tf_databuf._tf_private import variant_of
+from tf_databuf._tf_private.datasets import variant_of
 from tf_databuf.pipelines import verdicts
 from tf_databuf.pipelines.stages import stages_of
 from tf_databuf.pipelines.verdicts import Verdict

@@ -7,7 +7,7 @@ import tensorflow as tf
 import tf_databuf as tdb
 from tests.resuming import assert_resumes_at_every_step, plain
 from tests.sequences.sequences import dataset_of, random_sequences
-from tf_databuf._tf_private import iterator_state, set_iterator_state
+from tf_databuf._tf_private.datasets import iterator_state, set_iterator_state
 
 
 def model_batches(sequences, num_unroll, batch_size):

@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 import tf_databuf as tdb
-from tf_databuf.training import background
+from tf_databuf.training.saving import background
 
 Range = tf.data.Dataset.range
 

@@ -261,7 +261,7 @@ def test_two_that_keep_all_can_take_turns(tmp_path):
 def test_a_load_that_a_saver_outruns_finds_the_newer_checkpoint(
     tmp_path, monkeypatch, owner, name, races
 ):
-    monkeypatch.setattr("tf_databuf.training.reading._MAX_RACES", 4)
+    monkeypatch.setattr("tf_databuf.training.saving.reading._MAX_RACES", 4)
     saver, steps, real = Job(tmp_path, max_to_keep=1), list(range(races + 1)), getattr(owner, name)
     saver.save(steps.pop(0))
 

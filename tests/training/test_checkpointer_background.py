@@ -19,7 +19,7 @@ from tests.training.cluster import results_of_job
 from tests.training.runs import Crash, Listener, Range
 from tests.training.test_checkpointer import Job, steps_in
 from tf_databuf import _tf_private
-from tf_databuf._tf_private import SavedTensors
+from tf_databuf._tf_private.checkpoints import SavedTensors
 
 
 @contextlib.contextmanager
@@ -349,7 +349,7 @@ def test_a_thread_that_finishes_a_save_leaves_one_that_draws_batches_alone():
 
         def finish_saves():
             while not is_done.is_set():
-                waits.append(_tf_private.finish_pending_ops())
+                waits.append(_tf_private.eager.finish_pending_ops())
 
         threads = [threading.Thread(target=finish_saves) for _ in range(2)]
         for thread in threads:

@@ -15,7 +15,7 @@ import tensorflow as tf
 import tf_databuf as tdb
 from tests.training.runs import Listener, Range
 from tests.training.test_checkpointer import Job, flip_a_bit, steps_in
-from tf_databuf._tf_private import PythonState, SavedTensors
+from tf_databuf._tf_private.checkpoints import PythonState, SavedTensors
 
 BYTES = 32 << 20
 

@@ -16,8 +16,8 @@ from hypothesis.extra import numpy as st_numpy
 
 import tf_databuf as tdb
 from tests.processes import in_new_process
-from tf_databuf.training import capture
 from tf_databuf.training.nests import stored
+from tf_databuf.training.saving import capture
 
 Pair = collections.namedtuple("Pair", "first second")
 BFLOAT16 = np.dtype(tf.bfloat16.as_numpy_dtype)

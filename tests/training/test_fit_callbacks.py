@@ -25,7 +25,7 @@ from tests.training.runs import (
     shuffled,
     train,
 )
-from tf_databuf.training import attributes
+from tf_databuf.training.state import attributes
 
 pytestmark = pytest.mark.filterwarnings("error:tdb.fit")
 Callback = keras.callbacks.Callback

@@ -21,7 +21,7 @@ from tests.training.runs import (
     values_of,
 )
 from tests.training.test_fit_sources import bucket_iterator
-from tf_databuf.training.values import Values
+from tf_databuf.training.state.values import Values
 
 LOADER = tdb.DataLoader([1, 2])
 

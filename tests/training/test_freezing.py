@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 from tests.training.test_fit_callbacks import Meter, Pair, Phase
-from tf_databuf.training import freezing
-from tf_databuf.training.thawing import Thawer
-from tf_databuf.training.values import Values
+from tf_databuf.training.state import freezing
+from tf_databuf.training.state.thawing import Thawer
+from tf_databuf.training.state.values import Values
 
 ATOMS = st.none() | st.booleans() | st.integers() | st.floats() | st.text() | st.binary()
 KEYS = st.integers() | st.text() | st.tuples(st.integers())

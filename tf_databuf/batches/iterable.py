@@ -33,10 +33,10 @@ class Batches:
     ) -> None:
         self.as_dataset = as_dataset
         with on_own_cpu():
-            self._reader = _tf_private.variant_of(reader)  # It keeps the address valid.
+            self._reader = _tf_private.datasets.variant_of(reader)  # It keeps the address valid.
             self._address = int(load_ops().databuf_reader_address(self._reader))
             self._length = int(reader.cardinality())
-        specs = _tf_private.component_specs(reader.element_spec)
+        specs = _tf_private.specs.component_specs(reader.element_spec)
         self._dtypes = [
             None if spec.dtype == tf.variant else np.dtype(spec.dtype.as_numpy_dtype)
             for spec in specs
@@ -78,7 +78,7 @@ class _Run:
         self.taken = 0
 
 
-class BatchIterator(Positioned, _tf_private.PythonState):
+class BatchIterator(Positioned, _tf_private.checkpoints.PythonState):
     """Reads ahead on a thread. Its state counts only the batches that it has handed out.
 
     >>> batches = tdb.materialize(np.arange(6), "snapshots").batches(2)

@@ -15,7 +15,7 @@ from tf_databuf import _tf_private
 @contextlib.contextmanager
 def on_own_cpu() -> Iterator[None]:
     """At once and in this process, whatever graph or device the caller has chosen."""
-    with _tf_private.eagerly(), tf.device(None), tf.device("CPU:0"):
+    with _tf_private.eager.eagerly(), tf.device(None), tf.device("CPU:0"):
         yield
 
 

@@ -35,7 +35,7 @@ def numpy_packer(leaf: Leaf, spec: Any) -> Packer:
     if isinstance(spec, tuple):
         values = numpy_packer(leaf, spec[0])
         return lambda parts: _ragged(*ragged_parts(np, leaf.spec.shape, values(parts), next(parts)))
-    if isinstance(spec, _tf_private.NoneSpec):
+    if isinstance(spec, _tf_private.specs.NoneSpec):
         return lambda parts: None
     if isinstance(spec, tf.RaggedTensorSpec | tf.SparseTensorSpec):
         return lambda parts: _decoded(spec, next(parts))
@@ -62,7 +62,7 @@ def _decoded(spec: tf.TypeSpec, serialized: bytes) -> Any:
     """Only TensorFlow's ops know the variants in which it keeps ragged and sparse rows."""
     with on_own_cpu():
         variants = tf.io.parse_tensor(serialized, tf.variant)
-        return arrays_of(_tf_private.from_components(spec, [variants]))
+        return arrays_of(_tf_private.specs.from_components(spec, [variants]))
 
 
 def arrays_of(value: Any) -> Any:

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tf_databuf._tf_private import PythonState, from_generator
+from tf_databuf._tf_private.checkpoints import PythonState
+from tf_databuf._tf_private.datasets import from_generator
 from tf_databuf.buckets import batch, files, signature
 from tf_databuf.buckets.definitions import Bucket, BucketBatchSize, rows_per_batch, valid_buckets
 from tf_databuf.buckets.epoch_order import BatchRows, EpochOrder

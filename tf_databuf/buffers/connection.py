@@ -76,7 +76,7 @@ class Connection:
         try:
             return call.run(values), call.outputs
         except RuntimeError as error:
-            if _tf_private.hides_interrupt(error):
+            if _tf_private.eager.hides_interrupt(error):
                 raise KeyboardInterrupt from None
             raise
         except tf.errors.OpError as error:
@@ -112,7 +112,7 @@ class Connection:
             # This sends the graph, and unlike the call itself it may be tried again.
             self._session.run(tf.no_op())
         options = tf.compat.v1.RunOptions(timeout_in_ms=math.ceil(self._patience * 1000))
-        run = _tf_private.session_call(self._session, feeds, op, options.SerializeToString())
+        run = _tf_private.graphs.session_call(self._session, feeds, op, options.SerializeToString())
         return _Call(run, outputs)
 
     def _error(self, kind: type[tf.errors.OpError], message: str) -> tf.errors.OpError:

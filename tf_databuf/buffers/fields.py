@@ -20,7 +20,7 @@ class Fields:
     """The leaves of a data spec, in `tf.nest`'s order."""
 
     def __init__(self, data_spec: Nest, owner: str) -> None:
-        self._paths = list(_tf_private.flat_paths(data_spec))
+        self._paths = list(_tf_private.specs.flat_paths(data_spec))
         self.names = [_name(path) for path in self._paths]
         specs = tf.nest.flatten(data_spec)
         for name, spec in zip(self.names, specs, strict=True):
@@ -93,12 +93,12 @@ class Fields:
         except (TypeError, ValueError):
             pass
         try:  # Ten times slower, but takes lists for tuples and for columns.
-            return _tf_private.flatten_up_to(self.spec, batch, check_types=False)
+            return _tf_private.specs.flatten_up_to(self.spec, batch, check_types=False)
         except (TypeError, ValueError, KeyError):
             raise ValueError(f"{caller}: {self._difference(batch)}.") from None
 
     def _difference(self, batch: Nest) -> str:
-        found = list(_tf_private.flat_paths(batch))
+        found = list(_tf_private.specs.flat_paths(batch))
         for path in self._paths:
             if not any(other[: len(path)] == path for other in found):
                 return (

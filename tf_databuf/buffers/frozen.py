@@ -81,7 +81,7 @@ class Frozen:
         for runs in chunk_plan.pieces(self._held, kept, self._full):
             with tf.device("CPU"):
                 records, strings = load_ops().databuf_buffer_read_frozen(self._moment, runs)
-            yield runs, _tf_private.array_over(records), strings.numpy()
+            yield runs, _tf_private.eager.array_over(records), strings.numpy()
 
 
 @contextlib.contextmanager

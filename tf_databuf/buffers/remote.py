@@ -16,7 +16,7 @@ from tf_databuf.buffers.storage import Storage, op_named
 _WAIT_SLICE_MS = 2000
 
 
-class RemoteStorage(_tf_private.SavedTensors):
+class RemoteStorage(_tf_private.checkpoints.SavedTensors):
     """Stands in for a `Storage`, and has the same checkpoints. A copy is one more connection."""
 
     exports_copies = True

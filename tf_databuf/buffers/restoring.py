@@ -51,7 +51,7 @@ def chunks_in(folder: str) -> Iterator[None]:
 
 def stand_ins() -> dict[str, tf.Tensor] | None:
     """For a restore, which asks for the tensors that it replaces only to learn their dtypes."""
-    if not tf.executing_eagerly() or _tf_private.path_being_restored() is None:
+    if not tf.executing_eagerly() or _tf_private.checkpoints.path_being_restored() is None:
         return None
     with tf.device("CPU"):
         return {key: tf.zeros([0], dtype) for key, dtype in KEYS.items()}
@@ -59,7 +59,7 @@ def stand_ins() -> dict[str, tf.Tensor] | None:
 
 def restore(storage: "Storage", tensors: Mapping[str, tf.Tensor]) -> Any:
     """An error changes nothing."""
-    folder, path = _folder.get(), _tf_private.path_being_restored()
+    folder, path = _folder.get(), _tf_private.checkpoints.path_being_restored()
 
     def from_chunks(reference: tf.Tensor, *state: tf.Tensor) -> None:
         written_to, *names = map(os.fsdecode, reference.numpy())

@@ -143,14 +143,14 @@ def endless_dataset(draw: Callable[[], Nest]) -> tf.data.Dataset:
     options.experimental_external_state_policy = tf.data.experimental.ExternalStatePolicy.WARN
     ticks = tf.data.Dataset.from_tensors(0).repeat()
     # To tf.data a list is no nest: it would stack the fields in one into a single tensor.
-    return ticks.map(lambda _: _tf_private.list_to_tuple(draw())).with_options(options)
+    return ticks.map(lambda _: _tf_private.specs.list_to_tuple(draw())).with_options(options)
 
 
 def snapshot_of(read: Callable[[], Nest], path: paths.PathLike, options: dict[str, Any]) -> Any:
     """Stores the rows that `read` gives."""
     if not tf.executing_eagerly():
         raise RuntimeError("A buffer's save runs eagerly. Call it outside tf.function.")
-    return tdb.materialize(_tf_private.list_to_tuple(read()), path, **options)
+    return tdb.materialize(_tf_private.specs.list_to_tuple(read()), path, **options)
 
 
 def _check_sharing(kind: str, shared_name: Any, server: Any, rate_limit: Any) -> None:

@@ -34,7 +34,7 @@ class Storage(tf.saved_model.experimental.TrackableResource):
         # A program with a handler of its own may want to go on after Ctrl-C.
         is_default = signal.getsignal(signal.SIGINT) is signal.default_int_handler
         if watches := is_default and "min_size" in attributes:
-            _tf_private.keep_ctrl_c_from_being_garbled()
+            _tf_private.eager.keep_ctrl_c_from_being_garbled()
         self._attributes = {**attributes, "shared_name": shared_name, "watch_interrupts": watches}
         with tf.init_scope():
             _ = self.resource_handle  # Made on first use, which must not be in a function.

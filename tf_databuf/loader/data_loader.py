@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_databuf._tf_private import PythonState
+from tf_databuf._tf_private.checkpoints import PythonState
 from tf_databuf.batches.states import Positioned
 from tf_databuf.checks import boolean, integer, real
 from tf_databuf.loader.dataset import check_dataset

@@ -33,9 +33,11 @@ def make_dataset(
 ) -> tf.data.Dataset:
     """`close` ends whatever an epoch is waiting for."""
     ctrl_c.listen()
-    _tf_private.keep_ctrl_c_from_being_garbled()
+    _tf_private.eager.keep_ctrl_c_from_being_garbled()
     element_spec = _without_lists(element_spec)
-    return _tf_private.from_generator(lambda: _Pass(epoch, element_spec, close), element_spec)
+    return _tf_private.datasets.from_generator(
+        lambda: _Pass(epoch, element_spec, close), element_spec
+    )
 
 
 class _Pass(Iterator[Any]):
@@ -48,7 +50,7 @@ class _Pass(Iterator[Any]):
         self._element_spec = element_spec
         self._specs = tf.nest.flatten(element_spec)
         self._close = close
-        self._caller = ctrl_c.Caller(_tf_private.eagerly)
+        self._caller = ctrl_c.Caller(_tf_private.eager.eagerly)
         self._batches: Iterator[Any] | None = None
         self._next: Any = None
 

@@ -62,7 +62,7 @@ def of_stage(stage: Stage, with_layout: bool) -> StagePrint:
 
 def of_tensors(nest: Any) -> str:
     """Of a nest of tensors, ragged and sparse ones included."""
-    paths = [tuple(map(str, path)) for path in _tf_private.flat_paths(nest)]
+    paths = [tuple(map(str, path)) for path in _tf_private.specs.flat_paths(nest)]
     leaves = tf.nest.flatten(nest, expand_composites=True)
     return _hash([paths, [_Hasher().of_argument(leaf) for leaf in leaves]])
 
@@ -176,7 +176,7 @@ def _counted_inputs(node: Node) -> list[str]:
 
 def _counted_attributes(node: Node) -> list[tuple[str, Any]]:
     """One that has its default is left out, so that a new one changes no digest."""
-    definition = _tf_private.op_definition(node.op)
+    definition = _tf_private.graphs.op_definition(node.op)
     defaults = {each.name: each.default_value for each in definition.attr} if definition else {}
     return [
         (name, value)

@@ -233,7 +233,7 @@ def _of_stage(stage: Stage, is_ordered: bool) -> Iterator[Hazard]:
     if any(filename != b"" for filename in stage.constants("Cache", "filename")):
         yield Hazard(Kind.MID_PASS, _FILE_CACHE)
     yield from _misplacing(stage)
-    keeps_order = _tf_private.keeps_order(stage.dataset)
+    keeps_order = _tf_private.datasets.keeps_order(stage.dataset)
     if not (is_ordered if keeps_order is None else keeps_order):
         yield _unordered(stage.kind)
     if program.captures_counter:

@@ -72,6 +72,6 @@ def _over(
     if stage.own:
         return stage.dataset.over(*inputs)
     if stage.kind != "Shuffle":
-        return _tf_private.applied_again(stage.dataset, stage.kind, inputs)
+        return _tf_private.datasets.applied_again(stage.dataset, stage.kind, inputs)
     seed = change[1] if change else None if stage.is_unseeded else int(stage.constant("seed2"))
     return inputs[0].shuffle(stage.constant("buffer_size"), seed, stage.counts_epochs)

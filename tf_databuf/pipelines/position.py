@@ -31,7 +31,7 @@ def on_demand(dataset: tf.data.Dataset, symbolic: bool = False) -> tf.data.Datas
 
 def state_of(iterator: tf.data.Iterator) -> State:
     with tf.device("CPU"):
-        items = _tf_private.iterator_state(iterator)
+        items = _tf_private.datasets.iterator_state(iterator)
         return [
             tf.io.serialize_tensor(items[start : start + _ITEMS_PER_CHUNK]).numpy()
             for start in range(0, len(items), _ITEMS_PER_CHUNK)
@@ -43,13 +43,13 @@ def iterator_at(dataset: tf.data.Dataset, state: State) -> tf.data.Iterator:
     with tf.device("CPU"):  # The items cannot be copied to a device, and cannot be concatenated.
         chunks = (tf.io.parse_tensor(chunk, tf.variant) for chunk in state)
         items = tf.stack([item for chunk in chunks for item in tf.unstack(chunk)])
-        _tf_private.set_iterator_state(iterator, items)
+        _tf_private.datasets.set_iterator_state(iterator, items)
     return iterator
 
 
 def is_stored(snapshot: tf.data.Dataset) -> bool:
     """Whether a pass would read it, and not run its input."""
-    return bool(load_ops().databuf_is_stored(_tf_private.variant_of(snapshot)))
+    return bool(load_ops().databuf_is_stored(_tf_private.datasets.variant_of(snapshot)))
 
 
 def has_ended_input(state: State) -> bool:
@@ -71,7 +71,7 @@ class EpochCounters:
         self._handle = None
         if any(stage.verdict is Verdict.COUNTS_EPOCHS for stage in stages):  # Or spare the kernels.
             found = (s for s in stages if s.verdict is Verdict.COUNTS_EPOCHS or s.stores_input)
-            variants = [_tf_private.variant_of(stage.dataset) for stage in found]
+            variants = [_tf_private.datasets.variant_of(stage.dataset) for stage in found]
             self._handle = load_ops().databuf_epoch_counters(variants)
 
     def read(self) -> np.ndarray:

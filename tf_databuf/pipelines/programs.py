@@ -62,7 +62,7 @@ class Program:
             self.graphs.append(graph)
             self.captures_counter |= any(_counting_nodes(graph.node))
         else:
-            self.is_opaque |= _tf_private.holds_dataset(variant)
+            self.is_opaque |= _tf_private.datasets.holds_dataset(variant)
 
 
 def is_function(argument: Any) -> bool:
@@ -77,7 +77,7 @@ def may_be_dataset(argument: Any) -> bool:
 def graph_behind(variant: tf.Tensor) -> Graph | None:
     """None if it holds no dataset, or one that has no graph form."""
     try:
-        return _tf_private.graph_of(variant)
+        return _tf_private.datasets.graph_of(variant)
     except tf.errors.OpError:
         return None
 
@@ -97,7 +97,7 @@ def _bodies_of(graph: Graph) -> list[Sequence[Node]]:
 
 
 def _input_names(node: Node) -> list[str]:
-    return [argument.name for argument in _tf_private.op_definition(node.op).input_arg]
+    return [argument.name for argument in _tf_private.graphs.op_definition(node.op).input_arg]
 
 
 def _constant(node: Node, name: str, body: Sequence[Node]) -> Any:

@@ -27,14 +27,14 @@ def digest(stage: Stage, with_layout: bool) -> str:
         identity, layout = _identity_and_layout(stage)
         hashed.update(repr((identity, layout) if with_layout else identity).encode())
         return hashed.hexdigest()[:16]
-    for name, argument in _tf_private.arguments_of(stage.dataset).items():
+    for name, argument in _tf_private.datasets.arguments_of(stage.dataset).items():
         if not name.startswith("num_parallel_") and stage.kind not in ("Prefetch", "Cache"):
             _add(hashed, argument)
     settings = None
     if stage.kind == "Shuffle":
         settings = bool(stage.arguments["reshuffle_each_iteration"])
     elif stage.own:
-        specs = _tf_private.component_specs(stage.dataset.element_spec)
+        specs = _tf_private.specs.component_specs(stage.dataset.element_spec)
         settings = [spec.shape.rank and spec.shape.as_list() for spec in specs]  # type: ignore[assignment]
     hashed.update(repr(settings).encode())
     return hashed.hexdigest()[:16]
@@ -63,7 +63,7 @@ def set_counters(stages: Sequence[Stage], states: Sequence[position.State], stor
 
 
 def _identity_and_layout(stage: Stage) -> tuple[list[Any], dict[str, int]]:
-    graph = _tf_private.graph_of(_tf_private.variant_of(stage.dataset))
+    graph = _tf_private.datasets.graph_of(_tf_private.datasets.variant_of(stage.dataset))
     nodes = {node.name: node for node in graph.node}
     (node,) = (nodes[each.input[0]] for each in graph.node if each.op == "_Retval")
     # For a snapshot in parts it had another identity.
@@ -72,7 +72,7 @@ def _identity_and_layout(stage: Stage) -> tuple[list[Any], dict[str, int]]:
     node.attr["identity"].s = json.loads(summary.numpy())["former_identity"].encode()
     identity: list[Any] = [node.attr[name].SerializeToString() for name in _SOURCES[stage.kind]]
     layout = {}
-    arguments = _tf_private.op_definition(node.op).input_arg
+    arguments = _tf_private.graphs.op_definition(node.op).input_arg
     for argument, name in zip(arguments, node.input, strict=True):
         value = tf.make_ndarray(nodes[name].attr["value"].tensor)
         if argument.name in _LAYOUT:
@@ -101,7 +101,7 @@ def _add_graph(hashed: Any, graph: programs.Graph) -> None:
     for node in programs.nodes_of(graph):
         if node.op == "Const" and node.attr["dtype"].type != tf.string.as_datatype_enum:
             items.append(node.attr["value"].SerializeToString())
-        elif _tf_private.op_definition(node.op) is not None:
+        elif _tf_private.graphs.op_definition(node.op) is not None:
             items.append(node.op.encode())
     for item in sorted(items):
         hashed.update(item)

@@ -38,7 +38,9 @@ class Stage:
     def arguments(self) -> dict[str, Any]:
         """Its tensors, concrete functions and flags, by name."""
         if self.own is None:
-            return _tf_private.arguments_of(self.dataset) | _tf_private.flags_of(self.dataset)
+            return _tf_private.datasets.arguments_of(self.dataset) | _tf_private.datasets.flags_of(
+                self.dataset
+            )
         return {
             f"{name}:{number}": item
             for name, value in sorted(self.own.identity.items())
@@ -112,7 +114,9 @@ def stages_of(dataset: tf.data.Dataset) -> list[Stage]:
     stages, pending = [], [Stage(dataset, None)]
     while pending:
         stages.append(stage := pending.pop())
-        stage.inputs = [Stage(source, stage) for source in _tf_private.inputs_of(stage.dataset)]
+        stage.inputs = [
+            Stage(source, stage) for source in _tf_private.datasets.inputs_of(stage.dataset)
+        ]
         pending += reversed(stage.inputs)
     return stages
 
@@ -136,8 +140,8 @@ def _stock_kind(dataset: tf.data.Dataset) -> str:
 
 def _unwrapped(dataset: tf.data.Dataset) -> tf.data.Dataset:
     """The file readers and the datasets of `tf.compat.v1` only stand for another dataset."""
-    variant = _tf_private.variant_of(dataset)
+    variant = _tf_private.datasets.variant_of(dataset)
     for inner in vars(dataset).values():
-        if isinstance(inner, tf.data.Dataset) and _tf_private.variant_of(inner) is variant:
+        if isinstance(inner, tf.data.Dataset) and _tf_private.datasets.variant_of(inner) is variant:
             return _unwrapped(inner)
     return dataset

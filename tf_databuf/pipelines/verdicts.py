@@ -146,7 +146,7 @@ def of_kind(kind: str) -> Verdict | None:
 
 
 def makes_dataset(op: str) -> bool:
-    definition = _tf_private.op_definition(op)
+    definition = _tf_private.graphs.op_definition(op)
     outputs = definition.output_arg if definition else []
     return (
         "Dataset" in op
@@ -161,7 +161,7 @@ def of_op(op: str) -> Verdict | None:
     """None if nobody has judged it. Calling a function, which `op` may name, is exact."""
     if makes_dataset(op):
         return of_kind(kind_of(op))
-    definition = _tf_private.op_definition(op)
+    definition = _tf_private.graphs.op_definition(op)
     if definition is None or not definition.is_stateful:
         return Verdict.EXACT
     name = re.sub(r"^Experimental|V\d$", "", op)

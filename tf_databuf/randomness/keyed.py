@@ -31,7 +31,7 @@ class Keyed:
         self.graph = function.graph.as_graph_def()
         self.draws = rewrite(self.graph, _KEY, _generators_of(function) if with_generators else {})
         if self.draws:
-            _tf_private.register_functions(self.graph, owner=self)
+            _tf_private.graphs.register_functions(self.graph, owner=self)
         # `inline` puts other tensors in the place of the arguments.
         arguments = {each.op.name for each in function.graph.inputs}
         nodes = self.graph.node
@@ -62,8 +62,8 @@ def _generators_of(function: Any) -> Generators:
     states = {
         id(handle): (seed, variable.shape[0])
         for variable in function.variables
-        if (seed := _tf_private.seed_of_generator(variable))
-        for handle in _tf_private.handles_of(variable)
+        if (seed := _tf_private.eager.seed_of_generator(variable))
+        for handle in _tf_private.eager.handles_of(variable)
     }
     # Only which seeds are equal counts: a layer without one has another in each process.
     numbers: dict[tuple[int, ...], int] = {}

@@ -57,7 +57,7 @@ def random_map(
                 "random_map inside a function, such as that of interleave, would repeat its draws "
                 "at each call. Apply it to the dataset that the function's results end up in."
             )
-        traced = _tf_private.trace(_unseeded(function), "random_map", dataset.element_spec)
+        traced = _tf_private.datasets.trace(_unseeded(function), "random_map", dataset.element_spec)
         keyed = Keyed(traced.function, with_generators=True)
         for node in nodes_of(keyed.graph):
             if verdicts.of_node(node) is verdicts.Verdict.RANDOM:
@@ -68,11 +68,11 @@ def random_map(
 
         def call(*components: tf.Tensor) -> Any:
             results = keyed.inline(components[:-1], key=components[-1])
-            return _tf_private.from_components(traced.output_structure, results)
+            return _tf_private.specs.from_components(traced.output_structure, results)
 
         with_keys = _KeysDataset(dataset, seed)
         if num_parallel_calls is None:  # As a random function in `map`. Threads slow a cheap one.
-            return _tf_private.map_in_turn(with_keys, call)
+            return _tf_private.datasets.map_in_turn(with_keys, call)
         return with_keys.map(call, num_parallel_calls, deterministic=True)
 
     return apply
@@ -82,20 +82,22 @@ def _unseeded(function: Callable[..., Any]) -> Callable[..., Any]:
     """Hides the global seed, under which an op without a `seed=` looks like one that has one."""
 
     def call(*element: Any) -> Any:
-        tf.compat.v1.get_default_graph().seed = 0 if _tf_private.demands_seeds() else None
-        return _tf_private.converted(function)(*element)
+        tf.compat.v1.get_default_graph().seed = 0 if _tf_private.eager.demands_seeds() else None
+        return _tf_private.graphs.converted(function)(*element)
 
     return call
 
 
-class _KeysDataset(Described, _tf_private.UnaryDataset):
+class _KeysDataset(Described, _tf_private.datasets.UnaryDataset):
     """Elements are the components of the input's, and then a key."""
 
     def __init__(self, dataset: tf.data.Dataset, seed: int) -> None:
-        self._spec = (*_tf_private.component_specs(dataset.element_spec), KEY_SPEC)
+        self._spec = (*_tf_private.specs.component_specs(dataset.element_spec), KEY_SPEC)
         self._seed = seed
         variant = load_ops().databuf_random_keys_dataset(
-            _tf_private.variant_of(dataset), seed, **_tf_private.flat_structure(self)
+            _tf_private.datasets.variant_of(dataset),
+            seed,
+            **_tf_private.datasets.flat_structure(self),
         )
         super().__init__(dataset, variant)
 

@@ -89,7 +89,7 @@ class _Library:
         return self._draws[name]
 
     def is_stateful(self, op: str) -> bool:
-        definition = _tf_private.op_definition(op) or self._functions[op].signature
+        definition = _tf_private.graphs.op_definition(op) or self._functions[op].signature
         return bool(definition.is_stateful)
 
     def add_keyed(self, name: str, generators: Mapping[int, tuple[int, int]], role: str) -> str:

@@ -106,7 +106,7 @@ class OptionalBatch(NamedTuple):
     get_value: Callable[[], SegmentBatch]
 
 
-class _FormatVersion(_tf_private.PythonState):
+class _FormatVersion(_tf_private.checkpoints.PythonState):
     """TensorFlow restores state in Python before any tensor, so a refusal changes nothing."""
 
     def serialize(self) -> str:
@@ -158,7 +158,7 @@ class BatchIterator(tf.Module):
         return OptionalBatch(lambda: has_batch, self._take)
 
 
-_tf_private.loop_like_an_iterator(BatchIterator)
+_tf_private.graphs.loop_like_an_iterator(BatchIterator)
 
 
 def _by_name(element: Any) -> dict[Any, Any]:

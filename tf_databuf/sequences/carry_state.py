@@ -149,7 +149,7 @@ class CarryState(keras.layers.Layer):
             rows = _from_all_replicas(tf.cast(tf.stop_gradient(state), variable.dtype))
             variable.assign(tf.ensure_shape(tf.concat([rows, variable[total:]], 0), variable.shape))
         if mask is not None and self.layer.return_sequences:
-            _tf_private.set_keras_mask(outputs, mask)
+            _tf_private.models.set_keras_mask(outputs, mask)
         if self.layer.return_state:
             return outputs, *tf.nest.pack_sequence_as(initial, after)
         return outputs

@@ -48,7 +48,7 @@ def segment(num_unroll: int, batch_size: int) -> Callable[[tf.data.Dataset], tf.
     return apply
 
 
-class _SegmentDataset(Described, _tf_private.UnaryDataset):
+class _SegmentDataset(Described, _tf_private.datasets.UnaryDataset):
     """Elements are (segments, start, end, mask)."""
 
     def __init__(self, dataset: tf.data.Dataset, num_unroll: int, batch_size: int) -> None:
@@ -62,9 +62,9 @@ class _SegmentDataset(Described, _tf_private.UnaryDataset):
         self._spec = (segments, per_row, per_row, per_step)
         self._sizes = {"num_unroll": num_unroll, "batch_size": batch_size}
         variant = load_ops().databuf_segment_dataset(
-            _tf_private.variant_of(dataset),
+            _tf_private.datasets.variant_of(dataset),
             **self._sizes,
-            **_tf_private.flat_structure(self),
+            **_tf_private.datasets.flat_structure(self),
         )
         super().__init__(dataset, variant)
 

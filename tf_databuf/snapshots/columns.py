@@ -11,7 +11,7 @@ import tensorflow as tf
 from tf_databuf import _tf_private
 from tf_databuf.snapshots import spec_json
 
-nest = _tf_private.data_nest
+nest = _tf_private.specs.data_nest
 
 ONLY_COLUMN = "value"  # What a row that is no nest is called where it needs a name.
 
@@ -48,19 +48,19 @@ class Leaf:
         return f"[{','.join('?' if size is None else str(size) for size in shape)}]"
 
     def batched_spec(self, size: int | None) -> tf.TypeSpec:
-        if not _tf_private.is_batchable(self.spec):
+        if not _tf_private.specs.is_batchable(self.spec):
             raise TypeError(
                 f'Column "{self.name}" has the spec {self.spec}, which tf.data cannot '
                 "batch. Read single rows, or leave it out of `columns`."
             )
-        return _tf_private.batched_spec(self.spec, size)
+        return _tf_private.specs.batched_spec(self.spec, size)
 
 
 def leaves_of(element_spec: Any) -> Any:
     """The same nest with a `Leaf` for each spec."""
     leaves, first = [], 0
     for path, spec in zip(_paths(element_spec), nest.flatten(element_spec), strict=True):
-        count = len(_tf_private.component_specs(spec))
+        count = len(_tf_private.specs.component_specs(spec))
         leaves.append(Leaf("/".join(map(str, path)), spec, range(first, first + count)))
         first += count
     return nest.pack_sequence_as(element_spec, leaves)
@@ -71,13 +71,13 @@ def op_attributes(element_spec: Any) -> dict[str, Any]:
     leaves = nest.flatten(leaves_of(element_spec))
     return {
         "column_names": [leaf.name for leaf in leaves for _ in leaf.columns],
-        "column_shapes": [part.shape for part in _tf_private.component_specs(element_spec)],
+        "column_shapes": [part.shape for part in _tf_private.specs.component_specs(element_spec)],
     }
 
 
 def typed_op_attributes(element_spec: Any) -> dict[str, Any]:
     """Those and `column_types`, for an op that has no input to tell them."""
-    dtypes = [part.dtype for part in _tf_private.component_specs(element_spec)]
+    dtypes = [part.dtype for part in _tf_private.specs.component_specs(element_spec)]
     return {**op_attributes(element_spec), "column_types": dtypes}
 
 

@@ -30,7 +30,7 @@ def decode(json: Any, folder: str) -> Any:
     )
     try:
         spec = _decode(json)
-        _tf_private.data_nest.flatten(spec)  # It has to be able to sort each dict's keys.
+        _tf_private.specs.data_nest.flatten(spec)  # It has to be able to sort each dict's keys.
         return spec
     except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
         message = f"{what} is invalid. Delete the snapshot to have it written again."
@@ -51,16 +51,16 @@ def _encode(spec: Any, depth: int) -> dict[str, Any]:
         return items("namedtuple", spec, name=type(spec).__name__, keys=list(spec._fields))
     if isinstance(spec, tuple):
         return items("tuple", spec)
-    if _tf_private.data_nest.is_nested(spec):
-        return items("tuple", _tf_private.data_nest.flatten(spec))
+    if _tf_private.specs.data_nest.is_nested(spec):
+        return items("tuple", _tf_private.specs.data_nest.flatten(spec))
     if isinstance(spec, tf.data.DatasetSpec):
         raise TypeError(
             "A snapshot cannot store datasets as elements, such as window() makes. Turn each into "
             "a tensor first: flat_map(lambda window: window.batch(size))."
         )
     if isinstance(spec, tf.OptionalSpec):
-        return items("optional", [_tf_private.optional_contents(spec)])
-    if isinstance(spec, _tf_private.NoneSpec):
+        return items("optional", [_tf_private.specs.optional_contents(spec)])
+    if isinstance(spec, _tf_private.specs.NoneSpec):
         return {"type": "none"}
     if isinstance(spec, tf.TensorSpec):
         if spec.dtype == tf.resource:
@@ -71,7 +71,7 @@ def _encode(spec: Any, depth: int) -> dict[str, Any]:
     if isinstance(spec, tf.RaggedTensorSpec):
         splits = spec.row_splits_dtype.name
         return {**_leaf("ragged", spec), "ragged_rank": spec.ragged_rank, "splits_dtype": splits}
-    return items("tuple", _tf_private.component_specs(spec))
+    return items("tuple", _tf_private.specs.component_specs(spec))
 
 
 def _decode(json: dict[str, Any]) -> Any:
@@ -86,7 +86,7 @@ def _decode(json: dict[str, Any]) -> Any:
     if kind == "optional":
         return tf.OptionalSpec(*items)
     if kind == "none":
-        return _tf_private.NoneSpec()
+        return _tf_private.specs.NoneSpec()
     shape, dtype = json["shape"], tf.as_dtype(json["dtype"])
     if kind == "ragged":
         return tf.RaggedTensorSpec(shape, dtype, json["ragged_rank"], json["splits_dtype"])

@@ -400,7 +400,7 @@ class Snapshot:
         tables = self._rows.recipe.tables()
         total = sum(sum(table.segment_bytes) for table in tables)
         with (
-            _tf_private.eagerly(),
+            _tf_private.eager.eagerly(),
             tqdm(desc="Verifying", total=total, unit="B", unit_scale=True, disable=hidden) as bar,
         ):
             self._reader(None, ragged=False, batched=False)  # Keeps the metadata parsed.
@@ -482,10 +482,10 @@ def storage_of(path: str) -> dict[str, Any]:
 
 def _summary(path: str) -> dict[str, Any]:
     try:
-        with _tf_private.eagerly():
+        with _tf_private.eager.eagerly():
             return json.loads(load_ops().databuf_open_snapshot(path).numpy())
     except RuntimeError as error:
-        if _tf_private.hides_interrupt(error):
+        if _tf_private.eager.hides_interrupt(error):
             raise KeyboardInterrupt from None
         raise
     except (tf.errors.NotFoundError, tf.errors.DataLossError):

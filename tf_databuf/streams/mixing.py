@@ -93,7 +93,7 @@ class Mixture:
                     f'Column "{leaf.name}" has another shape in some source than the packed rows. '
                     "Pack all sources to one length."
                 )
-        self._whole_columns = len(_tf_private.component_specs(self.element_spec))
+        self._whole_columns = len(_tf_private.specs.component_specs(self.element_spec))
         self._rows = self._all_rows()
 
     def __repr__(self) -> str:
@@ -183,7 +183,7 @@ class Mixture:
         The other arguments are those of `dataset`. They matter a little to documents kept whole.
         """
         num_rows = integer("num_rows", self._num_rows if num_rows is None else num_rows, 0, 2**48)
-        with _tf_private.eagerly():
+        with _tf_private.eager.eagerly():
             count = functools.partial(
                 load_ops().databuf_count_mixture, json.dumps({"stages": self._stages})
             )

@@ -13,9 +13,9 @@ from tf_databuf.snapshots.columns import leaves_of, nest
 def row_spec(name: str, batch_spec: tf.TypeSpec) -> tf.TypeSpec:
     """The rows of a batch with one ragged dimension are plain tensors of varying length."""
     shape = getattr(batch_spec, "shape", None)
-    if not _tf_private.is_batchable(batch_spec) or (shape is not None and shape.rank == 0):
+    if not _tf_private.specs.is_batchable(batch_spec) or (shape is not None and shape.rank == 0):
         raise ValueError(f'Column "{name}" has no dimension of rows: it is {batch_spec}.')
-    spec = _tf_private.unbatched_spec(batch_spec)
+    spec = _tf_private.specs.unbatched_spec(batch_spec)
     if isinstance(spec, tf.RaggedTensorSpec) and spec.ragged_rank == 0:
         return tf.TensorSpec(spec.shape, spec.dtype)
     return spec
@@ -29,8 +29,8 @@ def of_tensor(value: Any, spec: tf.TypeSpec) -> list[tf.Tensor]:
         lengths = tf.cast(value.row_lengths(), tf.int64)[:, None]
         return [value.values, tf.concat([lengths, _row_shapes(value.values, lengths)], axis=1)]
     cells = []
-    components = _tf_private.batched_components(value)
-    for component, part in zip(components, _tf_private.component_specs(spec), strict=True):
+    components = _tf_private.specs.batched_components(value)
+    for component, part in zip(components, _tf_private.specs.component_specs(spec), strict=True):
         cells.append(component)
         if not part.shape.is_fully_defined():
             cells.append(_row_shapes(component, component))
@@ -50,7 +50,7 @@ def of_dataset(batches: tf.data.Dataset) -> tuple[tf.data.Dataset, Any]:
         ]
         return tf.shape(cells[-1], tf.int64)[0], *cells
 
-    return _tf_private.MapDataset(batches, spread), spec
+    return _tf_private.datasets.MapDataset(batches, spread), spec
 
 
 def packed(strings: Sequence[bytes]) -> list[np.ndarray]:

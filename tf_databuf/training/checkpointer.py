@@ -12,13 +12,13 @@ import tensorflow as tf
 
 from tf_databuf import _tf_private, checks, paths
 from tf_databuf.buffers import restoring
-from tf_databuf.training import background, manifest, reading, storage, trackables
-from tf_databuf.training.capture import Capture
-from tf_databuf.training.chunks import Chunks
-from tf_databuf.training.manifest import SavedCheckpoint
 from tf_databuf.training.nests import stateful, stored
-from tf_databuf.training.saves import Saves
-from tf_databuf.training.staging import Staging
+from tf_databuf.training.saving import background, manifest, reading, storage, trackables
+from tf_databuf.training.saving.capture import Capture
+from tf_databuf.training.saving.chunks import Chunks
+from tf_databuf.training.saving.manifest import SavedCheckpoint
+from tf_databuf.training.saving.saves import Saves
+from tf_databuf.training.saving.staging import Staging
 
 _STATE = "state"  # Beside the places of objects, which begin with a quotation mark.
 _NO_STATE: Any = object()
@@ -257,7 +257,7 @@ class Checkpointer:
                 with restoring.chunks_in(manifest.chunk_folder(os.path.dirname(path))):
                     status = self._checkpoint.read(prefix.name).expect_partial()
                 # A variable that is made later reads its value then.
-                _tf_private.keep_while_restoring(status, prefix)
+                _tf_private.checkpoints.keep_while_restoring(status, prefix)
                 status.assert_existing_objects_matched()
             except BaseException as error:
                 before.put_back()

@@ -10,7 +10,7 @@ import keras
 from tf_databuf import _tf_private
 from tf_databuf.training.backends.step import Logs
 from tf_databuf.training.endings import NotTheEndError, past_keras
-from tf_databuf.training.feed import END, no_batch
+from tf_databuf.training.feeds.feed import END, no_batch
 from tf_databuf.training.run import Run
 from tf_databuf.training.signals import DeferredSignals
 
@@ -133,12 +133,12 @@ class Driver(keras.callbacks.CallbackList):
     def on_test_end(self, logs: Logs | None = None) -> None:
         self._run.step.end_validation()
         super().on_test_end(logs)
-        _tf_private.restart_validation(self._run.model)
+        _tf_private.models.restart_validation(self._run.model)
         self._run.note_validation()
 
     def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
         self._end_idle_turn()
-        with _tf_private.keeping_raw_weights(self.callbacks):
+        with _tf_private.models.keeping_raw_weights(self.callbacks):
             super().on_epoch_end(epoch, logs)
         progress = self._run.progress
         progress.epoch, progress.batch, progress.has_run_out = epoch + 1, 0, False
@@ -154,7 +154,7 @@ class Driver(keras.callbacks.CallbackList):
     @contextlib.contextmanager
     def _in_charge_of(self, model: keras.Model) -> Iterator[None]:
         model.make_test_function()  # Or its traces would be thrown away with every call.
-        self._compilation = _tf_private.compilation_of(model)
+        self._compilation = _tf_private.models.compilation_of(model)
         self._train_function, self._test_function = model.train_function, model.test_function
         model.train_function, model.test_function = self._train, self._test
         try:
@@ -168,7 +168,7 @@ class Driver(keras.callbacks.CallbackList):
     def _stay_in_charge(self) -> bool:
         """Takes over the functions that a callback has had made anew. False after a `compile`."""
         model = self._run.model
-        if _tf_private.compilation_of(model) is not self._compilation:
+        if _tf_private.models.compilation_of(model) is not self._compilation:
             return False
         if model.train_function != self._train:
             self._run.step.discard_traces()
@@ -192,7 +192,7 @@ class Driver(keras.callbacks.CallbackList):
     def _finish_averages(self) -> None:
         """Comes after the last save, so that the run can go on when `epochs` is raised."""
         if self._run.progress.epoch >= self._epochs:
-            _tf_private.drop_raw_weights(self.callbacks)
+            _tf_private.models.drop_raw_weights(self.callbacks)
 
     @past_keras(StopIteration)
     def _take_steps(self) -> Logs:
@@ -251,7 +251,7 @@ class Driver(keras.callbacks.CallbackList):
         return every is not None and self._run.progress.step // every > self._saved_step // every
 
     def _save(self) -> None:
-        _tf_private.wait_for(self)
+        _tf_private.models.wait_for(self)
         self._run.step.settle()
         self._stay_in_charge()
         self._run.save()

@@ -14,14 +14,16 @@ import tensorflow as tf
 
 from tf_databuf.checks import boolean, integer
 from tf_databuf.paths import PathLike
-from tf_databuf.training import backends, callback_state, inputs, reports, tracked
+from tf_databuf.training import backends, reports
 from tf_databuf.training.checkpointer import checked_directory
 from tf_databuf.training.driver import Driver
-from tf_databuf.training.feed import Feed
+from tf_databuf.training.feeds import inputs
+from tf_databuf.training.feeds.feed import Feed
+from tf_databuf.training.feeds.validation import validation_of
 from tf_databuf.training.phases import Phases
 from tf_databuf.training.run import Progress, Run
-from tf_databuf.training.switches import Switches
-from tf_databuf.training.validation import validation_of
+from tf_databuf.training.state import callback_state, tracked
+from tf_databuf.training.state.switches import Switches
 from tf_databuf.training.workers import Workers
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])

@@ -13,8 +13,10 @@ from collections.abc import Iterator
 import keras
 
 from tf_databuf import _tf_private
-from tf_databuf.training import earlier_calls, notices, storage
-from tf_databuf.training.variables import optimizers_of
+from tf_databuf.training import notices
+from tf_databuf.training.saving import storage
+from tf_databuf.training.state import earlier_calls
+from tf_databuf.training.state.variables import optimizers_of
 
 _LATER_PHASE = re.compile(r"phase-(\d+)/?")
 
@@ -45,7 +47,7 @@ class Phases:
             optimizers=[type(each).__name__ for each in optimizers_of(model).values()],
             trainable=_trainable(model),
             epochs=epochs,
-            compilation=_tf_private.compilation_of(model),
+            compilation=_tf_private.models.compilation_of(model),
         )
         calls: list[_Call] = earlier_calls.recall(model, directory, "phases") or []
         self._before = calls[: self._index(calls)]

@@ -9,7 +9,7 @@ from tf_databuf import _tf_private
 from tf_databuf.pipelines import position
 from tf_databuf.pipelines.hazards import Hazard, Kind
 from tf_databuf.training import notices
-from tf_databuf.training.tracked import as_checkpoint
+from tf_databuf.training.state.tracked import as_checkpoint
 
 # What ends a run before its first step. Of the rest, most programs are exact, and get a warning.
 IN_TRAINING_DATA = frozenset(Kind) - {Kind.UNPROVEN}
@@ -41,7 +41,7 @@ def _standing(hazards: Iterable[Hazard], track: Mapping[str, Any]) -> Iterator[H
     """Those that neither `track` nor a written snapshot takes away."""
     root = as_checkpoint(track)  # The view holds it weakly.
     saved = tf.train.TrackableView(root).descendants()
-    handles = {id(_tf_private.resource_of(each)) for each in saved}
+    handles = {id(_tf_private.checkpoints.resource_of(each)) for each in saved}
     for hazard in hazards:
         if hazard.snapshot is None:
             if handles.isdisjoint(map(id, hazard.resources)):

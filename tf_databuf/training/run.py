@@ -12,22 +12,23 @@ import tensorflow as tf
 from tf_databuf import checks
 from tf_databuf.pipelines import hazards
 from tf_databuf.pipelines.programs import nodes_of
-from tf_databuf.training import backends, folders, notices, reports, tracked
+from tf_databuf.training import backends, folders, notices, reports
 from tf_databuf.training.archive import Archive
 from tf_databuf.training.backends.step import TrainStep
-from tf_databuf.training.callback_state import Callbacks, CallbackStates
+from tf_databuf.training.backends.usage import Usage, Watch
 from tf_databuf.training.checkpointer import Checkpointer
 from tf_databuf.training.divergence import Divergence
-from tf_databuf.training.feed import END, Feed
-from tf_databuf.training.global_generators import GlobalGenerators
-from tf_databuf.training.knobs import Knobs
-from tf_databuf.training.manifest import SavedCheckpoint
-from tf_databuf.training.normalizations import Statistics
-from tf_databuf.training.rates import Rates
-from tf_databuf.training.usage import Usage, Watch
-from tf_databuf.training.validation import Validation
-from tf_databuf.training.values import Values
-from tf_databuf.training.variables import Variables, optimizers_of
+from tf_databuf.training.feeds.feed import END, Feed
+from tf_databuf.training.feeds.validation import Validation
+from tf_databuf.training.saving.manifest import SavedCheckpoint
+from tf_databuf.training.state import tracked
+from tf_databuf.training.state.callback_state import Callbacks, CallbackStates
+from tf_databuf.training.state.global_generators import GlobalGenerators
+from tf_databuf.training.state.knobs import Knobs
+from tf_databuf.training.state.normalizations import Statistics
+from tf_databuf.training.state.rates import Rates
+from tf_databuf.training.state.values import Values
+from tf_databuf.training.state.variables import Variables, optimizers_of
 from tf_databuf.training.workers import Workers
 
 _FOR_NEW_DATA = " To keep the weights, the optimizer and the epoch, pass allow_new_data=True."

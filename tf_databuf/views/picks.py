@@ -19,7 +19,7 @@ class Array:
 
     def __init__(self, values: np.ndarray) -> None:
         self.digest = hashlib.sha256(values.data).hexdigest()
-        with _tf_private.eagerly(), tf.device("CPU"):
+        with _tf_private.eager.eagerly(), tf.device("CPU"):
             self.tensor = tf.constant(values)
 
     def __reduce__(self) -> tuple[Any, ...]:

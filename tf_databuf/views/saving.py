@@ -47,7 +47,7 @@ class RowsSource(Source):
 
     def batches(self, position: int) -> Iterator[Batch]:
         """Stored columns are read as they are, in the flat form in which the writer takes them."""
-        specs = _tf_private.component_specs(self.spec)
+        specs = _tf_private.specs.component_specs(self.spec)
         leaves = tuple(
             Leaf(str(i), tf.TensorSpec(spec.shape, spec.dtype), range(i, i + 1))
             for i, spec in enumerate(specs)

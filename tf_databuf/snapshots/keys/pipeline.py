@@ -46,7 +46,7 @@ def code_digests(
     Raises:
         ValueError: a function uses a value that has no digest.
     """
-    tokens = _tokens_behind(_tf_private.variant_of(dataset))
+    tokens = _tokens_behind(_tf_private.datasets.variant_of(dataset))
     for function in extra_functions:
         tokens |= _tokens_in(function.function_def.node_def, function.graph, set())
         for captured in function.captured_inputs:
@@ -54,7 +54,7 @@ def code_digests(
 
     pairs = ["element_spec", _spec_digest(dataset.element_spec)]
     for token in sorted(tokens):
-        if (function := _tf_private.python_function(token)) is not None:
+        if (function := _tf_private.graphs.python_function(token)) is not None:
             values = named_values.NamedValues()
             pairs += [token, " ".join(digest_function(function, values))]
             if named is not None:
@@ -111,7 +111,7 @@ def _tokens_in(nodes: Sequence[Any], graph: tf.Graph, seen: set[str]) -> set[str
             tokens.add(node.attr["token"].s.decode())
         for name in set(_callees(node)) - seen:
             seen.add(name)
-            if (function := _tf_private.function_def(graph, name)) is not None:
+            if (function := _tf_private.graphs.function_def(graph, name)) is not None:
                 pending += function.node_def
     return tokens
 

@@ -105,7 +105,7 @@ def report_from_now_on() -> None:
 
     sys.addaudithook(hook)
     threading.Thread.start = noted_start  # type: ignore[assignment,method-assign]
-    _tf_private.audit_files(_TF_OPEN, _TF_LIST, _TF_GLOB)
+    _tf_private.files.audit_files(_TF_OPEN, _TF_LIST, _TF_GLOB)
 
 
 class _Reporter:
@@ -155,7 +155,9 @@ class _Reporter:
 
     def _tokens(self, frames: list[FrameType]) -> set[bytes]:
         """Of the pipeline functions that this thread works for."""
-        tokens = {token.encode() for token in map(_tf_private.token_called_by, frames) if token}
+        tokens = {
+            token.encode() for token in map(_tf_private.graphs.token_called_by, frames) if token
+        }
         tokens.update(getattr(_working, "tokens", ()))
         me = threading.get_ident()  # current_thread() would list TensorFlow's threads for good.
         for thread in self._starters.keyrefs():
@@ -170,7 +172,9 @@ def _callers() -> list[FrameType]:
     frame: FrameType | None = sys._getframe()
     while (frame := frame and frame.f_back) is not None:
         frames.append(frame)
-    calls = [place for place, frame in enumerate(frames) if _tf_private.token_called_by(frame)]
+    calls = [
+        place for place, frame in enumerate(frames) if _tf_private.graphs.token_called_by(frame)
+    ]
     return frames[: calls[-1] + 1] if calls else frames
 
 

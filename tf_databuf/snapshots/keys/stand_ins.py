@@ -22,7 +22,7 @@ _WITHOUT_DATA = (
     threading.Event,
     threading.Semaphore,
     logging.Logger,
-    _tf_private.FunctionScope,
+    _tf_private.graphs.FunctionScope,
 )
 
 
@@ -33,7 +33,7 @@ def stand_in(value: Any) -> tuple[object, ...] | None:
     # `from random import choice` is as `random.choice`, which counts by name.
     if value is random.random.__self__ or value is np.random.rand.__self__:  # type: ignore[attr-defined]
         return ("global generator",)
-    if (function := _tf_private.user_part(value)) is not None:
+    if (function := _tf_private.graphs.user_part(value)) is not None:
         return ("holder", function)
     if isinstance(value, Snapshot):
         return ("snapshot", value.identity)
@@ -67,7 +67,7 @@ def _tensorflow_stand_in(value: Any) -> tuple[object, ...] | None:
     if isinstance(value, tf.Tensor | tf.Variable) or (keras and isinstance(value, keras.Variable)):
         with tf.init_scope():
             return ("tensor", value.numpy())
-    if isinstance(value, _tf_private.LookupInterface) and hasattr(value, "export"):
+    if isinstance(value, _tf_private.graphs.LookupInterface) and hasattr(value, "export"):
         with tf.init_scope():
             keys, values = (column.numpy() for column in value.export())
         order = np.argsort(keys)
@@ -79,7 +79,7 @@ def _tensorflow_stand_in(value: Any) -> tuple[object, ...] | None:
 
 def _layer_stand_in(layer: Any) -> tuple[object, ...]:
     """A layer's pickle holds the time of day, and names that count the layers made before."""
-    layers = _tf_private.layers_in(layer)
+    layers = _tf_private.models.layers_in(layer)
     numbers = {inner.name: number for number, inner in enumerate(layers)}
 
     def nameless(config: Any) -> Any:

@@ -65,7 +65,7 @@ class StockFolder:
 
     def saved_spec(self) -> Any:
         """The element spec that `Dataset.save` left, or None."""
-        return _tf_private.parse_stock_spec(_description(f"{self.path}/{_SPEC}"))
+        return _tf_private.files.parse_stock_spec(_description(f"{self.path}/{_SPEC}"))
 
     @contextlib.contextmanager
     def readable(self) -> Iterator["StockFolder"]:
@@ -127,7 +127,7 @@ def _description(path: str) -> bytes:
 
 
 def _record_in(folder: str) -> Any:
-    return _tf_private.parse_stock_metadata(_description(f"{folder}/{_METADATA}"))
+    return _tf_private.files.parse_stock_metadata(_description(f"{folder}/{_METADATA}"))
 
 
 def _numbered(folder: str, ending: str) -> list[str]:

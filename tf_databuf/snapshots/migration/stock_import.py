@@ -53,7 +53,7 @@ def import_snapshot(
         raise ValueError(f"{path} lies within the source, {stock.path}. Choose another path.")
     spec = stock.saved_spec() if element_spec is None else element_spec
     if spec is not None and not all(
-        isinstance(leaf, tf.TypeSpec) for leaf in _tf_private.data_nest.flatten(spec)
+        isinstance(leaf, tf.TypeSpec) for leaf in _tf_private.specs.data_nest.flatten(spec)
     ):
         raise TypeError(f"element_spec must be tf.TypeSpecs in tuples and dicts, not {spec!r}.")
     key = _key(stock, spec)

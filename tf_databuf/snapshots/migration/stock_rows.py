@@ -58,7 +58,7 @@ def worked_out_spec(stock: StockFolder) -> tf.TensorSpec:
 
 def rows_of(stock: StockFolder, spec: Any) -> tf.data.Dataset:
     """The rows, without stock's index. Pass its errors through `explained`."""
-    dtypes = [component.dtype for component in _tf_private.component_specs(spec)]
+    dtypes = [component.dtype for component in _tf_private.specs.component_specs(spec)]
     if stock.dtypes == dtypes:
         if len(stock.shards) > 1:
             logging.warning(
@@ -85,7 +85,7 @@ def _read(stock: StockFolder, spec: Any, open_shards: int) -> tf.data.Dataset:
     `Dataset.load` would not do: its order depends on the number of CPUs, and it ends a shard at the
     first checkpoint interval in which that got no row.
     """
-    components = _tf_private.component_specs(spec)
+    components = _tf_private.specs.component_specs(spec)
     attributes = {
         "compression": stock.compression() if stock.shards else "",
         "output_types": [component.dtype for component in components],
@@ -164,7 +164,7 @@ def explained(error: tf.errors.OpError, stock: StockFolder, spec: Any) -> Except
         error, errors.InvalidArgumentError | errors.FailedPreconditionError | errors.DataLossError
     ):
         return error
-    indexed = spec is not None and len(_tf_private.component_specs(spec)) < len(stock.dtypes)
+    indexed = spec is not None and len(_tf_private.specs.component_specs(spec)) < len(stock.dtypes)
     try:
         rows, out_of_sequence = _survey(stock, indexed)
     except errors.DataLossError as loss:

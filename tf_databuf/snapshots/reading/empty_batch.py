@@ -11,7 +11,9 @@ from tf_databuf import _tf_private
 
 def empty_variants(batch_spec: Any) -> list[bytes]:
     """The attribute of that name of a source's op."""
-    return [part for spec in _tf_private.data_nest.flatten(batch_spec) for part in _parts(spec)]
+    return [
+        part for spec in _tf_private.specs.data_nest.flatten(batch_spec) for part in _parts(spec)
+    ]
 
 
 def _parts(spec: tf.TypeSpec) -> Iterator[bytes]:
@@ -23,13 +25,15 @@ def _parts(spec: tf.TypeSpec) -> Iterator[bytes]:
         for field in tf.nest.flatten(encoder.encoding_specs(spec)):
             yield from _parts(field)
     else:
-        yield from (b"" for part in _tf_private.component_specs(spec) if part.dtype == tf.variant)
+        yield from (
+            b"" for part in _tf_private.specs.component_specs(spec) if part.dtype == tf.variant
+        )
 
 
 @functools.lru_cache(maxsize=1024)
 def _serialized(spec: tf.SparseTensorSpec | tf.RaggedTensorSpec) -> bytes:
     shape = [0, *(size or 0 for size in spec.shape[1:])] if spec.shape.rank else [0]
-    with _tf_private.eagerly(), tf.device("CPU"):
+    with _tf_private.eager.eagerly(), tf.device("CPU"):
         if isinstance(spec, tf.SparseTensorSpec):
             indices = tf.zeros([0, len(shape)], tf.int64)
             sparse = tf.SparseTensor(indices, tf.zeros([0], spec.dtype), shape)

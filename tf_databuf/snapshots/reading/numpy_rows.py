@@ -48,7 +48,7 @@ class NumpyRows:
         with on_own_cpu():
             if not self._are_dense:
                 return [nest.map_structure(_plain, self._reader.gather(row)) for row in numbers]
-            arrays = map(_tf_private.array_over, self._reader.components(numbers))
+            arrays = map(_tf_private.eager.array_over, self._reader.components(numbers))
         cells = [_cells(leaf, arrays) for leaf in self._leaves]
         return _nests(self._rows.leaves, iter(cells), len(numbers))
 

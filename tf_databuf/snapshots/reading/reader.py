@@ -25,7 +25,7 @@ from tf_databuf.views.rows import Rows
 Arguments = ParamSpec("Arguments")
 
 
-class Reader(Unbuffered, Described, _tf_private.DatasetSource):
+class Reader(Unbuffered, Described, _tf_private.datasets.DatasetSource):
     """A reader op, for a nest of leaves.
 
     Args:
@@ -69,7 +69,7 @@ class Reader(Unbuffered, Described, _tf_private.DatasetSource):
             getattr(load_ops(), op.name)(
                 empty_variants=empty_variants(self._spec) if self._batched else [],
                 **op.arguments,
-                **_tf_private.flat_structure(self),
+                **_tf_private.datasets.flat_structure(self),
             )
         )
 
@@ -106,7 +106,7 @@ class Reader(Unbuffered, Described, _tf_private.DatasetSource):
         """The element that holds the rows at `indices`."""
         components = self.components(indices)
         if not tf.executing_eagerly():
-            specs = _tf_private.component_specs(self._spec)
+            specs = _tf_private.specs.component_specs(self._spec)
             for component, spec in zip(components, specs, strict=True):
                 component.set_shape(spec.shape)
         element = self._pack(iter(components))
@@ -115,12 +115,14 @@ class Reader(Unbuffered, Described, _tf_private.DatasetSource):
     def components(self, indices: Any) -> list[tf.Tensor]:
         """The same as the kernel gives it."""
         forks.check_runtime()
-        variant = _tf_private.variant_of(self)
+        variant = _tf_private.datasets.variant_of(self)
         return load_ops().databuf_gather(variant, indices, output_types=self._dtypes)
 
     @functools.cached_property
     def _dtypes(self) -> list[int]:
-        return [spec.dtype.as_datatype_enum for spec in _tf_private.component_specs(self._spec)]
+        return [
+            spec.dtype.as_datatype_enum for spec in _tf_private.specs.component_specs(self._spec)
+        ]
 
     @functools.cached_property
     def _pack(self) -> Packer:
@@ -169,7 +171,9 @@ def as_batches(dataset: Callable[Arguments, tf.data.Dataset]) -> Callable[Argume
         """The batches of `dataset` with these arguments, as NumPy arrays that are read ahead."""
         with on_own_cpu():
             made = dataset(*arguments, **named)
-        return (made if isinstance(made, Reader) else _tf_private.inputs_of(made)[0]).batches()
+        return (
+            made if isinstance(made, Reader) else _tf_private.datasets.inputs_of(made)[0]
+        ).batches()
 
     return batches
 
@@ -179,7 +183,9 @@ def _ragged(row_shape: tf.TensorShape, values: tf.Tensor, shapes: tf.Tensor) -> 
         values, lengths = ragged_parts(tf, row_shape, values, shapes)
         return tf.RaggedTensor.from_nested_row_lengths(values, lengths, validate=False)
     # For many rows, TensorFlow's ops would wait for threads that a forked child lacks.
-    array, lengths = ragged_parts(np, row_shape, _tf_private.array_over(values), shapes.numpy())
+    array, lengths = ragged_parts(
+        np, row_shape, _tf_private.eager.array_over(values), shapes.numpy()
+    )
     splits = [np.concatenate([[0], each.cumsum()]) for each in lengths]
     values = tf.reshape(values, array.shape)
     return tf.RaggedTensor.from_nested_row_splits(values, splits, validate=False)
@@ -188,5 +194,7 @@ def _ragged(row_shape: tf.TensorShape, values: tf.Tensor, shapes: tf.Tensor) -> 
 def _packer_of(spec: tf.TypeSpec) -> Packer:
     if type(spec) is tf.TensorSpec:
         return next
-    count = len(_tf_private.component_specs(spec))
-    return lambda parts: _tf_private.from_components(spec, list(itertools.islice(parts, count)))
+    count = len(_tf_private.specs.component_specs(spec))
+    return lambda parts: _tf_private.specs.from_components(
+        spec, list(itertools.islice(parts, count))
+    )

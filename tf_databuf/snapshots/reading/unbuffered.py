@@ -27,7 +27,7 @@ def unbuffered_map(dataset: tf.data.Dataset, function: Callable[..., Any]) -> tf
     return _MapDataset(dataset, function)
 
 
-class _MapDataset(_tf_private.MapDataset):
+class _MapDataset(_tf_private.datasets.MapDataset):
     """Named as stock's class is, since the checkpoints of `fit` record a stage by that name."""
 
     def __iter__(self) -> Any:
@@ -37,7 +37,7 @@ class _MapDataset(_tf_private.MapDataset):
         if not tf.executing_eagerly():
             return iter(bare)
         # Release 0.1 let tf.data run the map ahead, so its checkpoints hold finished elements.
-        return _tf_private.AdaptingIterator(
+        return _tf_private.datasets.AdaptingIterator(
             bare, lambda state: self if _BUFFERING_STAGE.search(state) else bare
         )
 

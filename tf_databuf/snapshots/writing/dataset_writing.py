@@ -42,8 +42,10 @@ def write(rows: SnapshotDataset, bar: Bar, save_every_seconds: float) -> str:
                 bar.advance(int(written) - done)
             done = int(written)
     except BaseException as error:
-        _tf_private.restart(reports, writing)  # Or the traceback would keep the run locked.
-        if _tf_private.hides_interrupt(error):
+        _tf_private.datasets.restart(
+            reports, writing
+        )  # Or the traceback would keep the run locked.
+        if _tf_private.eager.hides_interrupt(error):
             raise KeyboardInterrupt from None
         raise
     return _text(folder)
@@ -53,14 +55,14 @@ def _text(tensor: tf.Tensor) -> str:
     return tensor.numpy().decode(errors="surrogateescape")
 
 
-class _Reports(_tf_private.UnaryDataset):
+class _Reports(_tf_private.datasets.UnaryDataset):
     """Writes a snapshot, and yields (folder, rows written, notice) every now and then."""
 
     def __init__(self, rows: SnapshotDataset, save_every_seconds: float) -> None:
         variant = load_ops().databuf_materialize_dataset(
-            _tf_private.variant_of(rows),
+            _tf_private.datasets.variant_of(rows),
             save_every_micros=int(save_every_seconds * 1e6),
-            **_tf_private.flat_structure(self),
+            **_tf_private.datasets.flat_structure(self),
         )
         super().__init__(rows, variant)
 

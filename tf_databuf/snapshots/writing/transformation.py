@@ -124,7 +124,7 @@ class _Recipe:
     row_spec: Any
 
 
-class SnapshotDataset(Unbuffered, Described, _tf_private.DatasetWithFunctions):
+class SnapshotDataset(Unbuffered, Described, _tf_private.datasets.DatasetWithFunctions):
     """The snapshot op, which also does the batching that directly follows it."""
 
     def __init__(
@@ -133,14 +133,18 @@ class SnapshotDataset(Unbuffered, Described, _tf_private.DatasetWithFunctions):
         self._rows, self._recipe = rows, recipe
         self._is_batched = stock_batches is not None
         self._spec = recipe.row_spec if stock_batches is None else stock_batches.element_spec
-        batching = _SINGLE_ROWS if stock_batches is None else _tf_private.batching_of(stock_batches)
+        batching = (
+            _SINGLE_ROWS
+            if stock_batches is None
+            else _tf_private.datasets.batching_of(stock_batches)
+        )
         self._settings = batching, tf.constant(recipe.arguments["key"])
         self.functions = recipe.functions
         variant = load_ops().databuf_snapshot_dataset(
-            _tf_private.variant_of(rows),
+            _tf_private.datasets.variant_of(rows),
             **recipe.arguments,
             **batching,
-            **_tf_private.op_attributes(self, recipe.name),
+            **_tf_private.datasets.op_attributes(self, recipe.name),
         )
         super().__init__(rows, variant)
 
@@ -173,7 +177,9 @@ class SnapshotDataset(Unbuffered, Described, _tf_private.DatasetWithFunctions):
         }
         location = (tf.TensorSpec([], tf.string), tf.TensorSpec([], tf.int64))
         traced = {
-            "reader_func": [_tf_private.trace(read, "reader_func", location)] if read else [],
+            "reader_func": [_tf_private.datasets.trace(read, "reader_func", location)]
+            if read
+            else [],
             "shard_func": [_trace_shard_func(shard_func, spec)] if shard_func else [],
         }
         for argument, wrappers in traced.items():
@@ -221,7 +227,7 @@ def _from_shards(reader_func: Transformation, element_spec: Any) -> ReadFunction
         shards = tf.data.Dataset.range(num_shards).map(
             lambda shard: Reader(folder, leaves, IN_ORDER, stored_shard=shard)
         )
-        rows = _tf_private.converted(reader_func)(shards)
+        rows = _tf_private.graphs.converted(reader_func)(shards)
         if not isinstance(rows, tf.data.Dataset):
             raise TypeError(f"reader_func must return a tf.data.Dataset, not {rows!r}.")
         if not tf.data.DatasetSpec(element_spec).is_compatible_with(
@@ -237,8 +243,10 @@ def _from_shards(reader_func: Transformation, element_spec: Any) -> ReadFunction
 
 
 def _trace_shard_func(shard_func: Callable[..., Any], element_spec: Any) -> Any:
-    function = _tf_private.converted(shard_func)
-    return _tf_private.trace(lambda *row: _as_shard(function(*row)), "shard_func", element_spec)
+    function = _tf_private.graphs.converted(shard_func)
+    return _tf_private.datasets.trace(
+        lambda *row: _as_shard(function(*row)), "shard_func", element_spec
+    )
 
 
 def _as_shard(value: Any) -> tf.Tensor:

@@ -45,7 +45,7 @@ class Backend:
 
     def parts_of(self, layer: keras.Layer) -> list[Any]:
         """The layer, and the objects in it that `variables_of` and `stateful_in` cover."""
-        return _tf_private.layers_in(layer)
+        return _tf_private.models.layers_in(layer)
 
     def freeze(self, value: Any) -> Any:
         """A tensor of this backend as an array, a generator as plain values, and otherwise None."""

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from tf_databuf import _tf_private
 from tf_databuf.training.backends.step import TrainStep
-from tf_databuf.training.feed import END, Feed, no_batch, weighed
+from tf_databuf.training.feeds.feed import END, Feed, no_batch, weighed
 
 
 class ForeignStep(TrainStep):
@@ -30,7 +30,7 @@ class ForeignStep(TrainStep):
         self._prepare(example)
 
     def stand_in(self) -> contextlib.AbstractContextManager[Any]:
-        return contextlib.nullcontext(_tf_private.repeating(self._example))
+        return contextlib.nullcontext(_tf_private.models.repeating(self._example))
 
     @abc.abstractmethod
     def _convert(self, batch: Any) -> Any:
@@ -41,7 +41,7 @@ class ForeignStep(TrainStep):
         if self._example is END:
             self._example = self._take(example)
             with self._tracing("build"):
-                _tf_private.build_for(self._model, self._example)
+                _tf_private.models.build_for(self._model, self._example)
             self._find_traces()
 
     def _take(self, batch: Any) -> Any:
@@ -63,4 +63,4 @@ def as_array(leaf: Any) -> Any:
         leaf = tf.sparse.to_dense(tf.sparse.reorder(leaf))
     elif isinstance(leaf, tf.RaggedTensor):
         leaf = leaf.to_tensor()
-    return _tf_private.array_over(leaf) if isinstance(leaf, tf.Tensor) else np.asarray(leaf)
+    return _tf_private.eager.array_over(leaf) if isinstance(leaf, tf.Tensor) else np.asarray(leaf)

@@ -13,7 +13,7 @@ from tf_databuf import _tf_private
 from tf_databuf.training.backends.backend import Backend
 from tf_databuf.training.backends.foreign_step import ForeignStep, as_array
 from tf_databuf.training.backends.step import Function, Logs
-from tf_databuf.training.usage import Usage
+from tf_databuf.training.backends.usage import Usage
 
 
 class JaxStep(ForeignStep):
@@ -56,7 +56,7 @@ class JaxStep(ForeignStep):
         try:
             return take_steps(), self._state
         except BaseException:  # Keras has only the arrays that a step has since used up.
-            _tf_private.give_back_jax_state(self._model, self._state)
+            _tf_private.models.give_back_jax_state(self._model, self._state)
             raise
         finally:
             self._state = None
@@ -69,17 +69,17 @@ class JaxStep(ForeignStep):
             with self._tracing("test") if may_trace else contextlib.nullcontext():
                 return function(*arguments)
         except BaseException:
-            _tf_private.give_back_jax_state(self._model, arguments[0])
+            _tf_private.models.give_back_jax_state(self._model, arguments[0])
             raise
 
     def settle(self) -> None:
-        _tf_private.sync_jax_state(self._model)
+        _tf_private.models.sync_jax_state(self._model)
 
     def _convert(self, batch: Any) -> Any:
         batch = jax.tree.map(_as_operand, batch)
         if self._is_traced and not self._is_distributed:  # The call moves arrays much faster.
-            return _tf_private.with_jax_dtypes(batch)
-        return _tf_private.on_jax_devices(batch)
+            return _tf_private.models.with_jax_dtypes(batch)
+        return _tf_private.models.on_jax_devices(batch)
 
     def _can_stack(self, batches: list[Any]) -> bool:
         is_on_host = all(isinstance(each, np.ndarray) for each in jax.tree.leaves(batches[0]))
@@ -135,7 +135,11 @@ def _shapes_of(batch: Any) -> tuple[Any, ...]:
 
 
 def _as_operand(leaf: Any) -> Any:
-    return _tf_private.as_jax_sparse(leaf) if isinstance(leaf, tf.SparseTensor) else as_array(leaf)
+    return (
+        _tf_private.models.as_jax_sparse(leaf)
+        if isinstance(leaf, tf.SparseTensor)
+        else as_array(leaf)
+    )
 
 
 BACKEND = Jax()

@@ -10,10 +10,10 @@ import tensorflow as tf
 
 from tf_databuf import _tf_private
 from tf_databuf.training.backends.backend import Backend
+from tf_databuf.training.backends.draws import EagerDraws, TracedStep, first_key, test_keys
 from tf_databuf.training.backends.step import Function, Logs, Shapes, TrainStep
-from tf_databuf.training.draws import EagerDraws, TracedStep, first_key, test_keys
+from tf_databuf.training.backends.usage import Usage, Watch
 from tf_databuf.training.endings import past_keras
-from tf_databuf.training.usage import Usage, Watch
 
 
 class TensorFlowStep(TrainStep):
@@ -33,7 +33,7 @@ class TensorFlowStep(TrainStep):
         self._test_keys = test_keys(self._first_key)
         self._own_test: Function | None = None
         weights = self._class_weight
-        self._weigh = _tf_private.class_weight_function(weights) if weights else None
+        self._weigh = _tf_private.models.class_weight_function(weights) if weights else None
         self._find_traces()
 
     def __call__(self, batch: Any, number: int) -> Logs:
@@ -65,7 +65,7 @@ class TensorFlowStep(TrainStep):
         options = tf.data.Options()
         options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
         zeros = tf.data.Dataset.from_tensors(tf.zeros(self._workers.replicas)).repeat()
-        with _tf_private.without_building(self._model):
+        with _tf_private.models.without_building(self._model):
             yield zeros.with_options(options)
 
     def test_function(
@@ -160,7 +160,7 @@ class TensorFlowStep(TrainStep):
         strategy = self._model.distribute_strategy
         if strategy.num_replicas_in_sync > 1:
             with strategy.scope():  # Replicas must not race to create the variables.
-                _tf_private.build_for(self._model, specs)
+                _tf_private.models.build_for(self._model, specs)
         return self._traced(specs)
 
     def _traced(self, specs: Any) -> TracedStep:

@@ -12,7 +12,7 @@ from tf_databuf import _tf_private
 from tf_databuf.training.backends.backend import Backend, Variable
 from tf_databuf.training.backends.foreign_step import ForeignStep, as_array
 from tf_databuf.training.backends.step import Function, Logs
-from tf_databuf.training.usage import Usage
+from tf_databuf.training.backends.usage import Usage
 
 _STATEFUL = (
     *(torch.optim.Optimizer, torch.optim.lr_scheduler.LRScheduler, torch.amp.GradScaler),
@@ -79,7 +79,7 @@ class Torch(Backend):
         ]
         parameters = [  # Keras has variables for those of a module, but not for a bare one.
             _Attribute(each, name)
-            for each in _tf_private.layers_in(layer)
+            for each in _tf_private.models.layers_in(layer)
             for name, _ in torch.nn.Module.named_parameters(each, recurse=False)
         ]
         return [*layer.variables, *buffers, *parameters]
@@ -126,7 +126,7 @@ class Torch(Backend):
 
 
 def _modules_in(layer: keras.Layer) -> dict[int, torch.nn.Module]:
-    return {id(m): m for each in _tf_private.layers_in(layer) for m in each.modules()}
+    return {id(m): m for each in _tf_private.models.layers_in(layer) for m in each.modules()}
 
 
 def _held_by(model: keras.Layer) -> dict[str, Any]:
@@ -134,7 +134,7 @@ def _held_by(model: keras.Layer) -> dict[str, Any]:
     modules = _modules_in(model)
     return {
         place: value
-        for path, layer in _tf_private.layers_by_path(model).items()
+        for path, layer in _tf_private.models.layers_by_path(model).items()
         for name, attribute in vars(layer).items()
         for place, value in _stateful_at(f"{path}.{name}", attribute)
         if id(value) not in modules and not isinstance(value, keras.Layer)

@@ -9,9 +9,9 @@ import keras
 import tensorflow as tf
 
 from tf_databuf.training import notices
-from tf_databuf.training.feed import Feed
-from tf_databuf.training.switches import Changes, Switches, frozen_in
-from tf_databuf.training.usage import Usage, Watch
+from tf_databuf.training.backends.usage import Usage, Watch
+from tf_databuf.training.feeds.feed import Feed
+from tf_databuf.training.state.switches import Changes, Switches, frozen_in
 from tf_databuf.training.workers import Workers
 
 Shapes = list[list[int | None] | None]

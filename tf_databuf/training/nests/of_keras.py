@@ -10,7 +10,7 @@ import numpy as np
 
 from tf_databuf.training import backends
 from tf_databuf.training.backends.backend import Variable
-from tf_databuf.training.variables import own_optimizers, variables_in
+from tf_databuf.training.state.variables import own_optimizers, variables_in
 
 
 def state_of(holder: Any) -> dict[str, Any]:

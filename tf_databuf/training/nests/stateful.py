@@ -8,7 +8,7 @@ import numpy as np
 
 from tf_databuf.checks import is_a
 from tf_databuf.training.nests import stored
-from tf_databuf.training.staging import Staging
+from tf_databuf.training.saving.staging import Staging
 
 _METHODS = (
     ("state_dict", "load_state_dict"),  # PyTorch's modules, optimizers and schedulers.

@@ -9,9 +9,9 @@ import numpy as np
 import tensorflow as tf
 
 from tf_databuf import _tf_private, checks
-from tf_databuf.training import reading
 from tf_databuf.training.nests import arrays, structure
-from tf_databuf.training.staging import Staging
+from tf_databuf.training.saving import reading
+from tf_databuf.training.saving.staging import Staging
 
 # The name under a checkpoint's root. No keyword argument is spelt so.
 NAME = "tf_databuf-nests"
@@ -40,7 +40,7 @@ class Nests(abc.ABC):
         """Those of each of these arrays."""
 
 
-class Copied(Nests, _tf_private.SavedTensors):
+class Copied(Nests, _tf_private.checkpoints.SavedTensors):
     """The nests as they are now, in the memory of `staging`. A checkpoint can write it."""
 
     exports_copies = True
@@ -97,7 +97,7 @@ class Saved(Nests):
     def _bytes_of(self, numbers: range) -> list[np.ndarray]:
         if len(numbers) > self._index_bytes:  # It names each of them.
             raise IndexError(numbers)
-        return list(map(_tf_private.array_over, self._read(numbers, tf.uint8)))
+        return list(map(_tf_private.eager.array_over, self._read(numbers, tf.uint8)))
 
     def _read(self, names: Sequence[str | int], dtype: tf.DType) -> list[tf.Tensor]:
         return reading.tensors_at(self._prefix, list(map(_key, names)), [dtype] * len(names))

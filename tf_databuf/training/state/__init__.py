@@ -1,0 +1,1 @@
+"""What a run has to remember, besides its place in the data."""
