@@ -13,12 +13,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 
 import tf_databuf as tdb
 from benchmarks import cloud_peers
 from benchmarks.cloud_peers import BATCH, Peer
 from benchmarks.measure import median_seconds, print_table, seconds
-from benchmarks.workloads import drain
+from benchmarks.workloads import drain, untuned
 from tests.cloud import servers
 from tests.cloud.proxy import Proxy
 from tf_databuf.cloud import places
@@ -50,9 +51,13 @@ def write_for(peer: Peer, rows: int, port: int) -> str:
     return f"s3://{BUCKET}/{name}"
 
 
+def shuffled(path: str, **arguments: Any) -> tf.data.Dataset:
+    return untuned(tdb.Snapshot.open(path).dataset(BATCH, **ORDER, **arguments))
+
+
 def epoch(path: str, **arguments: Any) -> None:
     """By a new reader, which has checked no block and holds none in memory."""
-    drain(tdb.Snapshot.open(path).dataset(BATCH, **ORDER, **arguments))
+    drain(shuffled(path, **arguments))
 
 
 def epoch_of(peer: Peer, process: ProcessPoolExecutor, url: str, setting: dict[str, int]) -> None:
@@ -130,10 +135,7 @@ def second_epoch(proxy: Proxy, path: str, local: str) -> None:
     anew = {name: functools.partial(epoch, each) for name, each in places_of.items()}
     laps = {"A new reader": median_seconds(anew, ROUNDS)}
     fetched = share_fetched(proxy, anew["cached"])
-    kept = {
-        name: functools.partial(drain, tdb.Snapshot.open(each).dataset(BATCH, **ORDER))
-        for name, each in places_of.items()
-    }
+    kept = {name: functools.partial(drain, shuffled(each)) for name, each in places_of.items()}
     laps["The same dataset"] = median_seconds(kept, ROUNDS)
     print_table(
         "Object stores: the second epoch",

@@ -24,7 +24,7 @@ import pyarrow as pa
 import tf_databuf as tdb
 from benchmarks.measure import in_new_process, print_table, seconds
 from benchmarks.snapshot_cold import evict, files_in
-from benchmarks.workloads import drain
+from benchmarks.workloads import drain, untuned
 
 ROUNDS = 3
 BATCH = 256
@@ -108,6 +108,7 @@ def evicting(folder: Path) -> Iterator[None]:
 def read_ours(folder: Path, batch: int, rows: int, evicts: bool) -> tuple[float, float]:
     steps = rows // batch
     batches = tdb.Snapshot.open(folder / "rows").dataset(batch, shuffle=True, num_epochs=None)
+    batches = untuned(batches)
     drain(batches.take(0))  # TensorFlow starts up.
     with evicting(folder) if evicts else nullcontext():
         return measured(folder, steps * batch, lambda: drain(batches.take(steps)))

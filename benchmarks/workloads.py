@@ -73,6 +73,13 @@ WORKLOADS = {
 }
 
 
+def untuned(dataset: tf.data.Dataset) -> tf.data.Dataset:
+    """For one with nothing to tune. Ending the autotuner can take as long as it has run."""
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    return dataset.with_options(options)
+
+
 def drain(dataset: tf.data.Dataset) -> int:
     """Counts the elements inside TensorFlow, so that Python's cost per element stays out."""
     return int(dataset.reduce(tf.constant(0, tf.int64), lambda count, _: count + 1))

@@ -137,12 +137,25 @@ def test_a_worker_fetches_its_share(store):
 
 
 def test_a_kept_reader_notices_a_snapshot_that_was_written_anew(store):
-    batches = write_blocks(store.url, 1).dataset(32)
+    snap = write_blocks(store.url, 1)
+    batches = snap.dataset(32)
     assert ids_in(batches) == list(range(64))
     store.client.delete_object(Bucket=store.bucket, Key="my data/k/snapshot.metadata")
     assert ids_in(write_blocks(store.url, 1, first=100).dataset(32)) == list(range(100, 164))
     with pytest.raises(tf.errors.FailedPreconditionError, match="other rows"):
         ids_in(batches)
+    with pytest.raises(tf.errors.FailedPreconditionError, match="other rows"):
+        ids_in(snap.dataset(32))
+
+
+def test_a_later_pass_asks_once_whether_the_snapshot_has_changed(store):
+    snap = write_blocks(store.url, 2)
+    kept = snap.dataset(32)
+    assert ids_in(kept) == list(range(128))
+    for again in (lambda: kept, lambda: snap.dataset(16)):
+        store.requests = []
+        assert ids_in(again()) == list(range(128))
+        assert [request.method for request in store.requests] == ["HEAD"]
 
 
 def test_opening_is_one_request_and_a_first_batch_a_few_besides_its_blocks(store):

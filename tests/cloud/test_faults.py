@@ -2,10 +2,12 @@
 
 import collections
 import concurrent.futures
+import itertools
 import os
 import re
 import signal
 import threading
+import time
 from pathlib import Path
 
 import pytest
@@ -78,6 +80,15 @@ def test_a_read_that_breaks_off_is_tried_again(kind, store, stall):
     fault = stall if kind == "timeout" else lambda: CUT
     store.rule = once_each(lambda request: fault() if request.method == "GET" else None)
     assert read_ids(path) == list(range(128))
+
+
+def test_tries_are_spaced_out_and_counted(store):
+    path, times = write_blocks(store.url, 1).path, []
+    store.rule = lambda request: times.append(time.monotonic()) or 503
+    with pytest.raises(tf.errors.UnavailableError):
+        tdb.Snapshot.open(path, storage_options={"max_retries": 4})
+    assert len(times) == 5
+    assert min(later - earlier for earlier, later in itertools.pairwise(times)) >= 0.1
 
 
 @pytest.mark.parametrize(("fault", "cause"), [(503, "503"), (CUT, "body"), (DROPPED, "HTTP error")])
