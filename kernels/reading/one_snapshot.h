@@ -32,15 +32,12 @@ inline absl::StatusOr<std::shared_ptr<const RowSource>> SourceIn(tensorflow::OpK
   std::string identity;
   TDB_RETURN_IF_ERROR(tensorflow::GetNodeAttr(ctx->op_kernel().def(), "identity", &identity));
   const std::shared_ptr<OpenTables> open_tables = OpenTablesFor(folder);
-  RowSource source;
-  if (stored_shard == -1) {
-    TDB_ASSIGN_OR_RETURN(const auto table, open_tables->Recall(folder, identity, {columns}));
-    source = RowSource::Of(*table, open_tables);
-  } else {
-    TDB_ASSIGN_OR_RETURN(const auto table, open_tables->Open(folder, identity, {columns},
-                                                             OpenTables::Check::kSomeFiles));
-    TDB_ASSIGN_OR_RETURN(source, RowSource::OfShard(*table, open_tables, stored_shard));
-  }
+  TDB_ASSIGN_OR_RETURN(
+      const std::shared_ptr<Table> table,
+      open_tables->Open(folder, identity, {columns}, OpenTables::Check::kSomeFiles));
+  TDB_ASSIGN_OR_RETURN(RowSource source,
+                       stored_shard == -1 ? RowSource::Of(*table, open_tables)
+                                          : RowSource::OfShard(*table, open_tables, stored_shard));
   return std::make_shared<const RowSource>(std::move(source));
 }
 

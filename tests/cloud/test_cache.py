@@ -3,6 +3,7 @@
 import os
 import threading
 
+import numpy as np
 import pytest
 import tensorflow as tf
 
@@ -148,14 +149,14 @@ def test_a_kept_reader_notices_a_snapshot_that_was_written_anew(store):
         ids_in(snap.dataset(32))
 
 
-def test_a_later_pass_asks_once_whether_the_snapshot_has_changed(store):
-    snap = write_blocks(store.url, 2)
-    kept = snap.dataset(32)
-    assert ids_in(kept) == list(range(128))
-    for again in (lambda: kept, lambda: snap.dataset(16)):
-        store.requests = []
-        assert ids_in(again()) == list(range(128))
-        assert [request.method for request in store.requests] == ["HEAD"]
+def test_the_same_bytes_under_another_type_are_read_beside_a_kept_reader(store):
+    def write(dtype):
+        return tdb.materialize(np.zeros(8, dtype), store.url, key="k").dataset(8)
+
+    kept = write("int32")
+    assert next(iter(kept)).dtype == tf.int32
+    store.client.delete_object(Bucket=store.bucket, Key="my data/k/snapshot.metadata")
+    assert next(iter(write("float32"))).dtype == tf.float32
 
 
 def test_opening_is_one_request_and_a_first_batch_a_few_besides_its_blocks(store):

@@ -23,7 +23,7 @@ from tests.training.runs import (
     train,
     values_of,
 )
-from tf_databuf.training.saving import manifest
+from tf_databuf.training import manifest
 
 pytestmark = pytest.mark.filterwarnings("error:tdb.fit")
 layers, Callback, SGD = keras.layers, keras.callbacks.Callback, keras.optimizers.SGD

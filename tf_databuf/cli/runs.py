@@ -10,9 +10,9 @@ import tensorflow as tf
 from tf_databuf import checks
 from tf_databuf.cli.report import Report, age, for_json, shortened
 from tf_databuf.printing import size, table
-from tf_databuf.training import folders
-from tf_databuf.training.saving import manifest, reading
-from tf_databuf.training.saving.manifest import SavedCheckpoint
+from tf_databuf.training import folders, manifest
+from tf_databuf.training.manifest import SavedCheckpoint
+from tf_databuf.training.saving import reading
 from tf_databuf.training.state.values import Values
 
 

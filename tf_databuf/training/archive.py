@@ -8,11 +8,11 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_databuf.training import folders
+from tf_databuf.training import folders, manifest
 from tf_databuf.training.checkpointer import Checkpointer
-from tf_databuf.training.saving import background, manifest, trackables
+from tf_databuf.training.manifest import SavedCheckpoint
+from tf_databuf.training.saving import background, trackables
 from tf_databuf.training.saving.capture import Capture
-from tf_databuf.training.saving.manifest import SavedCheckpoint
 from tf_databuf.training.saving.saves import Saves
 from tf_databuf.training.workers import Workers
 

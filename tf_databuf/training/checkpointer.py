@@ -12,11 +12,12 @@ import tensorflow as tf
 
 from tf_databuf import _tf_private, checks, paths
 from tf_databuf.buffers import restoring
+from tf_databuf.training import manifest
+from tf_databuf.training.manifest import SavedCheckpoint
 from tf_databuf.training.nests import stateful, stored
-from tf_databuf.training.saving import background, manifest, reading, storage, trackables
+from tf_databuf.training.saving import background, reading, storage, trackables
 from tf_databuf.training.saving.capture import Capture
 from tf_databuf.training.saving.chunks import Chunks
-from tf_databuf.training.saving.manifest import SavedCheckpoint
 from tf_databuf.training.saving.saves import Saves
 from tf_databuf.training.saving.staging import Staging
 

@@ -7,10 +7,9 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tf_databuf.training import notices
+from tf_databuf.training import manifest, notices
 from tf_databuf.training.checkpointer import Checkpointer
-from tf_databuf.training.saving import manifest
-from tf_databuf.training.saving.manifest import SavedCheckpoint
+from tf_databuf.training.manifest import SavedCheckpoint
 from tf_databuf.training.state.callback_state import Callbacks
 from tf_databuf.training.workers import Workers
 

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Mapping
 import tensorflow as tf
 
 from tf_databuf import checks
-from tf_databuf.training import phases
-from tf_databuf.training.saving import manifest, reading, storage
-from tf_databuf.training.saving.manifest import SavedCheckpoint
+from tf_databuf.training import manifest, phases
+from tf_databuf.training.manifest import SavedCheckpoint
+from tf_databuf.training.saving import reading, storage
 from tf_databuf.training.workers import Workers
 
 KEPT = 3

@@ -20,7 +20,7 @@ from tf_databuf.training.checkpointer import Checkpointer
 from tf_databuf.training.divergence import Divergence
 from tf_databuf.training.feeds.feed import END, Feed
 from tf_databuf.training.feeds.validation import Validation
-from tf_databuf.training.saving.manifest import SavedCheckpoint
+from tf_databuf.training.manifest import SavedCheckpoint
 from tf_databuf.training.state import tracked
 from tf_databuf.training.state.callback_state import Callbacks, CallbackStates
 from tf_databuf.training.state.global_generators import GlobalGenerators

@@ -8,10 +8,10 @@ import keras
 import tensorflow as tf
 
 from tf_databuf import checks, paths
-from tf_databuf.training import backends, folders
+from tf_databuf.training import backends, folders, manifest
 from tf_databuf.training.checkpointer import checked_directory
-from tf_databuf.training.saving import manifest, reading
-from tf_databuf.training.saving.manifest import SavedCheckpoint
+from tf_databuf.training.manifest import SavedCheckpoint
+from tf_databuf.training.saving import reading
 from tf_databuf.training.state.normalizations import Statistics
 from tf_databuf.training.state.variables import Variables, assign
 

@@ -23,7 +23,7 @@ absl::StatusOr<std::shared_ptr<Table>> OpenTables::Find(const std::string& folde
   const absl::StatusOr<FileStat> stat = files_.Stat(JoinPath(folder, kMetadataName));
   if (!stat.ok() && !absl::IsNotFound(stat.status())) return stat.status();
 
-  Folders& folders = this->folders();
+  Folders& folders = folders_.Get([] { return Folders(); });
   MutexLock lock(folders.mutex);
   std::map<std::string, Entry>& entries = folders.entries;
   auto found = entries.find(folder);
@@ -46,7 +46,8 @@ absl::StatusOr<std::shared_ptr<Table>> OpenTables::Find(const std::string& folde
   }
 
   Entry& entry = found->second;
-  const Key key = KeyOf(options);
+  const Key key(options.columns, options.cache_bytes, options.shapes_only, options.max_threads,
+                options.cache_name);
   if (entry.tables.count(key) == 0 && entry.tables.size() >= kMaxKept) entry.tables.clear();
   std::shared_ptr<Table>& table = entry.tables[key];
   const size_t limit = check == Check::kEveryFile ? std::numeric_limits<size_t>::max() : 4;
@@ -69,26 +70,6 @@ absl::StatusOr<std::shared_ptr<Table>> OpenTables::Open(const std::string& folde
         "Snapshot ", folder, " holds other rows than when it was opened. Open it again."));
   }
   return table;
-}
-
-absl::StatusOr<std::shared_ptr<Table>> OpenTables::Recall(const std::string& folder,
-                                                          absl::string_view identity,
-                                                          const TableOptions& options) {
-  {
-    Folders& folders = this->folders();
-    MutexLock lock(folders.mutex);
-    const auto entry = folders.entries.find(folder);
-    if (entry != folders.entries.end() && entry->second.metadata->Identity() == identity) {
-      const auto table = entry->second.tables.find(KeyOf(options));
-      if (table != entry->second.tables.end() && table->second != nullptr) return table->second;
-    }
-  }
-  return Open(folder, identity, options, Check::kSomeFiles);
-}
-
-OpenTables::Key OpenTables::KeyOf(const TableOptions& options) {
-  return {options.columns, options.cache_bytes, options.shapes_only, options.max_threads,
-          options.cache_name};
 }
 
 }  // namespace tf_databuf

@@ -38,12 +38,6 @@ class OpenTables {
                                               const TableOptions& options = {},
                                               Check check = Check::kEveryFile);
 
-  // For a caller that reads no file through it: a table that was opened with this `identity`, or
-  // else Open(). It saves a store the round trip that each pass will make anyway.
-  absl::StatusOr<std::shared_ptr<Table>> Recall(const std::string& folder,
-                                                absl::string_view identity,
-                                                const TableOptions& options);
-
  private:
   using Key = std::tuple<std::optional<std::vector<int>>, int64_t, bool, int64_t, std::string>;
   struct Entry {
@@ -55,11 +49,6 @@ class OpenTables {
     Mutex mutex;
     std::map<std::string, Entry> entries ABSL_GUARDED_BY(mutex);
   };
-
-  static Key KeyOf(const TableOptions& options);
-  Folders& folders() {
-    return folders_.Get([] { return Folders(); });
-  }
 
   FileSystem& files_;
   Executor& executor_;

@@ -7,7 +7,8 @@ import tensorflow as tf
 
 from tf_databuf.buffers import frozen
 from tf_databuf.buffers.chunk_files import Chunk
-from tf_databuf.training.saving import manifest, storage
+from tf_databuf.training import manifest
+from tf_databuf.training.saving import storage
 
 
 class Chunks:

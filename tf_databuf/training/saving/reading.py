@@ -12,8 +12,9 @@ from typing import TypeVar
 import tensorflow as tf
 
 from tf_databuf import paths
-from tf_databuf.training.saving import background, manifest, storage
-from tf_databuf.training.saving.manifest import SavedCheckpoint
+from tf_databuf.training import manifest
+from tf_databuf.training.manifest import SavedCheckpoint
+from tf_databuf.training.saving import background, storage
 from tf_databuf.training.saving.saves import Saves
 
 T = TypeVar("T")

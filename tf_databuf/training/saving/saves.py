@@ -8,7 +8,8 @@ import time
 import tensorflow as tf
 
 from tf_databuf.cloud.overlap import overlapped
-from tf_databuf.training.saving import manifest, storage
+from tf_databuf.training import manifest
+from tf_databuf.training.saving import storage
 
 # "step-500-7" is the seventh save in its folder. The serial number orders the saves, and keeps a
 # second save of one step from writing over the first.
