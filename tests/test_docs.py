@@ -14,7 +14,6 @@ import pkgutil
 import re
 import runpy
 import tempfile
-import textwrap
 from pathlib import Path
 
 import numpy as np
@@ -22,14 +21,13 @@ import pytest
 import tensorflow as tf
 
 import tf_databuf as tdb
+from tests.pages import ROOT, script_of, text_of
 from tests.processes import in_new_process
 from tests.released.interface import returned_classes
 
-ROOT = Path(__file__).parents[1]
 PACKAGE = Path(tdb.__file__).parent
 # An installed package has its own copy.
 KERNELS = next(path for path in (PACKAGE / "_native/kernels", ROOT / "kernels") if path.is_dir())
-PYTHON_BLOCK = re.compile(r"^ *```python\n(.*?)^ *```$", re.MULTILINE | re.DOTALL)
 OPTIONAL_IMPORT = re.compile(r"^ *(?:import|from) (jax|torch|grain)\b", re.MULTILINE)
 
 MODULES = sorted(
@@ -40,21 +38,8 @@ MODULES = sorted(
 PAGES = sorted(
     str(path.relative_to(ROOT))
     for path in [*ROOT.glob("README.md"), *ROOT.glob("docs/**/*.md")]
-    if PYTHON_BLOCK.search(path.read_text(encoding="utf-8"))
+    if script_of(path)
 )
-
-
-def text_of(page):
-    return (ROOT / page).read_text(encoding="utf-8")
-
-
-def script_of(page):
-    """The page's Python blocks, each line at the number that it has in the page."""
-    script = ""
-    for block in PYTHON_BLOCK.finditer(page):
-        script += "\n" * (page.count("\n", 0, block.start(1)) - script.count("\n"))
-        script += textwrap.dedent(block[1])
-    return script
 
 
 def run_script(script):
@@ -110,12 +95,18 @@ def test_docstring_examples_print_what_they_show(module, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("page", PAGES)
 def test_page_runs_from_top_to_bottom(page, tmp_path):
-    code = script_of(text_of(page))
+    code = script_of(page)
     if missing := {n for n in OPTIONAL_IMPORT.findall(code) if not importlib.util.find_spec(n)}:
         pytest.skip(f"needs {', '.join(sorted(missing))}")
     script = tmp_path / "page.py"
     script.write_text(code, encoding="utf-8")
     in_new_process(run_script, script)
+
+
+def test_only_the_pages_that_other_tests_run_need_a_setting():
+    pages = [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]
+    found = {str(page.relative_to(ROOT)) for page in pages if script_of(page, fence="py")}
+    assert found == {"docs/object-storage.md", "docs/training.md"}  # In cloud/ and backends/.
 
 
 def test_each_message_on_the_errors_page_is_in_the_source():

@@ -11,6 +11,7 @@ import pytest
 import tf_databuf as tdb
 from tests.backends.models import dropout_model, in_order, linear
 from tests.backends.runner import DEVICES
+from tests.pages import script_of
 from tests.training import runs
 
 pytestmark = pytest.mark.filterwarnings("error:tdb.fit")
@@ -37,6 +38,16 @@ def test_data_parallel_resumes_from_every_save(tmp_path):
             model, even_batches, tmp_path, epochs=2, validation_data=validation
         )
         assert {len(each.value.devices()) for each in runs.variables_of(model)} == {DEVICES}
+
+
+def test_the_manual_trains_on_all_devices(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    snapshot = tdb.materialize((np.tile(runs.X, (60, 1)), np.tile(runs.Y, 60)), "rows")
+    names = {"keras": keras, "tdb": tdb, "snapshot": snapshot, "build_and_compile": runs.make_model}
+    with on_devices(1):
+        exec(script_of("docs/training.md", fence="py"), names)
+        assert int(names["model"].optimizer.iterations) == len(snapshot) // 256 > 0
+        assert {len(each.value.devices()) for each in names["model"].weights} == {DEVICES}
 
 
 def test_a_run_goes_on_with_another_number_of_devices(tmp_path):

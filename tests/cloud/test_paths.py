@@ -196,6 +196,7 @@ def test_a_checkpointer_keeps_the_newest(store):
     assert [each.step for each in loader.checkpoints()] == [4, 3]
 
 
+@TWO_STORES
 def test_fit_resumes_with_the_same_weights(store):
     import keras
 

@@ -31,7 +31,7 @@ def returned_classes():
     from tf_databuf.sequences.segment_batch import SegmentBatch
     from tf_databuf.streams.mixing import Mixture
     from tf_databuf.streams.packing import Packed
-    from tf_databuf.training.saving.manifest import SavedCheckpoint
+    from tf_databuf.training.manifest import SavedCheckpoint
 
     return {
         "<result of DataLoader.from_generator>": GeneratorLoader,
