@@ -20,6 +20,8 @@ from tqdm import tqdm
 
 from tests.loader.resources import children
 
+_M_MMAP_THRESHOLD = -3
+
 
 class Driver:
     """Steps, saves and restores one run. Without `dice`, the run has no mishaps."""
@@ -127,6 +129,9 @@ def _holdings(folder):
 
 def _set_up(folder):
     gc.freeze()  # Or each collection would walk through all of TensorFlow's modules.
+    # Or each of glibc's arenas would come to keep a freed buffer of 8 MiB, which no trim returns.
+    with contextlib.suppress(AttributeError):
+        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 1 << 20)
     tempfile.tempdir = str(folder / "temporary")  # A killed process leaves its files behind.
     os.makedirs(tempfile.tempdir, exist_ok=True)
     tqdm.set_lock(threading.RLock())  # And the semaphore that tqdm would make.
