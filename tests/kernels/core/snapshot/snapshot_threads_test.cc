@@ -78,7 +78,7 @@ TEST(ThreadsShareATableWhoseCacheIsTooSmall) {
     for (int reader = 0; reader < 4; ++reader) {
       readers.emplace_back([&, order = Permutation(kRows, reader, 0)] {
         for (int64_t position = 0; position < 30; position += 3) {
-          shared->Prefetch({order(position), 1});
+          shared->Prefetch({RowRange{order(position), 1}});
           const std::vector<int64_t> rows = {order(position), order(position + 1),
                                              order(position + 2)};
           const std::vector<Values> values =
