@@ -1,5 +1,6 @@
 """What the tests store, and programs that use it."""
 
+import os
 import subprocess
 import sys
 
@@ -8,6 +9,7 @@ import pytest
 import tensorflow as tf
 
 import tf_databuf as tdb
+from tests.processes import in_new_process
 
 EVERY_STORE = pytest.mark.parametrize("store", ["s3", "gs", "az"], indirect=True)
 # For gs:// there is only an S3 server that takes no token, and tf.io.gfile would ask Google itself.
@@ -61,3 +63,9 @@ def start_program(text, *arguments):
         stderr=subprocess.PIPE,
         text=True,
     )
+
+
+def apart_from_the_proxy(store, work):
+    """Older TensorFlow, such as 2.16, reads a checkpoint with the GIL that the proxy needs."""
+    environment = store.environment
+    return in_new_process(lambda: os.environ.update(environment) or work())

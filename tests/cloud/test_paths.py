@@ -17,6 +17,7 @@ from tests.cloud import servers
 from tests.cloud.rows import (
     EVERY_STORE,
     TWO_STORES,
+    apart_from_the_proxy,
     ids_in,
     read_ids,
     start_program,
@@ -63,12 +64,15 @@ def test_parts_views_and_streams(store, tmp_path):
 
 @TWO_STORES
 def test_a_writing_pass_resumes_and_a_legacy_snapshot_is_reused(store, tmp_path):
-    rows = tf.data.Dataset.range(100).apply(tdb.snapshot(store.url, key="k"))
-    first, second = iter(rows), iter(rows)
-    assert [int(next(first)) for _ in range(20)] == list(range(20))
-    saved = tf.train.Checkpoint(rows=first).write(f"{store.url}/checkpoint")
-    tf.train.Checkpoint(rows=second).read(saved)
-    assert list(map(int, second)) == list(range(20, 100))
+    def write_and_resume(url=store.url):
+        rows = tf.data.Dataset.range(100).apply(tdb.snapshot(url, key="k"))
+        first, second = iter(rows), iter(rows)
+        before = [int(next(first)) for _ in range(20)]
+        saved = tf.train.Checkpoint(rows=first).write(f"{url}/checkpoint")
+        tf.train.Checkpoint(rows=second).read(saved)
+        return before, list(map(int, second))
+
+    assert apart_from_the_proxy(store, write_and_resume) == (list(range(20)), list(range(20, 100)))
     assert plain(tdb.Snapshot.open(f"{store.url}/k")[:]) == list(range(100))
 
     legacy = tf.data.Dataset.range(50).apply(tdb.legacy_snapshot(store.url))
@@ -191,9 +195,13 @@ def test_a_checkpointer_keeps_the_newest(store):
     counter.assign(40)
     saver.save(4, blocking=False)
     saver.wait()
-    loader = tdb.Checkpointer(store.url, counter=(restored := tf.Variable(-1)))
-    assert (loader.load(), int(restored)) == (4, 40)
-    assert [each.step for each in loader.checkpoints()] == [4, 3]
+    url = store.url
+
+    def load():
+        loader = tdb.Checkpointer(url, counter=(restored := tf.Variable(-1)))
+        return loader.load(), int(restored), [each.step for each in loader.checkpoints()]
+
+    assert apart_from_the_proxy(store, load) == (4, 40, [4, 3])
 
 
 @TWO_STORES
@@ -205,7 +213,7 @@ def test_fit_resumes_with_the_same_weights(store):
             keras.utils.set_random_seed(0)
             model = keras.Sequential([keras.Input([3]), keras.layers.Dense(1)])
             model.compile("adam", "mse")
-            data = snap.dataset(8, shuffle=True)
+            data = tdb.Snapshot.open(path).dataset(8, shuffle=True)
             tdb.fit(model, data, epochs=count, checkpoint_dir=folder, verbose=0)
         loaded = keras.models.clone_model(model)
         tdb.load_weights(loaded, folder)
@@ -213,10 +221,13 @@ def test_fit_resumes_with_the_same_weights(store):
         return plain(model.get_weights())
 
     x = np.random.default_rng(0).normal(size=(32, 3)).astype("float32")
-    snap = tdb.materialize((x, x.sum(1)), store.url)
-    resumed = weights_after(f"{store.url}/a", 1, 2)
+    path = tdb.materialize((x, x.sum(1)), store.url).path
+    url = store.url
+    resumed, unbroken = apart_from_the_proxy(
+        store, lambda: (weights_after(f"{url}/a", 1, 2), weights_after(f"{url}/b", 2))
+    )
     assert any(r.method == "GET" and "/a/" in r.path and ".data-" in r.path for r in store.requests)
-    assert resumed == weights_after(f"{store.url}/b", 2)
+    assert resumed == unbroken
 
 
 def use_options(store, monkeypatch):

@@ -7,7 +7,7 @@ import pytest
 import tensorflow as tf
 
 import tf_databuf as tdb
-from tests.cloud.rows import EVERY_STORE, TWO_STORES, start_program
+from tests.cloud.rows import EVERY_STORE, TWO_STORES, apart_from_the_proxy, start_program
 from tests.processes import DEADLINE_SECONDS
 from tf_databuf.cloud import client
 from tf_databuf.snapshots.writing import materializing
@@ -50,10 +50,13 @@ def rows_from(first, count):
     return np.repeat(np.arange(first, first + count, dtype=np.int32)[:, None], 1024, 1)
 
 
-def restored_rows(url):
-    buffer = tdb.DataBuffer(SPEC, capacity=1100)
-    tdb.Checkpointer(url, buffer=buffer).load()
-    return buffer.get_all()
+def restored_rows(store):
+    def restore(url=store.url):
+        buffer = tdb.DataBuffer(SPEC, capacity=1100)
+        tdb.Checkpointer(url, buffer=buffer).load()
+        return np.asarray(buffer.get_all())
+
+    return apart_from_the_proxy(store, restore)
 
 
 @TWO_STORES
@@ -81,14 +84,14 @@ def test_chunks_travel_together_and_are_shared_and_removed(store):
     buffer.add_batch(rows_from(1100, 200))
     saver.wait()
     store.rule = meet("GET")
-    assert np.array_equal(restored_rows(store.url), rows_from(0, 1100))
+    assert np.array_equal(restored_rows(store), rows_from(0, 1100))
     assert met == ["PUT", "GET"]
 
     first = set(client.names(f"{store.url}/buffer-chunks"))
     saver.save(1)
     second = set(client.names(f"{store.url}/buffer-chunks"))
     assert len(first) / 2 < len(first & second) < len(first)
-    assert np.array_equal(restored_rows(store.url), rows_from(200, 1100))
+    assert np.array_equal(restored_rows(store), rows_from(200, 1100))
 
 
 def test_a_save_in_flight_at_the_exit_is_finished(store):
@@ -101,4 +104,4 @@ tdb.Checkpointer(sys.argv[1], buffer=buffer).save(0, blocking=False)
     with start_program(program, store.url) as child:
         errors = child.communicate(timeout=DEADLINE_SECONDS)[1]
     assert child.returncode == 0, errors
-    assert np.array_equal(restored_rows(store.url), rows_from(0, 1100))
+    assert np.array_equal(restored_rows(store), rows_from(0, 1100))
